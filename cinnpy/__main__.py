@@ -1,0 +1,3 @@
+from cinnpy.cli import main
+
+main()

@@ -1,0 +1,118 @@
+"""The commands that bring data in and out."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import cinnpy
+from cinnpy.cli.common import DataArgument, Output, Plugins, load, note, writable, write_csv
+
+importers = typer.Typer(help="Turn other tuners' files into a dataset.", no_args_is_help=True)
+
+
+def _finish(imported: Any, output: Path) -> None:
+    """Names every skipped line; neighbours that share a reason share a line of the report."""
+    runs: list[list[Any]] = []
+    for each in imported.skipped:
+        if runs and (runs[-1][0].source, runs[-1][0].reason, runs[-1][1] + 1) == (
+            each.source,
+            each.reason,
+            each.line,
+        ):
+            runs[-1][1] = each.line
+        else:
+            runs.append([each, each.line])
+    for first, last in runs:
+        note(
+            f"{first.source}:{first.line}{f'-{last}' * (last > first.line)}: skipped: {first.reason}"
+        )
+    if not len(imported.dataset):
+        reasons = Counter(each.reason for each in imported.skipped).most_common(1)
+        cause = (
+            f"{len(imported.skipped)} were skipped, most often for: {reasons[0][0]}"
+            if reasons
+            else "there is none"
+        )
+        raise cinnpy.InputError(f"no record was imported; {cause}")
+    imported.dataset.save(output)
+    print(f"{output}: {imported.report()}")
+
+
+@importers.command()
+def ansor(
+    paths: Annotated[
+        list[Path], typer.Argument(help="Logs, plain or .gz or .xz, or folders of them.")
+    ],
+    device: Annotated[
+        str, typer.Option(help="What measured them, such as v100, or a target's .toml file.")
+    ],
+    output: Output,
+    plugin: Plugins = None,
+) -> None:
+    """Replay TVM Ansor or TenSet logs into our own IR."""
+    writable(output, paths)
+    _finish(cinnpy.import_ansor(paths, device), output)
+
+
+@importers.command("kernel-tuner")
+def kernel_tuner(file: Path, output: Output) -> None:
+    """Read a Kernel Tuner cache file."""
+    writable(output, [file])
+    _finish(cinnpy.import_kernel_tuner(file), output)
+
+
+@importers.command()
+def table(
+    file: Path,
+    output: Output,
+    time: Annotated[
+        str | None, typer.Option(help="The time column, if its name does not show it.")
+    ] = None,
+    unit: Annotated[
+        str | None, typer.Option(help="s, ms, us or ns, if the column's name does not say.")
+    ] = None,
+    knob: Annotated[
+        list[str] | None, typer.Option(help="A knob column; by default, all but the time.")
+    ] = None,
+    device: Annotated[
+        str | None, typer.Option(help="A label; by default, the file's name.")
+    ] = None,
+) -> None:
+    """Read a CSV or Parquet table of knobs and times."""
+    writable(output, [file])
+    _finish(cinnpy.import_table(file, time, unit, knob, device), output)
+
+
+def datasets(
+    fetch: Annotated[
+        str | None, typer.Option(help="Download, import and cache this one first.")
+    ] = None,
+    mirror: Annotated[
+        str | None, typer.Option(help="A folder or a server that stands in for GitHub.")
+    ] = None,
+) -> None:
+    """List the shipped and the public datasets."""
+    if fetch:
+        note(cinnpy.load_dataset(fetch, mirror=mirror))
+    print(cinnpy.list_datasets().to_string(index=False))
+
+
+def features(
+    data: DataArgument,
+    output: Output,
+    feature_set: Annotated[
+        str | None,
+        typer.Option("--set", help="full (the default), cinn, knobs, or sets joined by +."),
+    ] = None,
+    plugin: Plugins = None,
+) -> None:
+    """Write the features of every ok record as CSV."""
+    from cinnpy.models.feature_model import default_features
+
+    writable(output, [data])
+    ok = load([data]).ok
+    write_csv(
+        ok, cinnpy.extract_features(ok, feature_set or default_features(ok.candidates)), output
+    )

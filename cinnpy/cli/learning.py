@@ -1,0 +1,195 @@
+"""The commands that train, use and judge models."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import cinnpy
+from cinnpy.cli.common import (
+    DataArgument,
+    FeaturesOption,
+    Json,
+    ManyData,
+    ModelOption,
+    Output,
+    Plugins,
+    load,
+    note,
+    show,
+    writable,
+    write_csv,
+)
+
+Folds = Annotated[
+    Path | None,
+    typer.Option(help="A file of logs and their folds; by default, five folds by workload."),
+]
+Models = Annotated[
+    list[str] | None,
+    typer.Option("--model", help="A model to compare; xgboost by default. Repeat it for more."),
+]
+Seeds = Annotated[int, typer.Option(min=1, help="How many seeds to average over.")]
+
+
+def train(
+    output: Annotated[Path, typer.Option("--output", "-o", help="The file to write.")] = Path(
+        "model.ubj"
+    ),
+    data: ManyData = None,
+    features: FeaturesOption = None,
+    model: Annotated[
+        str, typer.Option(help="xgboost, xgboost-ranking, forest, cinn, or a plugin's.")
+    ] = "xgboost",
+    plugin: Plugins = None,
+) -> None:
+    """Train a cost model and save it."""
+    from cinnpy.models import get_model
+    from cinnpy.models.feature_model import default_features
+
+    writable(output, data)
+    dataset = load(data)
+    fresh = get_model(model, features or default_features(dataset.candidates))
+    if not (hasattr(fresh, "fit") and hasattr(fresh, "save")):
+        raise cinnpy.InputError(
+            f"the model {model} has no fit and save, so it cannot be trained here"
+        )
+    note(f"training on {dataset!r}")
+    fresh.fit(dataset)
+    fresh.save(output)
+    print(f"{output}: {fresh!r}")
+
+
+def predict(
+    model: Annotated[str, typer.Argument(help="A saved model, or a name.")],
+    data: DataArgument,
+    output: Output,
+    plugin: Plugins = None,
+) -> None:
+    """Write a score for every ok record as CSV. Higher is faster."""
+    import pandas as pd
+
+    from cinnpy.models import get_model
+    from cinnpy.models.protocol import checked_scores
+
+    writable(output, [model, data])
+    loaded = get_model(model)
+    if isinstance(loaded, cinnpy.FeatureModel) and not (loaded.fitted or loaded.histories):
+        raise cinnpy.InputError(f"{model} is not trained; give a file that cinnpy train wrote")
+    ok = load([data]).ok
+    write_csv(
+        ok,
+        pd.DataFrame({"score": checked_scores(loaded, ok.candidates) if len(ok) else []}),
+        output,
+    )
+
+
+def _evaluate(
+    data: list[str] | None,
+    model: list[str] | None,
+    features: str | None,
+    folds: Path | None,
+    seeds: int = 1,
+) -> Any:
+    return cinnpy.evaluate(
+        load(data), model or ["xgboost"], features=features, folds=folds or 5, seeds=seeds
+    )
+
+
+def evaluate(
+    data: ManyData = None,
+    folds: Folds = None,
+    model: Models = None,
+    features: FeaturesOption = None,
+    seeds: Seeds = 1,
+    as_json: Json = False,
+    plugin: Plugins = None,
+) -> None:
+    """Compare models on held-out workloads, beside the random baseline."""
+    show(_evaluate(data, model, features, folds, seeds), as_json)
+
+
+def replay(
+    data: DataArgument,
+    trials: Annotated[
+        int, typer.Option(min=1, help="Distinct rows that each search may try.")
+    ] = 100,
+    seeds: Seeds = 20,
+    prior: Annotated[
+        list[str] | None,
+        typer.Option(help="The same kernel's data from another device. Repeat it for more."),
+    ] = None,
+    model: ModelOption = None,
+    as_json: Json = False,
+    plugin: Plugins = None,
+) -> None:
+    """Run the search against a fully measured space in place of a device."""
+    show(cinnpy.replay(data, trials, seeds, prior or (), model), as_json)
+
+
+def explain(
+    data: DataArgument,
+    a: Annotated[
+        int | None,
+        typer.Argument(help="A record's position, from 0; by default the fastest of b's task."),
+    ] = None,
+    b: Annotated[
+        int | None, typer.Argument(help="Another; by default the median of a's task.")
+    ] = None,
+    model: ModelOption = None,
+    plugin: Plugins = None,
+) -> None:
+    """Set two candidates side by side, with the features that moved the prediction."""
+    import numpy as np
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    from cinnpy.evaluation.explanation import side_by_side
+    from cinnpy.search.result import format_seconds
+
+    dataset = load([data])
+    own = dataset.column("origin") != "vendor"
+    if not all(0 <= n < len(dataset) and own[n] for n in (a or 0, b or 0)):
+        raise cinnpy.InputError(
+            f"{data} has {len(dataset)} records: give two of its programs, counted from 0"
+        )
+    rows = np.flatnonzero(
+        (dataset.tasks == dataset.tasks[a or 0]) & own & np.isfinite(dataset.seconds)
+    )
+    if None in (a, b) and not len(rows):
+        raise cinnpy.InputError("the task has no ok record to compare with; name two records")
+    ranked = rows[np.argsort(dataset.seconds[rows])].tolist()
+    pair = (ranked[0] if a is None else a, ranked[len(ranked) // 2] if b is None else b)
+    explanation = cinnpy.explain(*(dataset.candidates[n] for n in pair), model)
+    heads = [
+        f"{name}: record {n}, {format_seconds(dataset.seconds[n])}"
+        for name, n in zip("ab", pair, strict=True)
+    ]
+    console = Console(highlight=False, width=None if Console().is_terminal else 200)
+    for title, texts in explanation.texts().items():
+        grid = Table(
+            *(Column(head, ratio=1, overflow="fold") for head in heads), title=title, expand=True
+        )
+        for left, right in side_by_side(*texts):
+            grid.add_row(Text(left), Text(right), style="dim" if left == right else "")
+        console.print(grid)
+    print(explanation)
+
+
+def report(
+    output: Output,
+    data: ManyData = None,
+    evaluate: Annotated[
+        bool, typer.Option("--evaluate", help="Report an evaluation on the data, and not its runs.")
+    ] = False,
+    folds: Folds = None,
+    model: Models = None,
+    features: FeaturesOption = None,
+    plugin: Plugins = None,
+) -> None:
+    """Write one self-contained HTML page for a run or for an evaluation."""
+    writable(output, data)
+    judged = evaluate or folds or model or features
+    cinnpy.write_report(_evaluate(data, model, features, folds) if judged else load(data), output)
+    print(output)

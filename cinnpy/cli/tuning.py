@@ -1,0 +1,135 @@
+"""The commands that run kernels."""
+
+import json
+import math
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import cinnpy
+from cinnpy.cli.common import (
+    Json,
+    ModelOption,
+    Output,
+    Plugins,
+    Seed,
+    TargetOption,
+    note,
+    show,
+    writable,
+)
+
+Workloads = Annotated[
+    list[str],
+    typer.Argument(help="Such as matmul:m=512,n=512,k=512, or a network such as resnet50."),
+]
+Ray = Annotated[str | None, typer.Option(help="Build and time on the Ray cluster at this address.")]
+Cache = Annotated[str, typer.Option(help="Time with a warm or a cold cache.")]
+Timeout = Annotated[
+    float | None, typer.Option(help="Seconds after which a candidate counts as hung.")
+]
+
+
+def _tasks(names: list[str]) -> list:
+    from cinnpy.search.networks import NETWORKS
+
+    return [
+        task
+        for name in names
+        for task in (cinnpy.network(name) if name in NETWORKS else [cinnpy.Task(name)])
+    ]
+
+
+def tune(
+    workloads: Workloads,
+    target: TargetOption = "cpu",
+    trials: Annotated[
+        int,
+        typer.Option(min=0, help="The budget, earlier runs' trials included. 0 needs no device."),
+    ] = 64,
+    db: Annotated[
+        Path | None, typer.Option(help="Record every result here, and resume from it.")
+    ] = None,
+    model: ModelOption = None,
+    seed: Seed = 0,
+    scheduler: Annotated[
+        str, typer.Option(help="For several tasks: gain or round_robin.")
+    ] = "gain",
+    export: Annotated[
+        Path | None, typer.Option(help="Write the kernel's source here, and its header beside it.")
+    ] = None,
+    cache: Cache = "warm",
+    timeout: Timeout = None,
+    ray: Ray = None,
+    as_json: Json = False,
+    plugin: Plugins = None,
+) -> None:
+    """Find a fast kernel for a workload, or for several under one budget."""
+    tasks = _tasks(workloads)
+    if export and len(tasks) > 1:
+        raise cinnpy.InputError("--export takes one workload")
+    if export:
+        writable(export, [db] if db else [])
+    results = cinnpy.tune_tasks(
+        tasks, target, trials, scheduler=scheduler, seed=seed, model=model, database=db,
+        timing=cinnpy.Timing(cache, timeout=timeout), ray=ray, progress=True,
+    )  # fmt: skip
+    if export:
+        results[0].kernel.export(export)
+    if len(results) == 1:
+        show(results[0], as_json)
+        return
+    distinct = list({id(result): result for result in results}.values())
+    times = [
+        task.weight * (result.seconds or math.nan)
+        for task, result in zip(tasks, results, strict=True)
+    ]
+    totals = {
+        name: sum(getattr(result, name) for result in distinct) for name in ("trials", "new_trials")
+    }
+    seconds = None if math.isnan(sum(times)) else sum(times)
+    if as_json:
+        print(
+            json.dumps(
+                {"seconds": seconds, **totals, "tasks": [result.summary() for result in results]}
+            )
+        )
+    else:
+        print(
+            *distinct,
+            f"weighted total: {f'{seconds:.4g} s' if seconds else 'not measured'}",
+            sep="\n",
+        )
+
+
+def collect(
+    workloads: Workloads,
+    output: Output,
+    target: TargetOption = "cpu",
+    minutes: Annotated[float | None, typer.Option(help="Stop after this long.")] = None,
+    trials: Annotated[
+        int | None, typer.Option(help="Stop at this many candidates for each workload.")
+    ] = None,
+    model: ModelOption = None,
+    seed: Seed = 0,
+    cache: Cache = "warm",
+    timeout: Timeout = None,
+    ray: Ray = None,
+    plugin: Plugins = None,
+) -> None:
+    """Measure random and model-guided candidates, and add them to a dataset."""
+    works = [cinnpy.workload(task.workload) for task in _tasks(workloads)]
+    limit = math.inf if minutes is None else minutes
+    with cinnpy.Measurer(target, cinnpy.Timing(cache, timeout=timeout), ray) as measurer:
+        data = cinnpy.collect(
+            works,
+            measurer,
+            output,
+            minutes=limit,
+            trials=trials,
+            model=model,
+            seed=seed,
+            report=note,
+        )
+    print(f"{output}: {len(data)} records of {len(set(data.tasks))} workloads, {len(data.ok)} ok")

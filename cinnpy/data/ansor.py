@@ -1,0 +1,163 @@
+"""Imports the logs of TVM's Ansor, which TenSet also uses."""
+
+import json
+import statistics
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cinnpy.data import ansor_steps
+from cinnpy.data.ansor_keys import resolve
+from cinnpy.data.dataset import Dataset
+from cinnpy.data.record import Record
+from cinnpy.errors import InputError
+from cinnpy.files import OPENERS, read_lines
+from cinnpy.ir.evaluate import Evaluator
+from cinnpy.measure.outcome import Measurement
+from cinnpy.space import Candidate, Sketch
+from cinnpy.targets import Target, get_target
+
+FAILURES = {
+    1: ("invalid", "bad schedule"),
+    2: ("build_error", "host compile"),
+    3: ("build_error", "device compile"),
+    4: ("run_error", "device run time"),
+    5: ("wrong_result", "wrong answer"),
+    6: ("timeout", "build time-out"),
+    7: ("timeout", "run time-out"),
+    8: ("unknown", "unknown error"),
+}
+FAILED_SECONDS = 1e9  # Ansor writes 1e10 where there is no time.
+LOG_SUFFIXES = (".log", ".json", ".jsonl")
+
+
+@dataclass(frozen=True)
+class Skipped:
+    source: str
+    line: int
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.source}:{self.line}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class Imported:
+    dataset: Dataset
+    skipped: tuple[Skipped, ...]
+
+    def report(self) -> str:
+        outcomes = ", ".join(
+            f"{n} {outcome}" for outcome, n in Counter(self.dataset.column("outcome")).most_common()
+        )
+        tasks = len(set(self.dataset.tasks))
+        return f"{len(self.dataset)} records of {tasks} workloads ({outcomes or 'none ok'}); {len(self.skipped)} skipped"
+
+
+def import_ansor(paths: str | Path | Iterable[str | Path], device: str | Target) -> Imported:
+    """Read log files, and the logs in folders. A bad line costs that line alone."""
+    paths = [paths] if isinstance(paths, str | Path) else paths
+    files = {file.resolve(): file for path in paths for file in _log_files(Path(path))}
+    return import_logs({file.as_posix(): file for file in files.values()}, get_target(device))
+
+
+def import_logs(files: Mapping[str, Path], target: Target) -> Imported:
+    reader, skipped = _Reader(target), []
+
+    def records() -> Iterator[Record]:
+        for source, file in files.items():
+            for number, line in read_lines(file):
+                try:
+                    yield Record(*reader.read(line), "imported", source=source, line=number)
+                except InputError as error:
+                    skipped.append(Skipped(source, number, str(error)))
+
+    return Imported(Dataset.of(records()), tuple(skipped))
+
+
+def _log_files(path: Path) -> list[Path]:
+    if path.is_file():
+        return [path]
+    if not path.is_dir():
+        raise InputError(f"{path}: no such file or folder")
+    files = [f for f in sorted(path.rglob("[!.]*")) if f.is_file()]
+    logs = [
+        f for f in files if (f.with_suffix("") if f.suffix in OPENERS else f).suffix in LOG_SUFFIXES
+    ]
+    if not logs:
+        raise InputError(
+            f"{path} holds no log: no {', '.join(LOG_SUFFIXES)} file, plain, .gz or .xz"
+        )
+    return logs
+
+
+class _Reader:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.sketches: dict[tuple[str, str], tuple[Sketch, Any] | str] = {}
+
+    def read(self, line: bytes | InputError) -> tuple[Candidate, Measurement]:
+        if isinstance(line, InputError):
+            raise line
+        try:
+            data = json.loads(line)
+            (key, target, *rest), (_, steps) = data["i"]
+            self.check_device(target, rest[0] if rest else None)
+            return self.candidate(key, steps), _measurement(*data["r"][:2])
+        except InputError:
+            raise
+        except (json.JSONDecodeError, UnicodeError, RecursionError):
+            raise InputError("damaged line: not JSON, or nested too deeply") from None
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+            raise InputError("damaged line: not an Ansor record") from None
+
+    def check_device(self, target: str, hardware: list[int] | None) -> None:
+        on_gpu = not target.startswith("llvm")
+        warp = hardware[7] if on_gpu and hardware and len(hardware) > 7 else self.target.warp_size
+        if on_gpu != self.target.is_gpu or warp != self.target.warp_size:
+            raise InputError(
+                f"a record for {target.split()[0][:20]} cannot be from {self.target.key}"
+            )
+
+    def candidate(self, key: str, steps: list[Any]) -> Candidate:
+        shape, knobs = ansor_steps.separate(steps)
+        if (key, shape) not in self.sketches:
+            self.sketches[key, shape] = self.sketch(key, steps)
+        if isinstance(found := self.sketches[key, shape], str):
+            raise InputError(found)
+        sketch, extents = found
+        evaluate = Evaluator(knobs)
+        for number, extent in extents:
+            if steps[number][3] not in (None, expected := evaluate(extent)):
+                raise InputError(
+                    f"step {number} splits a loop of {steps[number][3]}, where {sketch.name} has {expected}: "
+                    "the key means another workload in this log"
+                )
+        return Candidate(sketch, tuple(knobs[name] for name in sketch.knobs))
+
+    def sketch(self, key: str, steps: list[Any]) -> tuple[Sketch, Any] | str:
+        name, *arguments = json.loads(key)
+        try:
+            replay = ansor_steps.replay(*resolve(name, arguments), steps)
+            sketch = Sketch(replay.schedule, self.target)
+            sketch.program  # noqa: B018  Lowering now makes a fault this record's, and not a later reader's.
+        except InputError as error:
+            return str(error)
+        return sketch, replay.extents
+
+
+def _measurement(costs: list[float], error: int) -> Measurement:
+    if type(error) is not int:
+        raise TypeError(error)
+    if error:
+        outcome, message = FAILURES.get(error, FAILURES[8])
+        return Measurement(outcome, message=message, compiler="tvm")
+    if not costs or not all(
+        type(cost) in (int, float) and 0 < cost < FAILED_SECONDS for cost in costs
+    ):
+        raise InputError(f"impossible time {str(costs)[:60]}")
+    return Measurement(
+        "ok", statistics.fmean(costs), tuple(costs), method="Ansor's runner, mean", compiler="tvm"
+    )

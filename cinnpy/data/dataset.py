@@ -1,0 +1,223 @@
+"""Many records, as a population and a table beside it. On disk, Parquet."""
+
+from __future__ import annotations
+
+import html
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cinnpy.data.record import Record, task_of, template_from, template_texts
+from cinnpy.errors import InputError
+from cinnpy.files import MOST_FILE_BYTES, cause_of, check_version, replacing
+from cinnpy.measure.outcome import OUTCOMES
+from cinnpy.space import Candidates
+
+FORMAT = 1
+FORMAT_KEY = b"cinnpy.dataset"
+TEXT = pa.dictionary(pa.int32(), pa.string())
+TEMPLATE_COLUMNS = ("workload", "target", "trace")
+SCHEMA = pa.schema(
+    {
+        "outcome": TEXT,
+        "seconds": pa.float64(),
+        "timings": pa.list_(pa.float64()),
+        "message": TEXT,
+        "method": TEXT,
+        "machine": TEXT,
+        "compiler": TEXT,
+        "source_hash": pa.string(),
+        "registers": pa.int32(),
+        "spilled_bytes": pa.int32(),
+        "control_seconds": pa.float64(),
+        "origin": TEXT,
+        "run": TEXT,
+        "trial": pa.int64(),
+        "source": TEXT,
+        "line": pa.int64(),
+    }
+)
+CHUNK = 10_000  # Records that are Python objects at one time.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """Index it with a slice, a mask or positions for a part, and with an integer for a record."""
+
+    candidates: Candidates
+    table: pa.Table
+
+    @staticmethod
+    def of(records: Iterable[Record]) -> Dataset:
+        parts, stream = [], iter(records)
+        while chunk := list(itertools.islice(stream, CHUNK)):
+            table = pa.Table.from_pylist([record.row() for record in chunk], SCHEMA)
+            parts.append(Dataset(Candidates.of(record.candidate for record in chunk), table))
+        return Dataset.concat(parts)
+
+    @staticmethod
+    def concat(parts: Iterable[Dataset]) -> Dataset:
+        parts = list(parts)
+        table = pa.concat_tables([part.table for part in parts] or [SCHEMA.empty_table()])
+        return Dataset(
+            Candidates.concat(part.candidates for part in parts), table.unify_dictionaries()
+        )
+
+    def __len__(self) -> int:
+        return len(self.candidates)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, int | np.integer):
+            (row,) = self.table.slice(range(len(self))[index], 1).to_pylist()
+            return Record.from_row(self.candidates[int(index)], row)
+        rows = np.arange(len(self))[index]
+        return Dataset(self.candidates[rows], self.table.take(rows))
+
+    def __iter__(self) -> Iterator[Record]:
+        rows = (row for batch in self.table.to_batches(CHUNK) for row in batch.to_pylist())
+        return map(Record.from_row, self.candidates, rows)
+
+    def column(self, name: str) -> np.ndarray:
+        values = self.table[name].to_pandas()
+        return values.to_numpy(object if isinstance(values.dtype, pd.CategoricalDtype) else None)
+
+    @cached_property
+    def seconds(self) -> np.ndarray:
+        """NaN where a candidate failed."""
+        return self.column("seconds")
+
+    @cached_property
+    def tasks(self) -> np.ndarray:
+        return self._by_template(task_of)
+
+    @cached_property
+    def workloads(self) -> np.ndarray:
+        """Each record's workload key: the groups to split by."""
+        return self._by_template(lambda template: template.workload_key)
+
+    @property
+    def own(self) -> Dataset:
+        """Without the vendor libraries' times, which belong to no program of ours."""
+        return self[self.column("origin") != "vendor"]
+
+    @property
+    def ok(self) -> Dataset:
+        """The records of programs that gave the right result, and so have a time."""
+        return self[(self.column("outcome") == "ok") & (self.column("origin") != "vendor")]
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row for each record."""
+        labels = {
+            "workload": lambda template: template.name,
+            "operator": lambda template: template.name.partition(":")[0],
+            "device": lambda template: template.device,
+            "task": task_of,
+        }
+        head = pd.DataFrame(
+            {name: pd.Categorical(self._by_template(f)) for name, f in labels.items()}
+        )
+        return pd.concat([head, self.table.to_pandas()], axis=1)
+
+    def knob_frame(self) -> pd.DataFrame:
+        """A column for each knob, empty where a record's sketch does not have it."""
+        return pd.DataFrame([candidate.knobs for candidate in self.candidates])
+
+    def traces(self) -> list[list[Any]]:
+        """Each record's steps as JSON data, with numbers in place of knobs."""
+        return [
+            candidate.sketch.schedule.steps_with(candidate.knobs) for candidate in self.candidates
+        ]
+
+    def _by_template(self, function: Any) -> np.ndarray:
+        return np.array([function(t) for t in self.candidates.templates], object)[
+            self.candidates.which
+        ]
+
+    def save(self, path: str | Path) -> None:
+        used, which = np.unique(self.candidates.which, return_inverse=True)
+        templates = [self.candidates.templates[number] for number in used]
+        texts = [template_texts(template) for template in templates]
+        columns = {}
+        for position, name in enumerate(TEMPLATE_COLUMNS):
+            distinct = pa.array([each[position] for each in texts], pa.string()).dictionary_encode()
+            columns[name] = distinct.take(which)
+        counts = np.array([len(template.knobs) for template in templates], int)[which]
+        flat = self.candidates.values[np.arange(self.candidates.values.shape[1]) < counts[:, None]]
+        columns["knobs"] = pa.ListArray.from_arrays(np.append(0, counts.cumsum()), flat)
+        columns |= dict(zip(self.table.column_names, self.table.columns, strict=True))
+        with replacing(path) as draft:
+            pq.write_table(
+                pa.table(columns, metadata={FORMAT_KEY: str(FORMAT)}), draft, compression="zstd"
+            )
+
+    @staticmethod
+    def load(path: str | Path) -> Dataset:
+        try:
+            file = pq.ParquetFile(path)
+            version = (file.schema_arrow.metadata or {}).get(FORMAT_KEY, b"")
+            check_version(path, "dataset", int(version) if version.isdigit() else None, FORMAT)
+            if file.metadata.num_rows * 100 > MOST_FILE_BYTES:
+                raise ValueError(f"more than the limit of {MOST_FILE_BYTES // 100} records")
+            table = file.read().unify_dictionaries().combine_chunks()
+            data = Dataset(
+                _candidates(table),
+                table.select(SCHEMA.names).cast(SCHEMA).replace_schema_metadata(),
+            )
+            outcomes = data.column("outcome")
+            timed = (data.seconds > 0) & np.isfinite(data.seconds)
+            if not np.isin(outcomes, OUTCOMES).all() or (timed != (outcomes == "ok")).any():
+                raise ValueError("its outcomes and its times disagree")
+            return data
+        except (OSError, KeyError, ValueError, pa.ArrowException) as error:
+            if str(error).startswith(str(path)):
+                raise
+            raise InputError(f"{path} cannot be read as a dataset: {cause_of(error)}") from None
+
+    def summary(self) -> pd.DataFrame:
+        """For each task: its records, how many are ok, and the best time."""
+        tasks = self.own.to_frame().groupby("task", observed=True, sort=False)
+        return tasks.agg(
+            workload=("workload", "first"),
+            device=("device", "first"),
+            records=("outcome", "size"),
+            ok=("seconds", "count"),
+            best_seconds=("seconds", "min"),
+        ).reset_index(drop=True)
+
+    def __repr__(self) -> str:
+        return f"<dataset: {len(self)} records, {len(self.ok)} ok, of {len(set(self.tasks))} tasks>"
+
+    def _repr_html_(self) -> str:
+        return f"<p>{html.escape(repr(self)[1:-1])}</p>{self.summary().to_html(max_rows=10)}"
+
+
+def _candidates(table: pa.Table) -> Candidates:
+    if not len(table):
+        return Candidates.of([])
+    columns = [table[name].chunk(0).dictionary_encode() for name in TEMPLATE_COLUMNS]
+    codes = np.stack([column.indices.to_numpy() for column in columns], axis=1)
+    distinct, which = np.unique(codes, axis=0, return_inverse=True)
+    templates = tuple(
+        template_from(
+            *(
+                column.dictionary[int(code)].as_py()
+                for column, code in zip(columns, row, strict=True)
+            )
+        )
+        for row in distinct
+    )
+    knobs, which = table["knobs"].chunk(0), which.ravel()
+    counts = np.diff(knobs.offsets.to_numpy())
+    if (counts != np.array([len(template.knobs) for template in templates])[which]).any():
+        raise ValueError("a record's knobs do not fit its trace")
+    values = np.zeros((len(table), counts.max()), int)
+    values[np.arange(counts.max()) < counts[:, None]] = knobs.flatten().to_numpy()
+    return Candidates(templates, which, values)

@@ -1,0 +1,87 @@
+"""One way in for whatever a command calls DATA."""
+
+import re
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cinnpy.data.ansor import LOG_SUFFIXES, Imported, import_ansor
+from cinnpy.data.database import Database
+from cinnpy.data.dataset import FORMAT_KEY, Dataset
+from cinnpy.data.named import PUBLIC, fetch, shipped
+from cinnpy.data.tables import import_table
+from cinnpy.errors import InputError
+from cinnpy.files import OPENERS, cause_of
+from cinnpy.targets import GPUS
+
+Data = Dataset | str | Path
+
+
+def load_dataset(
+    data: Data | Iterable[Data], device: str | None = None, mirror: str | Path | None = None
+) -> Dataset:
+    """A dataset's name or file, a tuning database, a CSV or Parquet table, Ansor logs, or several.
+
+    Logs need `device`, unless their folder's name holds a GPU's. `mirror` stands in for a download.
+    """
+    if isinstance(data, Dataset):
+        return data
+    if not isinstance(data, str | Path):
+        return Dataset.concat(load_dataset(each, device, mirror) for each in data)
+    path = Path(data)
+    if not path.exists():
+        if data in PUBLIC:
+            return fetch(str(data), mirror)
+        if data in shipped():
+            return Dataset.load(shipped()[str(data)])
+        raise InputError(
+            f"{data} is neither a file nor a dataset's name ({', '.join([*shipped(), *PUBLIC])})"
+        )
+    suffix = (path.with_suffix("") if path.suffix in OPENERS else path).suffix.lower()
+    if path.is_dir() or suffix in LOG_SUFFIXES:
+        return _accept(import_ansor(path, device or _device_in(path)))
+    if suffix in (".csv", ".tsv", ".txt") or _is_foreign_parquet(path):
+        return _accept(import_table(path, device=device))
+    with path.open("rb") as file:
+        is_database = file.read(6) == b"SQLite"
+    if not is_database:
+        return Dataset.load(path)
+    with Database(path) as database:
+        return database.dataset()
+
+
+def _is_foreign_parquet(path: Path) -> bool:
+    try:
+        return path.suffix == ".parquet" and FORMAT_KEY not in (pq.read_schema(path).metadata or {})
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"{path} cannot be read as a dataset: {cause_of(error)}") from None
+
+
+def _device_in(path: Path) -> str:
+    for part in reversed(path.absolute().parts[-4:]):
+        named = (
+            [PUBLIC[part].device]
+            if part in PUBLIC
+            else [w for w in re.split(r"[\W_]+", part.lower()) if w in GPUS]
+        )
+        if len(named) == 1:
+            return named[0]
+    raise InputError(
+        f"logs do not name their device: import {path} with --device, as in --device v100"
+    )
+
+
+def _accept(imported: Imported) -> Dataset:
+    if imported.skipped and not len(imported.dataset):
+        raise InputError(
+            f"no record could be read; the first of {len(imported.skipped)} faults is {imported.skipped[0]}"
+        )
+    if imported.skipped:
+        warnings.warn(
+            f"{len(imported.skipped)} records were skipped; the first is {imported.skipped[0]}",
+            stacklevel=3,
+        )
+    return imported.dataset

@@ -1,0 +1,15 @@
+"""Named, versioned feature sets, computed from one walk of each sketch."""
+
+from cinnpy.features.loops import LOOP_COLUMNS, loop_records, loop_tensors
+from cinnpy.features.sets import describe_features, extract_features, register_features
+from cinnpy.features.walk import Walk
+
+__all__ = [
+    "LOOP_COLUMNS",
+    "Walk",
+    "describe_features",
+    "extract_features",
+    "loop_records",
+    "loop_tensors",
+    "register_features",
+]

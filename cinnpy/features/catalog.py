@@ -1,0 +1,158 @@
+"""The definitions of the hardware-aware features. One that a target's kind lacks is 0 there.
+
+"Work" is arithmetic instructions on data, a multiply-add counting once: those of one thread on
+a GPU, and of the whole kernel, in vectors, on a CPU. A mean is weighted by work or by traffic.
+"""
+
+from cinnpy.features.feature import catalog
+
+_ACCESSES = """
+global_{0}s_per_work | ratio | Cells of global memory that a thread {0}s, over work
+{0}_sectors_per_work | ratio | 32-byte sectors of a warp's global {0}s, over work
+{0}_lines_per_work | ratio | 128-byte lines of a warp's global {0}s, over work
+{0}_sectors | count | Mean sectors in one global {0} by the first warp
+{0}_coalescing | ratio | Mean bytes that such a {0} asks for, over the bytes of its sectors
+worst_{0}_coalescing | ratio | The least of that over the kernel's {0}s
+{0}_width | cells | Mean cells that one aligned vector {0} moves
+{0}_thread_run | bytes | Mean stretch of adjacent cells that one thread {0}s
+{0}_tile_run | bytes | Mean stretch of adjacent cells in a tile that a block {0}s
+shortest_{0}_tile_run | bytes | The shortest such stretch
+{0}_sector_use | ratio | Mean bytes of a tile that a block {0}s, over the bytes of its sectors
+"""
+_RESOURCES = {
+    "compute": "arithmetic alone",
+    "issue": "issuing all instructions",
+    "shared": "shared memory",
+    "l1": "the first cache's accesses",
+    "l2": "traffic from the outer caches",
+    "memory": "main memory's traffic",
+    "latency": "waiting on dependent operations",
+}
+_ROOFLINE = "".join(
+    f"{name}_over_bound | ratio | Estimated time of {text}, over bound_seconds\n"
+    f"{name}_share | ratio | The same time, over the kernel's estimated time\n"
+    for name, text in _RESOURCES.items()
+)
+
+FEATURES = catalog(f"""
+launch
+blocks | count | Blocks of the launch
+threads_per_block | count | Threads of a block
+warps_per_block | count | Warps of a block, the last one perhaps partial
+warp_fill | ratio | Share of those warps' lanes that are threads
+scheduler_fill | ratio | Warps of a block, over that number rounded up to four schedulers
+vthreads | count | Length of the longest vthread loop
+shared_bytes | bytes | Shared buffers of a block, before alignment
+local_bytes | bytes | Local buffers of a thread
+parallel_tasks | count | Length of the CPU's parallel loop
+task_work | count | Work of one iteration of that loop
+core_balance | ratio | Mean blocks or tasks of a core, over those of the busiest
+
+occupancy
+operand_registers | count | Shared cells that one update of a thread's whole tile reads
+registers | count | Estimated registers of a thread, within the cap that its block's size sets
+register_pressure | ratio | Registers wanted, over those available; above 1 they spill
+accumulator_pressure | ratio | Registers that local buffers alone want, over those available
+blocks_by_shared | count | Blocks that fit in an SM's shared memory, up to 64
+blocks_by_registers | count | Blocks that fit in an SM's registers
+resident_blocks | count | Blocks that fit on an SM by all limits
+active_warps | count | Warps on the busiest SM at one time
+occupancy | ratio | Those warps, over the most that an SM holds
+shared_fill | ratio | Share of an SM's shared memory in use
+independent_work | count | Active warps times accumulators of a thread
+blocks_per_core | ratio | Blocks over SMs
+waves | ratio | Blocks, over those that the device holds at one time
+wave_fill | ratio | Waves, over that number rounded up
+wait_per_instruction | cycles | Estimated waiting for loads and barriers, over instructions
+latency_cover | ratio | Warps of one scheduler that are ready to issue, on average
+
+work
+thread_work | count | Work of one GPU thread
+barriers | count | Barriers that a thread passes
+work_per_barrier | ratio | Work over barriers
+shuffles_per_work | ratio | Steps of reductions across threads, over work
+guarded_share | ratio | Share of the arithmetic's iterations that guards turn away
+guards_per_work | ratio | Tests of guards and selects that can fail, over work
+instructions_per_work | ratio | Estimated instructions of all kinds, over work
+vector_lanes | count | Mean length of a CPU's vector loops
+vector_fill | ratio | Mean share of a CPU's vector lanes in use
+
+unroll
+unroll_limit | count | The limit on stores in an automatically unrolled nest
+straight_steps | count | Mean updates in the straight-line body of the innermost loop
+inner_loop_trips | count | Mean length of the innermost loop that is not unrolled
+rolled_loops | count | Mean number of loops around the arithmetic that are not unrolled
+code_size | count | Stores in the source once loops are unrolled
+branches_per_work | ratio | Iterations of loops that are not unrolled, over work
+unrolled_accumulators | ratio | Share of a thread's accumulators that unrolled loops index
+update_distance | count | Updates of other cells between two updates of one accumulator
+accumulator_vectors | count | Vectors that the straight-line body of a CPU's loop writes
+updates_in_registers | count | Updates that such a vector gets before it is stored
+
+shared
+shared_loads_per_work | ratio | Shared cells loaded, repeats in straight-line code apart, over work
+ideal_shared_loads_per_work | ratio | The same, if each were loaded once between barriers
+tile_loads_per_work | ratio | operand_registers over a thread's accumulators
+shared_instructions_per_work | ratio | Shared loads, adjacent aligned cells merged, over work
+shared_cycles_per_work | ratio | Those loads' passes over the banks, over work
+ideal_shared_cycles_per_work | ratio | ideal_shared_loads_per_work, weighted by bank conflicts
+shared_store_cycles_per_work | ratio | Shared stores' passes over the banks, over work
+shared_load_width | cells | Mean cells that one shared load can move
+mean_bank_conflicts | count | Mean distinct words in the fullest bank, in a load by the first warp
+most_bank_conflicts | count | The most of that over the shared loads
+store_bank_conflicts | count | The most of that over the shared stores
+most_warp_words | count | The most distinct words in one shared load by the first warp
+fewest_warp_words | count | The fewest; 1 is a broadcast
+most_operands | count | The largest part of operand_registers from one buffer
+fewest_operands | count | The smallest such part
+
+coalescing
+{_ACCESSES.format("load")}
+{_ACCESSES.format("store")}
+loads_per_work | ratio | A CPU's load instructions, over work
+stores_per_work | ratio | A CPU's store instructions, over work
+gathers_per_work | ratio | Instructions that build vectors lane by lane, over work
+split_loads_per_work | ratio | Vector loads that are not aligned, over work
+inner_stride | bytes | Mean of the longest step that a load takes in the innermost loop
+
+copies
+copy_cells | count | Cells that a thread copies to shared memory between barriers
+most_copy_turns | count | The most iterations that one such copy takes a thread
+copy_fill | ratio | Share of those copies' lanes that have a cell to move
+worst_copy_fill | ratio | The least of that over the copies
+most_copy_lanes | count | The longest vector loop of a copy
+fewest_copy_lanes | count | The shortest
+broken_vector_share | ratio | Share of copied cells whose vector loop cannot be one load
+rolled_copies | count | Copies whose loop is not unrolled
+copy_divisions | count | Mean divisions by other than a power of two in a copy's index
+copies_per_work | ratio | A CPU's loads and stores outside reductions, over work
+
+traffic
+shared_traffic | bytes | Moved to and from shared memory by all kernels
+global_traffic | bytes | Moved between the first cache or shared memory and the outer caches
+memory_traffic | bytes | Estimated to move to and from main memory
+most_rereads | ratio | The most times that blocks together fetch one input
+fewest_rereads | ratio | The fewest such times
+inner_footprint | bytes | Cache lines that a CPU's innermost loop touches
+inner_pages | count | Pages that it touches
+task_footprint | bytes | The most cache lines that one store touches in one parallel task
+l1_misses_per_work | ratio | Lines fetched into L1, by its capacity, over work
+l1_conflicts_per_work | ratio | The same, where rows a power of two apart crowd its sets
+l2_misses_per_work | ratio | Lines fetched into L2, by its capacity, over work
+l2_conflicts_per_work | ratio | The same, where rows a power of two apart crowd its sets
+stream_starts_per_work | ratio | Separate rows among the L1 misses, over work
+
+roofline
+{_ROOFLINE}
+kernels | count | Kernels of the program
+slowest_kernel_share | ratio | The slowest kernel's share of the estimated time
+estimated_seconds | seconds | A formula's estimate of the program's time; not a measurement
+estimate_over_bound | ratio | That estimate over bound_seconds
+
+context
+bound_seconds | seconds | The workload at the device's peak rate or bandwidth, whichever binds
+compute_intensity | ratio | The workload's time at the peak rate, over that at the peak bandwidth
+device_balance | flop/byte | The device's peak rate over its bandwidth
+warp_size | count | Threads of a warp
+l1_capacity | bytes | A core's first cache
+""")

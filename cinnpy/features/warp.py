@@ -1,0 +1,76 @@
+"""The addresses that the first 32 threads of a block ask for in one access, worked out lane by
+lane. That shows bank conflicts and coalescing exactly, whatever the index looks like."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cinnpy.features.access import Access, Indices
+from cinnpy.features.walk import Column
+from cinnpy.ir import nodes as ir
+from cinnpy.ir.evaluate import apply
+
+LANES = BANKS = 32
+SECTOR_BYTES, LINE_BYTES = 32, 128
+
+
+@dataclass(frozen=True)
+class Request:
+    addresses: np.ndarray  # In bytes: a row for each lane, in rising order.
+
+    def distinct(self, granule: int) -> Column:
+        """How many aligned pieces of this many bytes are touched."""
+        pieces = self.addresses >> (granule.bit_length() - 1)
+        return 1.0 + (pieces[1:] != pieces[:-1]).sum(axis=0, dtype=np.uint8)
+
+    def bank_conflicts(self) -> Column:
+        """The most distinct words that fall in one bank."""
+        words = self.addresses >> 2
+        size = words.shape[1]
+        slots = (words & (BANKS - 1)) * size + np.arange(size, dtype=np.int32)
+        new = np.concatenate([np.ones((1, size), bool), words[1:] != words[:-1]])
+        return (
+            np.bincount(slots[new], minlength=BANKS * size).reshape(BANKS, size).max(axis=0) * 1.0
+        )
+
+
+class Warp:
+    """Lane numbers are small, so float32 holds them exactly, and divides far faster than int."""
+
+    def __init__(self, indices: Indices, size: int) -> None:
+        self.indices, self.walk, self.size = indices, indices.walk, size
+        self._values: dict[str, Column] = {}
+        left: Column = np.arange(LANES, dtype=np.float32)[:, None]
+        for axis in ir.THREAD_AXES:
+            if names := [loop.name for loop in self.walk.loops if loop.kind == axis]:
+                extent = np.float32(self.walk.launch[axis])
+                quotient = np.floor(left / extent)
+                self._values |= dict.fromkeys(names, left - quotient * extent)
+                left = quotient
+        self.threads = frozenset(self._values)
+
+    def request(self, access: Access) -> Request:
+        address = np.zeros((LANES, self.size), np.int32)
+        for atom, step in access.address:
+            if not self.threads.isdisjoint(self.indices.loops_behind(atom)):
+                stride = np.asarray(step * access.bytes).astype(np.int64).astype(np.int32)
+                address += self._value(atom).astype(np.int32) * stride
+        by_row = address.T.copy()
+        by_row.sort(axis=1)
+        return Request(by_row.T.copy())
+
+    def _value(self, expr: ir.Expr) -> Column:
+        """With every loop but the threads' at its first iteration."""
+        match expr:
+            case _ if not expr.variables:
+                return np.float32(self.walk.number(expr))
+            case ir.Var(name):
+                if name not in self._values:
+                    value = self.walk.lets.get(name)
+                    self._values[name] = np.float32(0) if value is None else self._value(value)
+                return self._values[name]
+            case ir.Binary("//" | "%" as op, a, b):
+                top, bottom = self._value(a), self._value(b)
+                quotient = np.floor(top / bottom)
+                return quotient if op == "//" else top - quotient * bottom
+        return apply(expr, [self._value(operand) for operand in expr.operands])

@@ -1,0 +1,46 @@
+"""Element types. The 16-bit floats are for storage: arithmetic on them is done in float32."""
+
+import ml_dtypes
+import numpy as np
+
+from cinnpy.errors import InputError
+
+# In promotion order: an operation on two types takes the later one.
+BYTES = {
+    "bool": 1,
+    "int32": 4,
+    "int64": 8,
+    "float16": 2,
+    "bfloat16": 2,
+    "float32": 4,
+    "float64": 8,
+}
+INDEX = "int64"
+
+
+def check_dtype(dtype: object) -> str:
+    if not isinstance(dtype, str) or dtype not in BYTES:
+        raise InputError(f"unknown dtype {dtype!r}; choose from {', '.join(BYTES)}")
+    return dtype
+
+
+def is_float(dtype: str) -> bool:
+    return "float" in dtype
+
+
+def is_half(dtype: str) -> bool:
+    return dtype in ("float16", "bfloat16")
+
+
+def arithmetic_type(*dtypes: str) -> str:
+    widest = max(dtypes, key=list(BYTES).index)
+    return "float32" if is_half(widest) else widest
+
+
+def numpy_dtype(dtype: str) -> np.dtype:
+    return np.dtype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
+
+
+def rounding_error(dtype: str) -> float:
+    """The largest relative error of one rounding to this type."""
+    return float(ml_dtypes.finfo(numpy_dtype(dtype)).eps) / 2 if is_float(dtype) else 0.0

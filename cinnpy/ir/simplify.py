@@ -1,0 +1,281 @@
+"""Simplification of programs whose knobs are filled in. Float arithmetic is never touched."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from cinnpy.ir.dtypes import INDEX
+from cinnpy.ir.linear import Linear, linear
+from cinnpy.ir.nodes import (
+    FALSE,
+    GPU_AXES,
+    ONE,
+    TRUE,
+    ZERO,
+    Allocate,
+    Binary,
+    Const,
+    Expr,
+    For,
+    If,
+    Let,
+    Program,
+    Select,
+    Seq,
+    Size,
+    Stmt,
+    Var,
+    all_of,
+    binary,
+    seq,
+)
+from cinnpy.ir.visitor import map_children
+
+Interval = tuple[Any, Any]  # Integers, or infinities where nothing is known.
+ANYTHING = (-math.inf, math.inf)
+
+
+def is_index(expr: Expr) -> bool:
+    return expr.dtype == INDEX and not expr.reads_memory
+
+
+def conjuncts(condition: Expr) -> Iterator[Expr]:
+    if isinstance(condition, Binary) and condition.op == "and":
+        yield from conjuncts(condition.a)
+        yield from conjuncts(condition.b)
+    elif condition != TRUE:
+        yield condition
+
+
+def slack(condition: Expr) -> Linear | None:
+    """For an inequality of indices, the form that is at most 0 exactly when it holds."""
+    if isinstance(condition, Binary) and condition.op in ("<", "<="):
+        if is_index(condition.a) and is_index(condition.b):
+            return linear(condition.a) - linear(condition.b) + Linear({}, int(condition.op == "<"))
+    return None
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What is known at one place in a program."""
+
+    ranges: Mapping[str, Interval] = field(default_factory=dict)
+    values: Mapping[str, Expr] = field(default_factory=dict)
+    ceilings: Mapping[frozenset, int] = field(default_factory=dict)  # Terms -> their largest sum.
+
+    def in_loop(self, var: str, extent: Expr) -> Facts:
+        return replace(self, ranges={**self.ranges, var: (0, self.bounds(extent)[1] - 1)})
+
+    def with_value(self, var: str, value: Expr) -> Facts:
+        return replace(
+            self,
+            ranges={**self.ranges, var: self.bounds(value)},
+            values={**self.values, var: value},
+        )
+
+    def assuming(self, condition: Expr) -> Facts:
+        ceilings = dict(self.ceilings)
+        for form in filter(None, map(slack, conjuncts(condition))):
+            key = frozenset(form.terms.items())
+            ceilings[key] = min(-form.offset, ceilings.get(key, -form.offset))
+        return replace(self, ceilings=ceilings)
+
+    def bounds(self, expr: Expr) -> Interval:
+        return self.range_of(linear(expr))
+
+    def range_of(self, form: Linear) -> Interval:
+        low = high = 0
+        for atom, coefficient in form.terms.items():
+            ends = [end * coefficient for end in self._atom_bounds(atom)]
+            low, high = low + min(ends), high + max(ends)
+        if self.ceilings:
+            high = min(high, self.ceilings.get(frozenset(form.terms.items()), high))
+            low = max(low, -self.ceilings.get(frozenset((form * -1).terms.items()), -low))
+        return low + form.offset, high + form.offset
+
+    def _atom_bounds(self, atom: Expr) -> Interval:
+        match atom:
+            case Var(name):
+                return self.ranges.get(name, ANYTHING)
+            case Size(_, low, high):
+                return low, high
+            case Binary(op, a, b) if op in ("*", "//", "%", "min", "max"):
+                (a0, a1), (b0, b1) = self.bounds(a), self.bounds(b)
+                if op == "%":
+                    return 0, min(b1 - 1, a1 if a0 >= 0 else math.inf)
+                if op in ("min", "max"):
+                    pick = min if op == "min" else max
+                    return pick(a0, b0), pick(a1, b1)
+                if all(map(math.isfinite, (a0, a1, b0, b1))) and (op == "*" or b0 > 0):
+                    ends = [x * y if op == "*" else x // y for x in (a0, a1) for y in (b0, b1)]
+                    return min(ends), max(ends)
+        return ANYTHING
+
+
+def simplify_expr(expr: Expr, facts: Facts) -> Expr:
+    if isinstance(expr, Select):
+        condition = simplify_expr(expr.condition, facts)
+        if isinstance(condition, Const):
+            return simplify_expr(expr.then if condition.value else expr.otherwise, facts)
+        return Select(
+            condition, simplify_expr(expr.then, facts), simplify_expr(expr.otherwise, facts)
+        )
+    if is_index(expr):
+        return _to_expr(_index(expr, facts))
+    if isinstance(expr, Binary) and expr.dtype == "bool":
+        if expr.op in ("<", "<=") and is_index(expr.a) and is_index(expr.b):
+            strict = Linear({}, int(expr.op == "<"))
+            return _at_most_zero(_index(expr.a - expr.b, facts) + strict, facts)
+        a, b = simplify_expr(expr.a, facts), simplify_expr(expr.b, facts)
+        if expr.op == "and":
+            return all_of(dict.fromkeys([*conjuncts(a), *conjuncts(b)]))
+        return binary(expr.op, a, b)
+    return map_children(expr, lambda child: simplify_expr(child, facts))
+
+
+def _to_expr(form: Linear) -> Expr:
+    """Largest strides first, as people write them."""
+    terms = sorted(form.terms.items(), key=lambda term: -abs(term[1]))
+    return Linear(dict(terms), form.offset).to_expr()
+
+
+def _index(expr: Expr, facts: Facts) -> Linear:
+    form = linear(expr)
+    total = Linear({}, form.offset)
+    for atom, coefficient in form.terms.items():
+        total += _atom(atom, facts) * coefficient
+    return _rejoin(total, facts)
+
+
+def _atom(atom: Expr, facts: Facts) -> Linear:
+    match atom:
+        case Var(name) if name in facts.values:
+            return _index(facts.values[name], facts)  # A guard may have added to the facts since.
+        case Binary("//" | "%" as op, a, b):
+            top, bottom = _index(a, facts), _index(b, facts)
+            if not bottom.terms:
+                return _divide(top, bottom.offset, facts)[op == "%"]
+            return Linear({Binary(op, _to_expr(top), _to_expr(bottom)): 1})
+        case Binary("min" | "max" as op, a, b):
+            x, y = _index(a, facts), _index(b, facts)
+            low, high = facts.range_of(x - y)
+            if high <= 0 or low >= 0:
+                return x if (high <= 0) == (op == "min") else y
+            return Linear({Binary(op, _to_expr(x), _to_expr(y)): 1})
+        case Binary(op, a, b):
+            return linear(binary(op, simplify_expr(a, facts), simplify_expr(b, facts)))
+        case Select():
+            return linear(simplify_expr(atom, facts))
+    return Linear({map_children(atom, lambda child: simplify_expr(child, facts)): 1})
+
+
+def _peel(form: Linear, step: int, facts: Facts) -> tuple[Linear, Linear] | None:
+    """(q, r) with form == q * step + r and 0 <= r < step, if they can be had without dividing."""
+    rest = form.only(lambda _, c: c % step != 0) + Linear({}, form.offset)
+    low, high = facts.range_of(rest)
+    if not math.isfinite(high - low) or low // step != high // step:
+        return None
+    whole = {atom: c // step for atom, c in form.terms.items() if c % step == 0}
+    return Linear(whole, low // step), rest - Linear({}, low // step * step)
+
+
+def _divide(form: Linear, divisor: int, facts: Facts) -> tuple[Linear, Linear]:
+    """The quotient and the remainder."""
+    if exact := _peel(form, divisor, facts):
+        return exact
+    for step in sorted({math.gcd(c, divisor) for c in form.terms.values()} - {1, divisor})[::-1]:
+        if peeled := _peel(form, step, facts):
+            quotient, remainder = _divide(peeled[0], divisor // step, facts)
+            return quotient, remainder * step + peeled[1]
+    top = _to_expr(form)
+    quotient = Linear({Binary("//", top, Const(divisor)): 1})
+    match top:
+        case Binary("//", inner, Const(int(first))):
+            quotient = _divide(linear(inner), first * divisor, facts)[0]
+    rest = form.only(lambda _, c: c % divisor != 0) + Linear({}, form.offset)
+    return quotient, Linear({Binary("%", _to_expr(rest), Const(divisor)): 1})
+
+
+def _rejoin(form: Linear, facts: Facts) -> Linear:
+    """x // d * d + x % d is x. This undoes a fuse once the buffer's index is flat."""
+    for atom, coefficient in form.terms.items():
+        match atom:
+            case Binary("//", top, Const(int(divisor))):
+                for step in _remainder_steps(form, divisor):
+                    part = _divide(linear(top), divisor // step, facts)[0]
+                    quotient, remainder = _divide(part, step, facts)
+                    if coefficient % step == 0 and quotient.terms == {atom: 1}:
+                        joined = form + (part - quotient * step - remainder) * (coefficient // step)
+                        if _divisions(joined) < _divisions(form) and not any(
+                            digit in joined.terms
+                            for digit in remainder.terms
+                            if digit not in part.terms
+                        ):
+                            return _rejoin(joined, facts)
+    return form
+
+
+def _remainder_steps(form: Linear, divisor: int) -> list[int]:
+    moduli = [a.b for a in form.terms if isinstance(a, Binary) and a.op == "%"]
+    return [int(m.value) for m in moduli if isinstance(m, Const) and divisor % m.value == 0]
+
+
+def _divisions(form: Linear) -> int:
+    return sum(isinstance(atom, Binary) and atom.op in ("//", "%") for atom in form.terms)
+
+
+def _at_most_zero(form: Linear, facts: Facts) -> Expr:
+    low, high = facts.range_of(form)
+    if high <= 0 or low > 0:
+        return TRUE if high <= 0 else FALSE
+    # 4 * x + lane < 128 is x < 32, which frees a vector loop of its guard.
+    for step in sorted({abs(c) for c in form.terms.values()} - {1}, reverse=True):
+        if peeled := _peel(form - Linear({}, 1), step, facts):
+            return _at_most_zero(peeled[0] + Linear({}, 1), facts)
+    left, right = form.only(lambda _, c: c > 0), form.only(lambda _, c: c < 0) * -1
+    if not left.terms:
+        return Const(form.offset) <= _to_expr(right)
+    return _to_expr(left) < _to_expr(right + Linear({}, 1 - form.offset))
+
+
+def simplify_stmt(stmt: Stmt, facts: Facts) -> Stmt:
+    """Drops unit loops and dead guards, inlines every Let and moves guards outward."""
+    match stmt:
+        case For(var, extent, kind, body):
+            extent = simplify_expr(extent, facts)
+            if extent == ONE:
+                return simplify_stmt(body, facts.with_value(var, ZERO))
+            return _loop(var, extent, kind, simplify_stmt(body, facts.in_loop(var, extent)))
+        case Let(var, value, body):
+            return simplify_stmt(body, facts.with_value(var, simplify_expr(value, facts)))
+        case If(condition, then, otherwise):
+            condition = simplify_expr(condition, facts)
+            if isinstance(condition, Const):
+                return simplify_stmt(then if condition.value else otherwise, facts)
+            then = simplify_stmt(then, facts.assuming(condition))
+            return If(condition, then, simplify_stmt(otherwise, facts))
+        case Seq(statements):
+            return seq(simplify_stmt(s, facts) for s in statements)
+        case Allocate(buffer, body):
+            buffer = map_children(buffer, lambda extent: simplify_expr(extent, facts))
+            return Allocate(buffer, simplify_stmt(body, facts))
+    return map_children(stmt, lambda expr: simplify_expr(expr, facts))
+
+
+def _loop(var: str, extent: Expr, kind: str, body: Stmt) -> Stmt:
+    # Bound loops stay where the launch shape can be read off them.
+    if isinstance(body, If) and body.otherwise == Seq() and kind not in GPU_AXES:
+        inner = [c for c in conjuncts(body.condition) if var in c.variables or c.reads_memory]
+        outer = [c for c in conjuncts(body.condition) if c not in inner]
+        if outer:
+            rest = If(all_of(inner), body.then) if inner else body.then
+            return If(all_of(outer), For(var, extent, kind, rest))
+    return For(var, extent, kind, body)
+
+
+def simplify(program: Program) -> Program:
+    kernels = tuple(replace(k, body=simplify_stmt(k.body, Facts())) for k in program.kernels)
+    return replace(program, kernels=kernels)

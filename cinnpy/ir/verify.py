@@ -1,0 +1,84 @@
+"""The rules that a well-formed program keeps."""
+
+from collections.abc import Mapping
+
+from cinnpy.errors import InputError
+from cinnpy.ir import nodes as ir
+from cinnpy.ir.analysis import contains
+from cinnpy.ir.dtypes import INDEX, is_float, is_half
+from cinnpy.ir.printer import show
+from cinnpy.ir.visitor import children, walk
+
+
+def verify(program: ir.Program) -> None:
+    """Raise an InputError that names the first fault."""
+    buffers = {buffer.name: buffer for buffer in program.buffers}
+    if len(buffers) != len(program.buffers):
+        raise InputError("two buffers have the same name")
+    inputs = {buffer.name for buffer in program.inputs}
+
+    def check(stmt: ir.Stmt, variables: frozenset[str], scope: Mapping[str, ir.Buffer]) -> None:
+        for expr in children(stmt):
+            if isinstance(expr, ir.Expr):
+                verify_expr(expr, variables, scope)
+        match stmt:
+            case ir.For(var, value) | ir.Let(var, value):
+                if var in variables:
+                    raise InputError(f"{var} is defined twice")
+                if value.dtype != INDEX:
+                    raise InputError(f"{var} must be an index, not a {value.dtype}")
+                if isinstance(stmt, ir.For) and stmt.kind not in ir.LOOP_KINDS:
+                    raise InputError(f"loop {var} has the unknown kind {stmt.kind!r}")
+                variables |= {var}
+            case ir.Allocate(buffer):
+                if buffer.name in scope or buffer.scope not in ("local", "shared"):
+                    raise InputError(f"{buffer.name} must be a new local or shared buffer")
+                scope = {**scope, buffer.name: buffer}
+            case ir.If(condition):
+                if condition.dtype != "bool":
+                    raise InputError(f"the condition {show(condition)} is not a bool")
+                if contains(stmt, ir.Barrier, ir.AllReduce):
+                    raise InputError("a barrier stands under a condition")
+            case ir.Store(target, value):
+                if target.buffer in inputs:
+                    raise InputError(f"the input {target.buffer} is written")
+                if value.dtype != target.dtype:
+                    raise InputError(
+                        f"a {value.dtype} is stored in the {target.dtype} {show(target)}"
+                    )
+        for inner in children(stmt):
+            if isinstance(inner, ir.Stmt):
+                check(inner, variables, scope)
+
+    for kernel in program.kernels:
+        check(kernel.body, frozenset(), buffers)
+
+
+def verify_expr(expr: ir.Expr, variables: frozenset[str], buffers: Mapping[str, ir.Buffer]) -> None:
+    if unbound := expr.variables - variables:
+        raise InputError(f"{min(unbound)} is used outside its loop")
+    for node in walk(expr):
+        if isinstance(node, ir.Expr) and (fault := _fault(node, buffers)):
+            raise InputError(f"{show(node)}: {fault}")
+
+
+def _fault(expr: ir.Expr, buffers: Mapping[str, ir.Buffer]) -> str | None:
+    match expr:
+        case ir.Load(name) if name not in buffers:
+            return "no such buffer"
+        case ir.Load(name, indices, dtype):
+            if len(indices) != len(buffers[name].shape) or dtype != buffers[name].dtype:
+                return f"does not fit {show(buffers[name])}"
+            if any(index.dtype != INDEX or index.reads_memory for index in indices):
+                return "an index must be an integer that does not depend on data"
+        case ir.Binary(_, a, b) | ir.Select(_, a, b) if a.dtype != b.dtype:
+            return f"mixes {a.dtype} and {b.dtype}"
+        case ir.Binary(_, a) | ir.Call(_, a) if is_half(a.dtype):
+            return "16-bit floats must be cast to float32 first"
+        case ir.Binary("//" | "%", a, b) if is_float(a.dtype) or b.reads_memory or b.variables:
+            return "// and % take integers, and a divisor that is a number or a size"
+        case ir.Select(condition) if condition.dtype != "bool":
+            return "the condition is not a bool"
+        case ir.Reduce():
+            return "a reduction must be the whole body of a stage"
+    return None

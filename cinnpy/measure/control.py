@@ -1,0 +1,58 @@
+"""A fixed kernel that keeps every core busy. It proves the set-up, and its time shows drift."""
+
+from cinnpy.codegen import Generated, Launch
+from cinnpy.ir.nodes import ONE, Const
+from cinnpy.measure.build import Binary, build_cubin, build_library
+from cinnpy.targets import Target
+
+C_SOURCE = """
+typedef float lanes __attribute__((vector_size({vector_bytes})));
+void cinnpy_repeat(void** arrays, const long long* sizes, long long times) {{
+#pragma omp parallel num_threads({cores})
+  {{
+    lanes chain[12];
+    for (int c = 0; c < 12; ++c) chain[c] = (lanes){{0}} + (float)(c + times);
+    for (long long step = 0; step < {steps} * times; ++step)
+#pragma GCC unroll 12
+      for (int c = 0; c < 12; ++c) chain[c] = chain[c] * 0.5f + 1.0f;
+    for (int c = 1; c < 12; ++c) chain[0] += chain[c];
+    if (chain[0][0] < 0) *(float*)arrays[0] = 0;
+  }}
+}}
+"""
+CUDA_SOURCE = """
+extern "C" __global__ void control(float* out) {{
+  float chain[12];
+  for (int c = 0; c < 12; ++c) chain[c] = threadIdx.x + c;
+#pragma unroll 16
+  for (int step = 0; step < {steps}; ++step)
+#pragma unroll
+    for (int c = 0; c < 12; ++c) chain[c] = chain[c] * 0.5f + 1.0f;
+  for (int c = 1; c < 12; ++c) chain[0] += chain[c];
+  if (chain[0] < 0) *out = 0;
+}}
+"""
+CPU_STEPS, GPU_STEPS = 100_000, 2048
+GPU_THREADS, BLOCKS_PER_CORE = 256, 8
+
+
+def build_control(target: Target) -> Binary:
+    if target.is_gpu:
+        grid = (Const(target.cores * BLOCKS_PER_CORE), ONE, ONE)
+        launch = Launch("control", grid, (GPU_THREADS, 1, 1), 0)
+        return build_cubin(
+            Generated("control", CUDA_SOURCE.format(steps=GPU_STEPS), "", False, (launch,)),
+            target.arch,
+        )
+    source = C_SOURCE.format(vector_bytes=target.vector_bytes, cores=target.cores, steps=CPU_STEPS)
+    return Binary(Generated("control", source, "", False), build_library(source), "")
+
+
+def control_flops(target: Target) -> int:
+    """The float operations of one run."""
+    steps = (
+        GPU_STEPS * GPU_THREADS * BLOCKS_PER_CORE
+        if target.is_gpu
+        else CPU_STEPS * target.vector_bytes // 4
+    )
+    return 2 * 12 * steps * target.cores

@@ -1,0 +1,126 @@
+"""A candidate as a function of arrays."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cinnpy.codegen import Generated, generate
+from cinnpy.errors import InputError
+from cinnpy.ir.dtypes import numpy_dtype
+from cinnpy.ir.nodes import Buffer, Size
+from cinnpy.ir.printer import show
+from cinnpy.measure.build import Binary, build
+from cinnpy.measure.devices import Bind, device_for
+from cinnpy.measure.vendors import VENDORS
+from cinnpy.space import Candidate
+from cinnpy.targets import Target
+from cinnpy.workloads import Workload, static_shape
+
+
+class Kernel:
+    """Takes the workload's inputs in any memory order and returns its output, or a tuple of them.
+
+    On a GPU, CuPy arrays give CuPy arrays; NumPy arrays are copied there and back. It is built
+    at the first call.
+    """
+
+    def __init__(self, candidate: Candidate, binary: Binary | None = None) -> None:
+        self.candidate, self._binary = candidate, binary
+        self._program = candidate.program
+
+    @cached_property
+    def generated(self) -> Generated:
+        return (
+            self._binary.generated
+            if self._binary
+            else generate(self._program, self.candidate.sketch.target)
+        )
+
+    @property
+    def source(self) -> str:
+        return self.generated.source
+
+    def export(self, path: str | Path) -> None:
+        """Write the source, and a header with the same name and the suffix .h."""
+        self.generated.write(path)
+
+    @cached_property
+    def _bind(self) -> Bind:
+        target = self.candidate.sketch.target
+        return device_for(target).load(self._binary or build(self._program, target))
+
+    def __call__(self, *inputs: Any) -> Any:
+        sketch, buffers = (
+            self.candidate.sketch,
+            (*self._program.outputs, *self._program.temporaries),
+        )
+        return _call(
+            sketch.workload, sketch.target, inputs, buffers, lambda *given: self._bind(*given)(1)
+        )
+
+    def __repr__(self) -> str:
+        return f"<kernel of {self.candidate.template.name} on {self.candidate.template.device}>"
+
+
+class VendorKernel:
+    """The vendor's library, called like a kernel of ours."""
+
+    def __init__(self, work: Workload, target: Target) -> None:
+        self.workload, self.target = work, target
+
+    def __call__(self, *inputs: Any) -> Any:
+        def run(arrays: list[Any], sizes: dict[str, int]) -> None:
+            VENDORS[self.workload.operator](
+                device_for(self.target).arrays, self.workload.at(sizes), *arrays
+            )
+
+        return _call(self.workload, self.target, inputs, self.workload.outputs, run)
+
+
+def _call(
+    work: Workload,
+    target: Target,
+    inputs: tuple[Any, ...],
+    written: Sequence[Buffer],
+    run: Callable[..., object],
+) -> Any:
+    sizes, device = sizes_of(work, inputs), device_for(target)
+    arrays = [device.dense(array) for array in inputs]
+    for buffer in written:
+        shape = static_shape(buffer, sizes)
+        arrays.append(device.empty(math.prod(shape), numpy_dtype(buffer.dtype)).reshape(shape))
+    run(arrays, sizes)
+    outputs = arrays[len(inputs) : len(inputs) + len(work.outputs)]
+    if target.is_gpu and all(isinstance(array, np.ndarray) for array in inputs):
+        outputs = [output.get() for output in outputs]
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+def sizes_of(work: Workload, inputs: tuple[Any, ...]) -> dict[str, int]:
+    """The dynamic sizes that these arrays have. Refuses arrays that the kernel cannot take."""
+    if len(inputs) != len(work.inputs):
+        wanted = ", ".join(map(show, work.inputs))
+        raise InputError(
+            f"the kernel takes {len(work.inputs)} arrays ({wanted}), not {len(inputs)}"
+        )
+    sizes: dict[str, int] = {}
+    for buffer, array in zip(work.inputs, inputs, strict=True):
+        if getattr(array, "dtype", None) is None or array.dtype != numpy_dtype(buffer.dtype):
+            got = getattr(array, "dtype", type(array).__name__)
+            raise InputError(f"{buffer.name} must be an array of dtype {buffer.dtype}, not {got}")
+        for extent, given in zip(buffer.shape, array.shape, strict=False):
+            if (
+                isinstance(extent, Size)
+                and not extent.low <= sizes.setdefault(extent.name, given) <= extent.high
+            ):
+                raise InputError(
+                    f"{extent.name} must be from {extent.low} to {extent.high}, not {given}"
+                )
+    for buffer, array in zip(work.inputs, inputs, strict=True):
+        if array.shape != static_shape(buffer, sizes):
+            raise InputError(f"{show(buffer)} cannot take an array of shape {array.shape}")
+    return {size.name: sizes[size.name] for size in work.sizes}

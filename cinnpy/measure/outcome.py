@@ -1,0 +1,44 @@
+"""What came of trying a candidate."""
+
+import math
+from dataclasses import dataclass
+
+from cinnpy.errors import InputError
+
+OUTCOMES = (
+    "ok",
+    "wrong_result",
+    "build_error",
+    "run_error",
+    "crash",
+    "timeout",
+    "invalid",
+    "unknown",
+)
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """A failure has an outcome and a message, and never a time."""
+
+    outcome: str
+    seconds: float = math.nan
+    timings: tuple[float, ...] = ()  # The raw samples, in seconds for one call.
+    message: str = ""
+    method: str = ""  # The clock, the statistic and the state of the cache.
+    machine: str = ""  # The host and device that took the time.
+    compiler: str = ""
+    source_hash: str = ""
+    registers: int | None = None
+    spilled_bytes: int | None = None
+    control_seconds: float = math.nan  # A fixed kernel's time just before, which shows drift.
+
+    def __post_init__(self) -> None:
+        if self.outcome not in OUTCOMES:
+            raise InputError(f"unknown outcome {self.outcome!r}; choose from {', '.join(OUTCOMES)}")
+        if not (0 < self.seconds < math.inf if self.ok else math.isnan(self.seconds)):
+            raise InputError(f"the outcome {self.outcome} cannot have the time {self.seconds}")
+
+    @property
+    def ok(self) -> bool:
+        return self.outcome == "ok"

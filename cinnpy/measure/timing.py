@@ -1,0 +1,59 @@
+"""How many times a kernel is run, and which number stands for its samples."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cinnpy.errors import InputError
+
+SAMPLE_SECONDS = 5e-4  # Short kernels are repeated until one sample is this long.
+MOST_REPEATS = 200
+FEWEST_SAMPLES, MOST_SAMPLES = 5, 200
+SETTLED = 1.02  # Sampling stops once the fastest half of the samples are this close.
+HOPELESS = 3.0  # A candidate this many times slower than the best gets two samples.
+
+
+@dataclass(frozen=True)
+class Timing:
+    cache: str = "warm"  # Or "cold": the caches are flushed before each single call.
+    budget: float = 0.06  # Wall-clock seconds of sampling for one candidate, flushing included.
+    timeout: float | None = None  # For its check and timing together; by default 10 s and up.
+
+    def __post_init__(self) -> None:
+        if self.cache not in ("warm", "cold"):
+            raise InputError(f"cache must be warm or cold, not {self.cache!r}")
+        if not (self.budget > 0 and (self.timeout is None or self.timeout > 0)):
+            raise InputError("the budget and the timeout must be positive")
+
+    def describe(self, clock: str) -> str:
+        return f"{clock}, lower quartile, {self.cache} cache"
+
+
+def typical(samples: Sequence[float]) -> float:
+    """The lower quartile: other work on the machine only ever adds time."""
+    return float(np.quantile(samples, 0.25, method="lower"))
+
+
+def repeats_for(seconds: float) -> int:
+    return min(math.ceil(SAMPLE_SECONDS / max(seconds, 1e-9)), MOST_REPEATS)
+
+
+def take_samples(sample: Callable[[], float], budget: float, best: float) -> list[float]:
+    start, samples = time.perf_counter(), [sample()]
+    while len(samples) < MOST_SAMPLES:
+        spent, fastest = time.perf_counter() - start, min(samples)
+        if fastest > HOPELESS * best and (len(samples) >= 2 or spent > budget):
+            break
+        if spent > budget and (len(samples) >= FEWEST_SAMPLES or spent > 4 * budget):
+            break
+        if (
+            spent > budget / 3
+            and len(samples) >= FEWEST_SAMPLES
+            and np.median(samples) < SETTLED * fastest
+        ):
+            break
+        samples.append(sample())
+    return samples

@@ -1,0 +1,109 @@
+"""Processes that may die. One call runs in each at a time, so a death has one culprit."""
+
+import faulthandler
+import os
+import re
+import resource
+import shutil
+import signal
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import TimeoutError as CallTimeout
+from typing import Any, Protocol
+
+import loky
+
+from cinnpy.errors import CinnpyError
+from cinnpy.targets import Target
+from cinnpy.targets.host import usable_cores
+
+
+class WorkerLost(CinnpyError):
+    """The call killed its worker or ran past its limit. The next call gets a new worker."""
+
+    def __init__(self, outcome: str, message: str) -> None:
+        super().__init__(message)
+        self.outcome = outcome
+
+
+class Worker(Protocol):
+    def call(
+        self, function: Callable[..., Any], *arguments: Any, timeout: float | None = None
+    ) -> Any: ...
+    def stop(self) -> None: ...
+
+
+class Pool(Protocol):
+    """Workers that build, and workers that each have a device to themselves."""
+
+    target: Target
+
+    @property
+    def builders(self) -> list[Any]: ...
+    @property
+    def timers(self) -> list[Any]: ...
+    def close(self) -> None: ...
+
+
+class LocalPool:
+    def __init__(self, target: Target) -> None:
+        # Workers make their temporary files here, so that a killed one leaves none behind.
+        self._scratch = tempfile.TemporaryDirectory(prefix="cinnpy-", ignore_cleanup_errors=True)
+        self.target = target
+        self.builders = [LocalWorker(self._scratch.name) for _ in range(usable_cores())]
+        self.timers = [LocalWorker(self._scratch.name)]
+
+    def close(self) -> None:
+        for worker in (*self.builders, *self.timers):
+            worker.stop()
+        self._scratch.cleanup()
+
+
+class LocalWorker:
+    def __init__(self, scratch: str) -> None:
+        self._scratch = scratch
+        self._executor: Any = None
+
+    def call(
+        self, function: Callable[..., Any], *arguments: Any, timeout: float | None = None
+    ) -> Any:
+        try:
+            if self._executor is None:
+                # Unlike multiprocessing, loky does not run the user's script again in the child.
+                self._executor = loky.ProcessPoolExecutor(
+                    1,
+                    initializer=_begin,
+                    initargs=(os.getpid(), self._scratch),
+                    env={"TMPDIR": self._scratch},
+                )
+                self._executor.submit(os.getpid).result()
+            return self._executor.submit(function, *arguments).result(timeout)
+        except CallTimeout:
+            self.stop()
+            raise WorkerLost("timeout", f"still running after {timeout:.3g} s") from None
+        except loky.BrokenProcessPool as error:
+            self.stop()
+            cause = re.search(r"\{(.*)\}", str(error))
+            raise WorkerLost("crash", f"the worker died: {cause[1] if cause else error}") from None
+
+    def stop(self) -> None:
+        executor, self._executor = self._executor, None
+        if executor is not None:
+            executor.shutdown(kill_workers=True)
+
+
+def _begin(parent: int, scratch: str) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
+    faulthandler.disable()  # A crash is an outcome to record, not a traceback to print.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    os.dup2(2, 1)  # The parent's stdout is for results.
+
+    def die_with_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        shutil.rmtree(scratch, ignore_errors=True)
+        os._exit(1)
+
+    threading.Thread(target=die_with_parent, daemon=True).start()

@@ -1,0 +1,276 @@
+"""The built-in cost model: a feature set joined to an estimator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+from sklearn.utils.validation import has_fit_parameter
+
+from cinnpy.data import Dataset, load_dataset
+from cinnpy.data.record import task_of
+from cinnpy.errors import InputError
+from cinnpy.features.sets import KNOBS, extract_columns, extract_features, feature_sets
+from cinnpy.models import storage
+from cinnpy.models.boosting import XGBoostEstimator
+from cinnpy.models.task import LABEL_POWER, TaskHistory, fit_correction, speed_labels
+from cinnpy.space import Candidate, Candidates, Table
+
+ANCHOR = "estimated_seconds"  # Times are learned as multiples of this feature.
+CORRECTED_FEATURES = 32  # The most important ones; few measurements cannot weigh more.
+ONLINE_ROUNDS = 100
+
+Scorer = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # Rows to scores and their spread.
+
+
+class FeatureModel:
+    """`fit` trains the estimator on many tasks, and `update` then corrects it for one task.
+
+    A model that was never fitted trains a copy of its estimator on each task's updates instead.
+    The estimator is any scikit-learn regressor; it gets `groups` if its `fit` takes them.
+    `columns` narrows the set to some of its features.
+    """
+
+    def __init__(
+        self, features: str = "full", estimator: Any = None, columns: Sequence[str] | None = None
+    ) -> None:
+        self.features = features
+        self.estimator = XGBoostEstimator() if estimator is None else estimator
+        self.columns: list[str] = list(columns or ())
+        if not self.columns and features != KNOBS:
+            self.columns = [f.name for each in feature_sets(features) for f in each.features]
+        self.fitted = False
+        self.clock: XGBoostEstimator | None = None  # Learns log(seconds / the anchor).
+        self.card: dict[str, Any] = {}  # What it was trained on.
+        self.histories: dict[str, TaskHistory] = {}
+        self._scorers: dict[str, Scorer] = {}
+        self._last: tuple[Candidates, np.ndarray, np.ndarray] | None = None
+
+    def fit(self, dataset: Dataset | str | Path) -> Self:
+        data = load_dataset(dataset).own
+        return self.fit_frame(self.frame(data), data.seconds, data.tasks, _card(data))
+
+    def fit_frame(
+        self,
+        frame: pd.DataFrame,
+        seconds: np.ndarray,
+        tasks: np.ndarray,
+        card: dict | None = None,
+        clock: bool = True,
+    ) -> Self:
+        """`fit`, from what `frame` gave. It saves extracting features again for each fold."""
+        if not np.isfinite(seconds).any():
+            raise InputError("there is no ok record to learn from")
+        names = self.columns or list(frame)
+        # A column that never varies teaches nothing, and would only slow prediction down.
+        self.columns = [name for name in names if frame[name].min() < frame[name].max()] or names
+        self.estimator = _fit(
+            self.estimator, frame[self.columns], self.labels(seconds, tasks), tasks
+        )
+        if clock and self._anchored:
+            ok = np.isfinite(seconds)
+            excess = np.log(seconds[ok] / frame[ANCHOR][ok])
+            self.clock = XGBoostEstimator("regression", 100, 6, 0.15).fit(
+                frame[self.columns][ok], excess
+            )
+        self.fitted, self.card, self.histories, self._scorers, self._last = (
+            True,
+            card or {},
+            {},
+            {},
+            None,
+        )
+        return self
+
+    def labels(self, seconds: np.ndarray, tasks: np.ndarray) -> np.ndarray:
+        return speed_labels(seconds, pd.Series(seconds).groupby(tasks).transform("min").to_numpy())
+
+    def update(
+        self, candidates: Iterable[Candidate], seconds: Sequence[float] | np.ndarray
+    ) -> None:
+        population, times = Candidates.of(candidates), np.asarray(seconds, float)
+        if times.shape != (len(population),) or (times <= 0).any():
+            raise InputError(
+                "update takes one positive time for each candidate, or NaN for a failure"
+            )
+        rows = self._rows(population)
+        for task, part in _by_task(population):
+            history = self.histories.setdefault(task, TaskHistory())
+            history.add(
+                population[part], rows[part], np.where(np.isinf(times), np.nan, times)[part]
+            )
+            self._scorers.pop(task, None)
+        self._last = None
+
+    def predict(self, candidates: Iterable[Candidate] | Any) -> np.ndarray:
+        """Higher is faster. Scores compare within one task only."""
+        return self._assess(Candidates.of(candidates))[0]
+
+    def uncertainty(self, candidates: Iterable[Candidate] | Any) -> np.ndarray:
+        """Each score's standard deviation, once the task has measurements; 0 before."""
+        return self._assess(Candidates.of(candidates))[1]
+
+    def predict_seconds(self, candidates: Iterable[Candidate] | Any) -> np.ndarray:
+        """An estimate, never a measurement. It is far better once the task has some updates."""
+        population = Candidates.of(candidates)
+        seconds = np.empty(len(population))
+        for task, part in _by_task(population):
+            if task in self.histories and np.isfinite(best := self.histories[task].best):
+                seconds[part] = best / np.maximum(self.predict(population[part]), 0.02) ** (
+                    1 / LABEL_POWER
+                )
+            elif self.clock is not None:
+                frame = self.frame(population[part])
+                seconds[part] = frame[ANCHOR] * np.exp(self.clock.predict(frame[self.columns]))
+            else:
+                raise InputError(
+                    "to estimate seconds, the model needs fit() on programs, or this task's updates"
+                )
+        return seconds
+
+    def frame(self, candidates: Iterable[Candidate] | Any) -> pd.DataFrame:
+        """The model's features, by name."""
+        population = Candidates.of(candidates)
+        if self._anchored:
+            return extract_columns(population, list(dict.fromkeys([*self.columns, ANCHOR])))
+        frame = extract_features(population, KNOBS)
+        if missing := [
+            name for name in self.columns if name not in frame and "=" not in name and len(frame)
+        ]:
+            raise InputError(
+                f"the model needs the knobs {', '.join(missing)}, which these candidates lack"
+            )
+        return frame.reindex(columns=self.columns or frame.columns, fill_value=0.0)
+
+    def predict_frame(self, frame: pd.DataFrame) -> np.ndarray:
+        """The fitted estimator's scores, with no task's correction."""
+        return np.asarray(self.estimator.predict(frame[self.columns]), float).ravel()
+
+    def importances(self) -> pd.Series:
+        if not self.fitted or not hasattr(self.estimator, "feature_importances_"):
+            raise InputError("importances need a fitted estimator that has feature_importances_")
+        return pd.Series(self.estimator.feature_importances_, self.columns).sort_values(
+            ascending=False
+        )
+
+    def save(self, path: str | Path) -> None:
+        """XGBoost's own UBJSON, or a skops archive for other estimators; .xz or .gz compresses it."""
+        histories = {
+            task: {
+                "keys": list(h.rows),
+                "rows": h.matrix.tolist(),
+                "seconds": [t if t > 0 else None for t in h.times.values()],
+            }
+            for task, h in self.histories.items()
+        }
+        about = {
+            "features": self.features,
+            "columns": self.columns,
+            "fitted": self.fitted,
+            "card": self.card,
+        }
+        storage.write(
+            path, storage.Saved(about | {"histories": histories}, self.estimator, self.clock)
+        )
+
+    def __repr__(self) -> str:
+        state = (
+            f"fitted on {self.card.get('records', 'some')} records" if self.fitted else "not fitted"
+        )
+        return f"<model: {len(self.columns)} features of {self.features}, {type(self.estimator).__name__}, {state}>"
+
+    @property
+    def _anchored(self) -> bool:
+        return self.features != KNOBS
+
+    def _rows(self, population: Candidates) -> np.ndarray:
+        if not self._anchored:
+            self.columns = self.columns or list(self.frame(population))
+            return self.frame(population).to_numpy()
+        return extract_columns(population, self.columns).to_numpy()
+
+    def _assess(self, population: Candidates) -> tuple[np.ndarray, np.ndarray]:
+        if self._last is None or self._last[0] is not population:
+            scores, spreads = np.zeros((2, len(population)))
+            rows = (
+                self._rows(population)
+                if len(population) and (self.fitted or self.histories)
+                else None
+            )
+            for task, part in _by_task(population) if rows is not None else ():
+                assert rows is not None
+                some = rows if part.all() else rows[part]
+                if task in self.histories:
+                    if task not in self._scorers:
+                        self._scorers[task] = self._learn(self.histories[task])
+                    scores[part], spreads[part] = self._scorers[task](some)
+                elif self.fitted:
+                    scores[part] = self._ask(self.estimator, some)
+            self._last = population, scores, spreads
+        return self._last[1].copy(), self._last[2].copy()
+
+    def _ask(self, estimator: Any, rows: np.ndarray) -> np.ndarray:
+        return np.asarray(
+            estimator.predict(pd.DataFrame(rows, columns=self.columns, copy=False)), float
+        ).ravel()
+
+    def _learn(self, history: TaskHistory) -> Scorer:
+        seen, labels, estimator = history.matrix, history.labels, self.estimator
+        if not self.fitted:
+            estimator = clone(estimator)
+            if isinstance(estimator, XGBoostEstimator) and estimator.rounds > ONLINE_ROUNDS:
+                estimator.set_params(rounds=ONLINE_ROUNDS, depth=min(estimator.depth, 5))
+            estimator = _fit(
+                estimator, pd.DataFrame(seen, columns=self.columns), labels, np.zeros(len(seen))
+            )
+        weights = getattr(estimator, "feature_importances_", np.ones(len(self.columns)))
+        varied = np.flatnonzero(np.ptp(seen, axis=0) > 0)
+        chosen = varied[np.argsort(-weights[varied], kind="stable")[:CORRECTED_FEATURES]]
+        # Features span orders of magnitude, each around a size of its own.
+        unit = np.maximum(
+            np.median(np.abs(seen[:, chosen]), axis=0), 0.1 * np.abs(seen[:, chosen]).mean(axis=0)
+        )
+        spread = np.maximum(np.arcsinh(seen[:, chosen] / unit).std(axis=0), 0.2)
+
+        def encode(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            hints = self._ask(estimator, rows)[:, None] if self.fitted else np.zeros((len(rows), 0))
+            return np.arcsinh(rows[:, chosen] / unit) / spread, hints
+
+        process = fit_correction(*encode(seen), labels)
+
+        def score(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            mean, deviation = process.predict(*encode(rows))
+            return (mean if self.fitted else self._ask(estimator, rows)), deviation
+
+        return score
+
+
+def default_features(candidates: Candidates) -> str:
+    return (
+        KNOBS if any(isinstance(template, Table) for template in candidates.templates) else "full"
+    )
+
+
+def _fit(estimator: Any, frame: pd.DataFrame, labels: np.ndarray, groups: np.ndarray) -> Any:
+    fresh = clone(estimator)
+    fresh.fit(frame, labels, **({"groups": groups} if has_fit_parameter(fresh, "groups") else {}))
+    return fresh
+
+
+def _by_task(population: Candidates) -> list[tuple[str, np.ndarray]]:
+    names, numbers = np.unique(
+        [task_of(template) for template in population.templates], return_inverse=True
+    )
+    rows = numbers[population.which]
+    return [(str(names[number]), rows == number) for number in np.unique(rows)]
+
+
+def _card(data: Dataset) -> dict[str, Any]:
+    devices = sorted(
+        {data.candidates.templates[number].device for number in np.unique(data.candidates.which)}
+    )
+    return {"records": len(data), "tasks": len(set(data.tasks)), "devices": devices}

@@ -1,0 +1,105 @@
+"""The search's model for tables of knobs, which have no program to take features from."""
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from cinnpy.data import Dataset
+from cinnpy.errors import InputError
+from cinnpy.models.boosting import XGBoostEstimator
+from cinnpy.models.feature_model import FeatureModel
+from cinnpy.models.gaussian_process import GaussianProcess
+from cinnpy.models.task import TaskHistory, fit_correction
+from cinnpy.space import Candidate, Candidates, Table
+
+
+class TablePrior:
+    """Another device's table as an opinion: its own time where it has one, else a prediction."""
+
+    def __init__(self, data: Dataset) -> None:
+        self.data, self._model = data, FeatureModel("knobs")
+        labels = self._model.labels(data.seconds, data.tasks)
+        self._known = {
+            frozenset(c.knobs.items()): label
+            for c, label in zip(data.candidates, labels, strict=True)
+        }
+        self._by_key: dict[int, float] = {}
+
+    def scores(self, population: Candidates) -> np.ndarray:
+        keys = population.keys.tolist()
+        new = [row for row, key in enumerate(keys) if key not in self._by_key]
+        found = np.array(
+            [self._known.get(frozenset(population[row].knobs.items()), np.nan) for row in new]
+        )
+        if (missing := np.isnan(found)).any():
+            if not self._model.fitted:
+                self._model = FeatureModel("knobs", XGBoostEstimator("regression", 150)).fit(
+                    self.data
+                )
+            found[missing] = self._model.predict(population[new][missing])
+        self._by_key |= zip((keys[row] for row in new), found, strict=True)
+        return np.array([self._by_key[key] for key in keys])
+
+
+class TableModel:
+    """A Gaussian process over one table's knobs, which learns how far to trust each prior."""
+
+    def __init__(self, priors: Sequence[TablePrior] = ()) -> None:
+        self.priors, self._history = priors, TaskHistory()
+        self._process: GaussianProcess | None = None
+
+    def update(
+        self, candidates: Iterable[Candidate], seconds: Sequence[float] | np.ndarray
+    ) -> None:
+        population = Candidates.of(candidates)
+        self._history.add(
+            population, np.hstack(self._encode(population)), np.asarray(seconds, float)
+        )
+        rows = self._history.matrix
+        inputs, hints = np.hsplit(rows, [rows.shape[1] - len(self.priors)])
+        self._process = fit_correction(inputs, hints, self._history.labels)
+
+    def predict(self, candidates: Iterable[Candidate] | Any) -> np.ndarray:
+        return self._assess(Candidates.of(candidates))[0]
+
+    def uncertainty(self, candidates: Iterable[Candidate] | Any) -> np.ndarray:
+        return self._assess(Candidates.of(candidates))[1]
+
+    def _assess(self, population: Candidates) -> tuple[np.ndarray, np.ndarray]:
+        inputs, hints = self._encode(population)
+        if self._process is None:
+            return hints.sum(axis=1), np.zeros(len(population))
+        return self._process.predict(inputs, hints)
+
+    def _encode(self, population: Candidates) -> tuple[np.ndarray, np.ndarray]:
+        (table, _, values), *others = population.groups()
+        if others or not isinstance(table, Table):
+            raise InputError("a TableModel takes the candidates of one table")
+        inputs = np.hstack(
+            [
+                _coordinates(levels)[codes]
+                for levels, codes in zip(table.levels, values.T, strict=True)
+            ]
+        )
+        hints = (
+            np.array([prior.scores(population) for prior in self.priors])
+            .reshape(-1, len(population))
+            .T
+        )
+        return np.hstack([inputs, hints * HINT_SCALE]), hints
+
+
+HINT_SCALE = 4
+
+
+@cache
+def _coordinates(levels: tuple[int | float | str, ...]) -> np.ndarray:
+    """A row for each level: its rank and, since hardware likes them, whether it is a power of two."""
+    if any(isinstance(level, str) for level in levels):
+        return np.eye(len(levels)) * 1.5
+    ranks = np.arange(len(levels))
+    round_ = np.array([isinstance(n, int) and n & (n - 1) == 0 for n in levels], float)
+    columns = [column / column.std() for column in (ranks, round_) if column.std() > 0]
+    return np.array(columns).reshape(-1, len(levels)).T

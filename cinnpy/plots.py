@@ -1,0 +1,210 @@
+"""Pictures. Each function draws on the axes that it is given, or on new ones, and returns them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from cinnpy.data import Dataset
+from cinnpy.errors import InputError
+from cinnpy.evaluation.holdout import Evaluation
+from cinnpy.evaluation.metrics import ranks, top_k_curve
+from cinnpy.features.work import flops_and_bytes
+from cinnpy.models import FeatureModel
+
+MOST_POINTS = 6000
+
+
+def _axes(ax: Axes | None, size: tuple[float, float] = (5.6, 4.0)) -> Axes:
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots(figsize=size, layout="constrained")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def _text(name: object) -> str:
+    """Matplotlib reads text between dollar signs as a formula, and hides a label that starts with _."""
+    return str(name).replace("$", r"\$").lstrip("_")
+
+
+def _relative_speed(data: Dataset) -> np.ndarray:
+    return pd.Series(data.seconds).groupby(data.tasks).transform("min").to_numpy() / data.seconds
+
+
+def _scatter(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
+    some = np.random.default_rng(0).permutation(len(x))[:MOST_POINTS]
+    ax.scatter(
+        x[some],
+        y[some],
+        s=7,
+        alpha=max(0.15, min(0.8, 300 / max(len(some), 1))),
+        linewidths=0,
+        rasterized=True,
+    )
+
+
+def predicted_against_measured(
+    evaluation: Evaluation, model: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """Scores compare within a workload only, so each is taken from its workload's top score."""
+    ax, name = _axes(ax), model or next(iter(evaluation.scores))
+    scores = pd.Series(evaluation.scores[name])
+    _scatter(
+        ax,
+        _relative_speed(evaluation.data),
+        (scores - scores.groupby(evaluation.data.tasks).transform("max")).to_numpy(),
+    )
+    ax.set(
+        xscale="log",
+        xlabel="measured speed, over the workload's best",
+        ylabel="score, from the workload's top score",
+    )
+    ax.set_title(f"{_text(name)} on {len(set(evaluation.data.tasks))} held-out workloads")
+    return ax
+
+
+def top_k_curves(evaluation: Evaluation, most: int = 50, ax: Axes | None = None) -> Axes:
+    ax, data, rng = _axes(ax), evaluation.data, np.random.default_rng(0)
+    tasks = pd.Series(data.tasks).groupby(data.tasks).indices.values()
+    for name, scores in evaluation.scores.items():
+        curves = [
+            top_k_curve(data.seconds[rows], ranks(scores[rows], rng))[:most] for rows in tasks
+        ]
+        mean = np.mean([np.pad(curve, (0, most - len(curve)), "edge") for curve in curves], axis=0)
+        ax.plot(range(1, most + 1), mean, "k:" if name == "random" else "-", label=_text(name))
+    ax.set(xscale="log", xlabel="k", ylabel="best time, over the best of the top k", title="Top-k")
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.legend(frameon=False)
+    return ax
+
+
+def best_so_far(
+    curves: Mapping[str, Any], label: str = "best time so far (s)", ax: Axes | None = None
+) -> Axes:
+    """Each entry is one curve, or seeds x trials: the mean is drawn, in a band from worst to best."""
+    ax = _axes(ax)
+    for name, runs in curves.items():
+        table = pd.DataFrame(list(runs) if np.ndim(runs[0]) else [runs]).ffill(axis=1)
+        trials = np.arange(1, table.shape[1] + 1)
+        (line,) = ax.step(trials, table.mean(), where="post", label=_text(name))
+        ax.fill_between(
+            trials,
+            table.min(),
+            table.max(),
+            step="post",
+            color=line.get_color(),
+            alpha=0.15,
+            linewidth=0,
+        )
+    ax.set(xlabel="trials", ylabel=_text(label), title="Best so far")
+    ax.legend(frameon=False)
+    return ax
+
+
+def feature_importance(model: FeatureModel, most: int = 15, ax: Axes | None = None) -> Axes:
+    ax, shares = _axes(ax), model.importances().head(most)[::-1]
+    ax.barh([_text(name) for name in shares.index], shares.to_numpy())
+    ax.set(xlabel="share of the model's gain", title="Feature importance")
+    return ax
+
+
+def feature_against_speed(
+    frame: pd.DataFrame, data: Dataset, name: str, ax: Axes | None = None
+) -> Axes:
+    ax, ok = _axes(ax), np.isfinite(data.seconds)
+    values = frame[name].to_numpy()[ok]
+    _scatter(ax, values, _relative_speed(data)[ok])
+    wide = values.min() > 0 and values.max() > 50 * values.min()
+    ax.set(
+        xscale="log" if wide else "linear",
+        xlabel=_text(name),
+        ylabel="measured speed, over the workload's best",
+    )
+    return ax
+
+
+def feature_correlation(
+    frame: pd.DataFrame, data: Dataset, most: int = 15, ax: Axes | None = None
+) -> Axes:
+    """The features whose ranks follow speed most closely, within workloads."""
+    ax, ok = _axes(ax), np.isfinite(data.seconds)
+    tasks = data.tasks[ok]
+    table = frame[ok].reset_index(drop=True).groupby(tasks).rank(pct=True)
+    table = table - table.groupby(tasks).transform("mean")
+    speed = pd.Series(-data.seconds[ok]).groupby(tasks).rank(pct=True)
+    found = table.loc[:, table.std() > 1e-9].corrwith(speed).sort_values(key=abs).tail(most)
+    ax.barh(
+        [_text(name) for name in found.index],
+        found.to_numpy(),
+        color=["C0" if r > 0 else "C3" for r in found],
+    )
+    ax.set(xlabel="rank correlation with speed", title="Features and speed")
+    return ax
+
+
+def roofline(data: Dataset, ax: Axes | None = None) -> Axes:
+    """Each workload's best measured rate, under the roof that the target's data give."""
+    ax, data = _axes(ax), data.ok
+    best = pd.Series(data.seconds).groupby(data.tasks).idxmin().to_numpy()
+    sketches = [candidate.sketch for candidate in data.candidates[best]]
+    if len({sketch.device for sketch in sketches}) != 1:
+        raise InputError("a roofline needs ok records from exactly one device")
+    flops, moved = np.array([flops_and_bytes(sketch.workload) for sketch in sketches]).T
+    flops, target = np.maximum(flops, moved / 100), sketches[0].target  # A pure copy has no flops.
+    operators = np.array([sketch.workload.operator for sketch in sketches])
+    for number, name in enumerate(dict.fromkeys(operators)):
+        rows = operators == name
+        ax.scatter(
+            (flops / moved)[rows],
+            (flops / data.seconds[best] / 1e9)[rows],
+            s=18,
+            marker="os^"[number // 10 % 3],
+            label=_text(name),
+        )
+    span = np.geomspace((flops / moved).min() / 2, (flops / moved).max() * 2, 200)
+    ax.plot(span, np.minimum(span * target.gbps, target.gflops), "k", linewidth=1)
+    ax.set(
+        xscale="log",
+        yscale="log",
+        xlabel="flops for each byte of input and output",
+        ylabel="GFLOP/s",
+        title=_text(target.key),
+    )
+    ax.legend(frameon=False, fontsize="x-small", ncols=2, loc="lower right")
+    return ax
+
+
+def heat_map(
+    table: pd.DataFrame, labels: pd.DataFrame | None = None, ax: Axes | None = None
+) -> Axes:
+    """Colours from `table`, and in each cell its number or its entry in `labels`."""
+    ax = _axes(ax, (2.2 + 0.85 * table.shape[1], 1.6 + 0.45 * table.shape[0]))
+    values = table.to_numpy(float)
+    image = ax.imshow(values, aspect="auto")
+    for (row, column), value in np.ndenumerate(values):
+        if np.isfinite(value):
+            text = f"{value:.2f}" if labels is None else _text(labels.iloc[row, column])
+            ax.text(
+                column,
+                row,
+                text,
+                ha="center",
+                va="center",
+                fontsize="small",
+                color="k" if image.norm(value) > 0.6 else "w",
+            )
+    ax.set_xticks(range(table.shape[1]), [_text(name) for name in table.columns], fontsize="small")
+    ax.set_yticks(range(table.shape[0]), [_text(name) for name in table.index], fontsize="small")
+    ax.set(xlabel=_text(table.columns.name or ""), ylabel=_text(table.index.name or ""))
+    return ax
+
+
+def transfer(table: pd.DataFrame, metric: str = "pairwise", ax: Axes | None = None) -> Axes:
+    """`table` has a row for each device trained on, and a column for each device tested on."""
+    ax = heat_map(table.rename_axis(index="trained on", columns="tested on"), ax=ax)
+    ax.set_title(f"Transfer: {_text(metric)}")
+    return ax

@@ -1,0 +1,144 @@
+"""One self-contained HTML page for a tuning run or for an evaluation."""
+
+import base64
+import html
+import io
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from cinnpy import plots
+from cinnpy.data import Dataset
+from cinnpy.data.record import SEARCHED
+from cinnpy.errors import InputError
+from cinnpy.evaluation import Evaluation
+from cinnpy.files import replacing
+from cinnpy.search import TuneResult
+from cinnpy.search.result import format_seconds
+from cinnpy.space import Sketch
+
+STYLE = """
+body { font: 15px/1.5 system-ui, sans-serif; color: #222; max-width: 64rem; margin: 2rem auto; padding: 0 1rem }
+h2 { overflow-wrap: anywhere; border-top: 1px solid #ddd; padding-top: 1rem }
+table { border-collapse: collapse; display: block; overflow-x: auto; margin: 1rem 0 }
+th, td { padding: .2rem .8rem; text-align: left; border-bottom: 1px solid #eee }
+pre { background: #f6f6f6; padding: .8rem; overflow-x: auto; font-size: 13px }
+img { width: 31rem; max-width: 100% }
+summary { cursor: pointer }
+"""
+MOST_DETAILED = 40  # Tasks that get a section of their own.
+
+
+def write_report(subject: Dataset | TuneResult | Evaluation, path: str | Path) -> None:
+    if isinstance(subject, Evaluation):
+        title, body = "Evaluation", _evaluation(subject)
+    else:
+        title, body = (
+            "Tuning report",
+            _run(subject.history if isinstance(subject, TuneResult) else subject),
+        )
+    head = f'<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>{title}</title>'
+    page = f'<!doctype html><html lang="en"><head>{head}<style>{STYLE}</style></head><body><h1>{title}</h1>{body}</body></html>'
+    with replacing(path) as draft:
+        draft.write_text(page, encoding="utf-8")
+
+
+def _evaluation(evaluation: Evaluation) -> str:
+    models = [name for name in evaluation.scores if name != "random"]
+    pictures = [_picture(partial(plots.top_k_curves, evaluation))]
+    pictures += [
+        _picture(partial(plots.predicted_against_measured, evaluation, name)) for name in models
+    ]
+    workloads = "".join(
+        _details(
+            f"{name}: each workload, worst first",
+            _table(
+                evaluation.by_task.xs(name)
+                .reset_index()
+                .drop(columns="task")
+                .sort_values("pairwise")
+            ),
+        )
+        for name in models
+    )
+    return f"<p>{html.escape(evaluation.caption)}</p>{_table(evaluation.table.reset_index())}{''.join(pictures)}{workloads}"
+
+
+def _run(data: Dataset) -> str:
+    if not len(data):
+        raise InputError("there are no records to report on")
+    summary, tasks = data.summary(), list(dict.fromkeys(data.tasks))
+    summary["best"] = summary.pop("best_seconds").map(format_seconds)
+    note = f"<p>The first {MOST_DETAILED} of {len(tasks)} tasks follow.</p>" * (
+        len(tasks) > MOST_DETAILED
+    )
+    return (
+        _table(summary)
+        + note
+        + "".join(_task(data[data.tasks == task]) for task in tasks[:MOST_DETAILED])
+    )
+
+
+def _task(data: Dataset) -> str:
+    template, frame = data.candidates[0].template, data.to_frame()
+    counts = (
+        frame.groupby(["origin", "outcome"], observed=True)["seconds"]
+        .agg(records="size", best="min")
+        .reset_index()
+    )
+    parts = [
+        f"<h2>{html.escape(f'{template.name} on {template.device}')}</h2>",
+        _table(counts.assign(best=counts["best"].map(format_seconds))),
+    ]
+    tried = data.seconds[np.isin(data.column("origin"), (*SEARCHED, "imported"))]
+    if np.isfinite(tried).any():
+        parts.append(
+            _picture(
+                partial(
+                    plots.best_so_far,
+                    {"search": 1e3 * np.fmin.accumulate(tried)},
+                    "best time so far (ms)",
+                )
+            )
+        )
+    if len(ok := data.ok):
+        latest = pd.Series(ok.seconds).groupby(ok.candidates.keys).transform("last")
+        best = ok[int(latest.argmin())]
+        where = (
+            f"{best.source}, line {best.line}"
+            if best.source
+            else f"run {best.run}, " + (f"trial {best.trial}" if best.trial else best.origin)
+        )
+        parts.append(
+            f"<p>Fastest at its latest timing: {format_seconds(latest.min())}, from {html.escape(where)}.</p>"
+        )
+        texts = {
+            "Knobs": "\n".join(f"{name} = {value}" for name, value in best.candidate.knobs.items())
+        }
+        if isinstance(template, Sketch):
+            texts |= {"Schedule": repr(best.candidate.schedule), "Source": best.candidate.source()}
+        parts += [
+            _details(title, f"<pre>{html.escape(text)}</pre>") for title, text in texts.items()
+        ]
+    if len(failed := frame[frame["outcome"] != "ok"]):
+        parts.append(_details("Failures", _table(failed[["trial", "outcome", "message"]].head(50))))
+    return "".join(parts)
+
+
+def _details(title: str, inner: str) -> str:
+    return f"<details><summary>{html.escape(title)}</summary>{inner}</details>"
+
+
+def _table(frame: pd.DataFrame) -> str:
+    return frame.to_html(index=False, border=0, float_format="{:.3f}".format)
+
+
+def _picture(draw: Callable[..., object]) -> str:
+    figure, image = Figure(figsize=(5.6, 4), layout="constrained"), io.BytesIO()
+    draw(ax=(ax := figure.subplots()))
+    figure.savefig(image, format="png", dpi=130)
+    return f'<img alt="{html.escape(ax.get_title())}" src="data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}">'

@@ -1,0 +1,86 @@
+"""What must hold after every step. Checking the result, not the step, covers every way to it."""
+
+from itertools import combinations
+
+from cinnpy.errors import ScheduleError
+from cinnpy.ir import nodes as ir
+from cinnpy.ir.printer import show
+from cinnpy.ir.visitor import specialise
+from cinnpy.schedule.bounds import Bounds, infer_bounds
+from cinnpy.schedule.state import Loop, Stage, State
+
+
+def check(state: State) -> None:
+    for stage in state.stages:
+        _check_loops(state, stage)
+        if stage.at is not None:
+            _check_place(state, stage)
+    pairs = _same_axis_pairs(state)
+    if pairs or state.workload.sizes:
+        _check_extents(state, pairs, infer_bounds(state))
+
+
+def requirements(state: State, bounds: Bounds) -> list[ir.Requirement]:
+    """What is legal for some knob values only."""
+    pairs = [
+        (bounds.extents[a.name], bounds.extents[b.name], a.kind) for a, b in _same_axis_pairs(state)
+    ]
+    return [
+        ir.Requirement(f"two extents for {axis}", ir.binary("==", a, b))
+        for a, b, axis in pairs
+        if a != b
+    ]
+
+
+def _check_loops(state: State, stage: Stage) -> None:
+    for loop in stage.loops:
+        if loop.kind == "vector" and loop is not stage.loops[-1]:
+            raise ScheduleError(f"the vectorized loop {loop.name} must be the innermost")
+        if loop.kind == "vector" and state.attached(loop.name):
+            raise ScheduleError(f"{loop.name} is vectorized, so no stage can be computed inside it")
+        if loop.kind in ir.BLOCK_AXES and stage.at is not None:
+            raise ScheduleError(f"{loop.name} cannot span blocks: {stage.name} is computed in one")
+        if loop.kind in ir.THREAD_AXES and stage.scope == "local" and not loop.reduces:
+            raise ScheduleError(f"{loop.name} cannot span threads: each has its own {stage.name}")
+    # A shared stage frees the threads from what they were doing around it.
+    nest, inner = list(stage.loops), stage
+    for host, loops in state.hosts(stage):
+        if inner.scope == "shared":
+            break
+        nest, inner = [*loops, *nest], host
+    for a, b in combinations([x for x in nest if x.kind in (*ir.GPU_AXES, "parallel")], 2):
+        if a.kind == b.kind:
+            raise ScheduleError(f"{a.name} and {b.name} are nested and both {a.kind}")
+
+
+def _check_place(state: State, stage: Stage) -> None:
+    if stage.name in state.workload.output_names:
+        raise ScheduleError(f"{stage.name} is an output, so all of it must be computed at the root")
+    host, _ = state.locate(str(stage.at))
+    for consumer in state.consumers(stage.name):
+        if consumer is not host and stage.at not in [x.name for x in state.enclosing(consumer)]:
+            raise ScheduleError(f"{consumer.name} reads {stage.name} but is not inside {stage.at}")
+
+
+def _same_axis_pairs(state: State) -> list[tuple[Loop, Loop]]:
+    pairs = []
+    for root in (stage for stage in state.stages if stage.at is None):
+        first: dict[str, Loop] = {}
+        for loop in (x for stage in reversed(state.family(root)) for x in stage.loops):
+            if loop.kind in ir.GPU_AXES and first.setdefault(loop.kind, loop) is not loop:
+                pairs.append((first[loop.kind], loop))
+    return pairs
+
+
+def _check_extents(state: State, pairs: list[tuple[Loop, Loop]], bounds: Bounds) -> None:
+    for a, b in pairs:
+        x, y = (specialise(bounds.extents[loop.name], {}) for loop in (a, b))
+        if isinstance(x, ir.Const) and isinstance(y, ir.Const) and x != y:
+            raise ScheduleError(
+                f"{a.name} has {show(x)} iterations and {b.name} has {show(y)}, "
+                f"but a kernel has one extent for {a.kind}"
+            )
+    for loop in (loop for stage in state.stages for loop in stage.loops):
+        fixed = loop.kind in (*ir.THREAD_AXES, "vthread", "vector", "unroll")
+        if fixed and not bounds.extents[loop.name].is_static:
+            raise ScheduleError(f"{loop.name} has a dynamic extent; split off a fixed one first")

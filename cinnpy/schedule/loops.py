@@ -1,0 +1,114 @@
+"""The primitives that rearrange and annotate one stage's loops."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from cinnpy.errors import ScheduleError
+from cinnpy.ir import nodes as ir
+from cinnpy.ir.printer import show
+from cinnpy.ir.serial import unique_name
+from cinnpy.schedule.state import Fuse, Loop, Split, Stage, State
+
+
+def split(state: State, loop: str, factors: Sequence[ir.Expr]) -> State:
+    stage, depth = _plain(state, loop)
+    if not factors:
+        raise ScheduleError("it needs at least one factor")
+    names = tuple(f"{loop}.{number}" for number in range(len(factors) + 1))
+    pieces = tuple(Loop(name, stage.loops[depth].reduces) for name in names)
+    relation = Split(loop, names, tuple(_count(factor, least=1) for factor in factors))
+    return _relate(state, stage, slice(depth, depth + 1), pieces, relation).reattach(
+        loop, names[-1]
+    )
+
+
+def fuse(state: State, loops: Sequence[str], name: str) -> State:
+    if len(loops) < 2:
+        raise ScheduleError("it needs at least two loops")
+    stage, first = _plain(state, loops[0])
+    place = slice(first, first + len(loops))
+    if [loop.name for loop in stage.loops[place]] != list(loops):
+        raise ScheduleError("the loops must be adjacent in one stage, outermost first")
+    for loop in loops:
+        _plain(state, loop)
+    if len({loop.reduces for loop in stage.loops[place]}) > 1:
+        raise ScheduleError("a spatial loop cannot be fused with a reduction loop")
+    if between := state.attached(*loops[:-1]):
+        raise ScheduleError(f"{between[0].name} is computed between the loops")
+    fused = Loop(
+        name or unique_name(f"{stage.name}.fused", state.loop_names), stage.loops[first].reduces
+    )
+    related = _relate(state, stage, place, (fused,), Fuse(tuple(loops), fused.name))
+    return related.reattach(loops[-1], fused.name)
+
+
+def reorder(state: State, loops: Sequence[str]) -> State:
+    places = [state.locate(loop) for loop in loops]
+    if len({stage.name for stage, _ in places}) != 1 or len(set(loops)) != len(loops):
+        raise ScheduleError("the loops must be distinct and belong to one stage")
+    stage, depths = places[0][0], [depth for _, depth in places]
+    source = dict(zip(sorted(depths), depths, strict=True))
+    order = tuple(stage.loops[source.get(depth, depth)] for depth in range(len(stage.loops)))
+    return state.swap(stage, replace(stage, loops=order))
+
+
+def bind(state: State, loop: str, axis: str) -> State:
+    if axis not in (*ir.GPU_AXES, "vthread"):
+        raise ScheduleError(f"the axis must be vthread or one of {', '.join(ir.GPU_AXES)}")
+    return _annotate(state, loop, axis)
+
+
+def parallel(state: State, loop: str) -> State:
+    return _annotate(state, loop, "parallel")
+
+
+def vectorize(state: State, loop: str) -> State:
+    return _annotate(state, loop, "vector")
+
+
+def unroll(state: State, loop: str) -> State:
+    return _annotate(state, loop, "unroll")
+
+
+def auto_unroll(state: State, stage: str, limit: ir.Expr) -> State:
+    old = state.stage(stage)
+    return state.swap(old, replace(old, unroll_limit=_count(limit, least=0)))
+
+
+def min_blocks(state: State, stage: str, blocks: ir.Expr) -> State:
+    old = state.stage(stage)
+    return state.swap(old, replace(old, min_blocks=_count(blocks, least=0)))
+
+
+def _annotate(state: State, loop: str, kind: str) -> State:
+    stage, depth = _plain(state, loop)
+    if stage.loops[depth].reduces and kind not in ("unroll", "vector", "threadIdx.x"):
+        raise ScheduleError(
+            f"{loop} is a reduction loop, whose iterations write one cell; "
+            "use rfactor first, or bind it to threadIdx.x"
+        )
+    loops = tuple(replace(old, kind=kind) if old.name == loop else old for old in stage.loops)
+    return state.swap(stage, replace(stage, loops=loops))
+
+
+def _plain(state: State, loop: str) -> tuple[Stage, int]:
+    stage, depth = state.locate(loop)
+    if stage.loops[depth].kind != "serial":
+        raise ScheduleError(f"{loop} is already a {stage.loops[depth].kind} loop")
+    return stage, depth
+
+
+def _relate(
+    state: State, stage: Stage, place: slice, new: tuple[Loop, ...], relation: Split | Fuse
+) -> State:
+    if taken := {loop.name for loop in new} & set(state.loop_names):
+        raise ScheduleError(f"there already is a loop {min(taken)}")
+    loops = stage.loops[: place.start] + new + stage.loops[place.stop :]
+    return state.swap(stage, replace(stage, loops=loops, relations=(*stage.relations, relation)))
+
+
+def _count(value: ir.Expr, least: int) -> ir.Expr:
+    too_small = isinstance(value, ir.Const) and value.value < least
+    if too_small or not value.is_static or value.dtype != "int64":
+        raise ScheduleError(f"{show(value)} is neither a knob nor an integer from {least} up")
+    return ir.Knob("", int(value.value)) if isinstance(value, ir.Const) else value

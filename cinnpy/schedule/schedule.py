@@ -1,0 +1,195 @@
+"""A schedule: a workload and the trace of steps applied to it. Each method returns a new one."""
+
+from __future__ import annotations
+
+import inspect
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from cinnpy.errors import InputError, ScheduleError
+from cinnpy.ir import nodes as ir
+from cinnpy.ir.printer import show
+from cinnpy.ir.serial import decode, encode, to_json
+from cinnpy.ir.visitor import find, specialise
+from cinnpy.schedule import legality, loops, stages
+from cinnpy.schedule.lower import lower
+from cinnpy.schedule.state import Stage, State
+from cinnpy.workloads import Workload
+
+Number = int | ir.Expr  # An integer, a knob, or arithmetic on knobs.
+
+# Traces name these functions and list their arguments in order: neither may ever change.
+PRIMITIVES: dict[str, Callable[..., State]] = {
+    primitive.__name__: primitive
+    for primitive in (
+        loops.split, loops.fuse, loops.reorder, loops.bind, loops.parallel, loops.vectorize,
+        loops.unroll, loops.auto_unroll, loops.min_blocks, stages.cache_read, stages.cache_write,
+        stages.inline, stages.compute_at, stages.reverse_compute_at, stages.rfactor,
+    )
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Step:
+    primitive: str
+    arguments: tuple[Any, ...]  # Names, expressions, and tuples of either.
+
+    def map_numbers(self, change: Callable[[ir.Expr], Any]) -> tuple[Any, ...]:
+        def apply(value: Any) -> Any:
+            if isinstance(value, tuple):
+                return tuple(map(apply, value))
+            return change(value) if isinstance(value, ir.Expr) else value
+
+        return apply(self.arguments)
+
+    def __str__(self) -> str:
+        shown = self.map_numbers(show)
+        texts = (f"[{', '.join(map(str, a))}]" if isinstance(a, tuple) else str(a) for a in shown)
+        return f"{self.primitive}({', '.join(filter(None, texts))})"
+
+
+@dataclass(frozen=True, repr=False)
+class Schedule:
+    """Stages go by their tensors' names, and a stage's first loops are called STAGE.AXIS."""
+
+    state: State
+    trace: tuple[Step, ...] = ()
+
+    @staticmethod
+    def of(workload: Workload) -> Schedule:
+        return Schedule(State(workload, tuple(map(Stage.of, workload.stages))))
+
+    @property
+    def workload(self) -> Workload:
+        return self.state.workload
+
+    def loops(self, stage: str) -> list[str]:
+        """The stage's loops, outermost first."""
+        return [loop.name for loop in self.state.stage(stage).loops]
+
+    def split(self, loop: str, factors: Sequence[Number]) -> Schedule:
+        """Into LOOP.0, LOOP.1, ... The factors are the inner extents, and need not divide."""
+        return self._step("split", loop, tuple(map(ir.as_expr, factors)))
+
+    def fuse(self, loops: Sequence[str], name: str = "") -> Schedule:
+        """Adjacent loops into one, called STAGE.fused unless named."""
+        return self._step("fuse", tuple(loops), name)
+
+    def reorder(self, loops: Sequence[str]) -> Schedule:
+        """Put these loops in this order, in the places that they hold between them."""
+        return self._step("reorder", tuple(loops))
+
+    def bind(self, loop: str, axis: str) -> Schedule:
+        """To a GPU axis or "vthread". A reduction loop on threadIdx.x reduces across threads."""
+        return self._step("bind", loop, axis)
+
+    def parallel(self, loop: str) -> Schedule:
+        return self._step("parallel", loop)
+
+    def vectorize(self, loop: str) -> Schedule:
+        """The innermost loop. On a reduction loop, each lane keeps a partial result."""
+        return self._step("vectorize", loop)
+
+    def unroll(self, loop: str) -> Schedule:
+        return self._step("unroll", loop)
+
+    def auto_unroll(self, stage: str, limit: Number) -> Schedule:
+        """In the stage's kernel, unroll each inner nest that runs at most `limit` stores."""
+        return self._step("auto_unroll", stage, ir.as_expr(limit))
+
+    def min_blocks(self, stage: str, blocks: Number) -> Schedule:
+        """Have the compiler leave registers for this many of the kernel's blocks on an SM."""
+        return self._step("min_blocks", stage, ir.as_expr(blocks))
+
+    def cache_read(self, tensor: str, scope: str, readers: Sequence[str]) -> Schedule:
+        """Add the copy TENSOR_SCOPE, which the readers use instead."""
+        return self._step("cache_read", tensor, scope, tuple(readers))
+
+    def cache_write(self, stage: str, scope: str = "local") -> Schedule:
+        """Compute into STAGE_SCOPE, and make the stage a copy of that."""
+        return self._step("cache_write", stage, scope)
+
+    def inline(self, stage: str) -> Schedule:
+        return self._step("inline", stage)
+
+    def compute_at(self, stage: str, loop: str | None) -> Schedule:
+        """Compute and hold just the part that one iteration of a consumer's loop needs."""
+        return self._step("compute_at", stage, loop)
+
+    def reverse_compute_at(self, stage: str, loop: str) -> Schedule:
+        """Compute an elementwise consumer tile by tile, inside its producer's loop."""
+        return self._step("reverse_compute_at", stage, loop)
+
+    def rfactor(self, loop: str) -> Schedule:
+        """Add STAGE_partial, with one partial result for each iteration of a reduction loop."""
+        return self._step("rfactor", loop)
+
+    def _step(self, primitive: str, *arguments: Any) -> Schedule:
+        step = Step(primitive, arguments)
+        try:
+            state = PRIMITIVES[primitive](self.state, *arguments)
+            legality.check(state)
+        except ScheduleError as error:
+            raise ScheduleError(f"{step}: {error}") from None
+        return Schedule(state, (*self.trace, step))
+
+    @cached_property
+    def program(self) -> ir.Program:
+        return lower(self.state)
+
+    @cached_property
+    def knobs(self) -> tuple[str, ...]:
+        """In the order in which the trace first uses them."""
+        found: list[ir.Knob] = []
+        for step in self.trace:
+            step.map_numbers(lambda number: found.extend(find(number, ir.Knob)))
+        return tuple(dict.fromkeys(knob.name for knob in found))
+
+    def with_values(self, values: Mapping[str, int]) -> Schedule:
+        """The same steps with numbers in place of knobs."""
+        schedule = Schedule.of(self.workload)
+        for step in self.trace:
+            arguments = step.map_numbers(lambda number: specialise(number, values))
+            schedule = schedule._step(step.primitive, *arguments)
+        return schedule
+
+    def steps_with(self, values: Mapping[str, int]) -> list[Any]:
+        """The trace as JSON data, with these knobs filled in."""
+        return [
+            [s.primitive, *s.map_numbers(lambda n: encode(specialise(n, values)))]
+            for s in self.trace
+        ]
+
+    @cached_property
+    def json(self) -> str:
+        return to_json(self.steps_with({}))
+
+    @staticmethod
+    def from_json(workload: Workload, text: str) -> Schedule:
+        schedule = Schedule.of(workload)
+        try:
+            for primitive, *arguments in json.loads(text):
+                if primitive not in PRIMITIVES:
+                    raise ValueError(f"unknown primitive {primitive!r}")
+                _, *parameters = inspect.signature(PRIMITIVES[primitive]).parameters.values()
+                decoded = [
+                    _decode(p.annotation, a) for p, a in zip(parameters, arguments, strict=True)
+                ]
+                schedule = schedule._step(primitive, *decoded)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise InputError(f"the trace does not replay: {error}") from None
+        return schedule
+
+    def __repr__(self) -> str:
+        return "\n".join(map(str, self.trace)) or "(no steps)"
+
+
+def _decode(annotation: Any, argument: Any) -> Any:
+    if annotation is ir.Expr:
+        return decode(argument)
+    if annotation == Sequence[ir.Expr]:
+        return tuple(map(decode, argument))
+    return tuple(map(str, argument)) if annotation == Sequence[str] else argument

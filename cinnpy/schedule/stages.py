@@ -1,0 +1,186 @@
+"""The primitives that add, remove and move stages."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from cinnpy.errors import ScheduleError
+from cinnpy.ir import nodes as ir
+from cinnpy.ir.serial import unique_name
+from cinnpy.ir.visitor import rewrite, substitute
+from cinnpy.schedule.bounds import infer_bounds
+from cinnpy.schedule.state import Fuse, Loop, Split, Stage, State
+from cinnpy.workloads import Definition
+
+
+def cache_read(state: State, tensor: str, scope: str, readers: Sequence[str]) -> State:
+    source = state.buffer(tensor)
+    if not readers or any(tensor not in state.stage(name).definition.reads for name in readers):
+        raise ScheduleError(f"each of the readers must read {tensor}")
+    buffer = _cache(state, source, scope)
+    axes = tuple(f"d{number}" for number in range(len(source.shape)))
+    copy = Definition(buffer, axes, ir.Load(tensor, tuple(map(ir.Var, axes)), source.dtype))
+    first = next(stage for stage in state.stages if stage.name in readers)
+    state = state.swap(first, Stage.of(copy), first)
+    for name in readers:
+        state = _replace_loads(state, state.stage(name), tensor, copy.target, axes)
+    return state
+
+
+def cache_write(state: State, stage: str, scope: str) -> State:
+    old = _untouched(state, stage)
+    definition = old.definition
+    buffer = replace(_cache(state, definition.buffer, scope), dtype=definition.body.dtype)
+    cached = replace(definition, buffer=buffer)
+    copy = replace(definition, body=cached.target)
+    return state.swap(old, Stage.of(cached), Stage.of(copy))
+
+
+def inline(state: State, stage: str) -> State:
+    old = _untouched(state, stage)
+    definition = old.definition
+    if stage in state.workload.output_names or definition.reduce_axes:
+        raise ScheduleError(
+            f"{stage} is {'a reduction' if definition.reduce_axes else 'an output'}"
+        )
+    value = ir.cast(definition.body, definition.buffer.dtype)
+    for consumer in state.consumers(stage):
+        state = _replace_loads(state, consumer, stage, value, definition.axes)
+    return state.swap(old)
+
+
+def compute_at(state: State, stage: str, loop: str | None) -> State:
+    old = state.stage(stage)
+    if loop is not None and any(s is state.locate(loop)[0] for s in state.family(old)):
+        raise ScheduleError(f"{loop} is inside {stage} itself")
+    return state.swap(old, replace(old, at=loop))
+
+
+def reverse_compute_at(state: State, stage: str, loop: str) -> State:
+    """The consumer takes over the loops down to `loop`, and the producer is computed there.
+
+    That turns the step into a compute_at, so the consumer still covers all of its cells.
+    """
+    consumer, (producer, depth) = _untouched(state, stage), state.locate(loop)
+    if not reads_in_place(consumer.definition, producer.definition):
+        raise ScheduleError(f"{stage} must read {producer.name} cell for cell, and not reduce")
+    outer, inner = producer.loops[: depth + 1], producer.loops[depth + 1 :]
+    if producer.at is not None or any(each.reduces for each in outer):
+        raise ScheduleError(f"{producer.name} must be at the root and complete a tile in {loop}")
+    outside = {
+        name for name, leaves in producer.leaves.items() if leaves <= {o.name for o in outer}
+    }
+    inside = {name for name, leaves in producer.leaves.items() if leaves <= {i.name for i in inner}}
+    moved = [r for r in producer.relations if _source(r) in outside]
+    kept = [r for r in producer.relations if _source(r) in inside]
+    producer_roots, consumer_roots = list(producer.roots), list(consumer.roots)
+    for axis, (root, own) in enumerate(zip(producer.roots, consumer.roots, strict=False)):
+        if root in inside:
+            outer += (Loop(own),)
+            continue
+        tile = unique_name(f"{root}.tile", state.loop_names)
+        consumer_roots[axis], producer_roots[axis] = root, tile
+        if root in outside:
+            inner = (Loop(tile), *inner)
+            continue
+        split = next(r for r in producer.relations if root in _sources(r))
+        cut = sum(piece in outside for piece in split.pieces) if isinstance(split, Split) else 0
+        if not (isinstance(split, Split) and cut and inside.issuperset(split.pieces[cut:])):
+            raise ScheduleError(f"the part of {root} inside {loop} is not one dense range")
+        width = ir.product(split.factors[cut - 1 :])
+        moved.insert(0, Split(root, (*split.pieces[:cut], own), (*split.factors[: cut - 1], width)))
+        kept.insert(0, Split(tile, split.pieces[cut:], split.factors[cut:]))
+        outer += (Loop(own),)
+    tiled = replace(
+        producer, roots=tuple(producer_roots), loops=inner, relations=tuple(kept), at=loop
+    )
+    around = replace(consumer, roots=tuple(consumer_roots), loops=outer, relations=tuple(moved))
+    return state.swap(producer, tiled).swap(consumer, around)
+
+
+def rfactor(state: State, loop: str) -> State:
+    stage, depth = state.locate(loop)
+    definition, body = stage.definition, stage.definition.body
+    if not (isinstance(body, ir.Reduce) and stage.loops[depth].reduces):
+        raise ScheduleError(f"{loop} is not a reduction loop")
+    reducing = [each for each in stage.loops if each.reduces]
+    if stage.at or len(state.family(stage)) > 1 or any(each.kind != "serial" for each in reducing):
+        raise ScheduleError(f"{stage.name} must stand alone, with plain reduction loops")
+    bounds = infer_bounds(state)
+    layout = bounds.stages[stage.name]
+    axis_of: dict[str, str] = {}
+    for each in reducing:
+        axis_of[each.name] = unique_name(
+            "part" if each.name == loop else "k", [*definition.axes, *axis_of.values()]
+        )
+
+    def over_loops(expr: ir.Expr) -> ir.Expr:
+        for name, value in reversed(bounds.lets.items()):
+            expr = substitute(expr, {name: value})
+        return substitute(expr, {name: ir.Var(axis) for name, axis in axis_of.items()})
+
+    values = {axis: over_loops(layout.axes[axis]) for axis, _ in body.axes}
+    where = ir.all_of([*map(over_loops, layout.reduce_guards), substitute(body.where, values)])
+    others = tuple((axis, bounds.extents[name]) for name, axis in axis_of.items() if name != loop)
+    parts = bounds.extents[loop]
+    name = unique_name(f"{stage.name}_partial", state.names)
+    partial = Definition(
+        ir.Buffer(name, (*definition.buffer.shape, parts), body.dtype),
+        (*definition.axes, axis_of[loop]),
+        ir.Reduce(
+            body.op,
+            others or ((unique_name("k", definition.axes), ir.ONE),),
+            substitute(body.value, values),
+            where,
+        ),
+    )
+    spatial = {name for name, leaves in stage.leaves.items() if leaves.isdisjoint(axis_of)}
+    final = replace(
+        stage,
+        definition=replace(
+            definition, body=ir.Reduce(body.op, ((axis_of[loop], parts),), partial.target)
+        ),
+        roots=(*stage.roots[: len(definition.axes)], loop),
+        loops=tuple(each for each in stage.loops if not each.reduces or each.name == loop),
+        relations=tuple(r for r in stage.relations if _source(r) in spatial),
+    )
+    return state.swap(stage, Stage.of(partial), final)
+
+
+def reads_in_place(consumer: Definition, producer: Definition) -> bool:
+    """Whether each cell of the consumer needs just the same cell of the producer."""
+    reads = {load.indices for load in consumer.loads if load.buffer == producer.name}
+    same_shape = consumer.buffer.shape == producer.buffer.shape
+    return same_shape and not consumer.reduce_axes and reads == {consumer.target.indices}
+
+
+def _sources(relation: Split | Fuse) -> tuple[str, ...]:
+    return (relation.parent,) if isinstance(relation, Split) else relation.members
+
+
+def _source(relation: Split | Fuse) -> str:
+    return _sources(relation)[0]
+
+
+def _untouched(state: State, name: str) -> Stage:
+    stage = state.stage(name)
+    if stage != Stage.of(stage.definition) or len(state.family(stage)) > 1:
+        raise ScheduleError(f"{name} has been scheduled already; this step must come first")
+    return stage
+
+
+def _cache(state: State, buffer: ir.Buffer, scope: str) -> ir.Buffer:
+    if scope not in ("local", "shared"):
+        raise ScheduleError("the scope must be local or shared")
+    return replace(buffer, name=unique_name(f"{buffer.name}_{scope}", state.names), scope=scope)
+
+
+def _replace_loads(
+    state: State, stage: Stage, tensor: str, value: ir.Expr, axes: Sequence[str]
+) -> State:
+    def rule(node: ir.Expr) -> ir.Expr:
+        if isinstance(node, ir.Load) and node.buffer == tensor:
+            return substitute(value, dict(zip(axes, node.indices, strict=True)))
+        return node
+
+    definition = replace(stage.definition, body=rewrite(stage.definition.body, rule))
+    return state.swap(stage, replace(stage, definition=definition))

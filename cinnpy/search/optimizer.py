@@ -1,0 +1,208 @@
+"""The task optimizer: the evolved schedule against a manual one and the vendor's library."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+from cinnpy.data import Dataset, Record
+from cinnpy.data.record import SEARCHED
+from cinnpy.errors import CinnpyError, InputError
+from cinnpy.ir.serial import digest
+from cinnpy.measure import Kernel, Measurer
+from cinnpy.measure.kernel import VendorKernel
+from cinnpy.measure.vendors import has_vendor
+from cinnpy.schedule import Schedule
+from cinnpy.search.manual import manual_candidate
+from cinnpy.search.result import Contender, TuneResult
+from cinnpy.search.tuner import Tuner
+from cinnpy.space import Candidate, Sketch
+
+MODES = ("tune", "manual", "library")
+FINALISTS = 5
+CLOSE_ENOUGH = 1.25  # A candidate this near the best may have lost by noise alone.
+POLL_SECONDS = 0.2
+
+
+class NoKernelError(CinnpyError):
+    """Every candidate failed."""
+
+
+class TaskOptimizer:
+    """`mode` is "tune"; "manual", for a task not to be tuned; or "library", for a vendor call."""
+
+    def __init__(self, tuner: Tuner, mode: str = "tune") -> None:
+        if mode not in MODES:
+            raise InputError(f"a task's mode must be one of {', '.join(MODES)}, not {mode!r}")
+        if mode == "library" and not has_vendor(tuner.workload):
+            raise InputError(f"no vendor library is registered for {tuner.workload.name}")
+        self.tuner, self.mode = tuner, mode
+        self.done = mode != "tune"
+
+    def step(self, measurer: Measurer, budget: int, on_trial: Callable[[], object]) -> None:
+        """Measure one batch, unless the task has had its budget or its space is used up."""
+        tuner = self.tuner
+        self._refuse_other_cache_mode(measurer)
+        if (left := budget - tuner.trials) <= 0:
+            return
+        batch = tuner.ask(min(left, tuner.search.settings.batch), budget)
+        for candidate, result in zip(batch, measurer.measure(batch), strict=True):
+            tuner.tell([candidate], [result])
+            on_trial()
+        if not batch and tuner.database.claimed(tuner.task):
+            time.sleep(POLL_SECONDS)  # Another process is measuring the rest.
+        elif not batch and tuner.exhausted:
+            self.done = True
+
+    def finish(self, measurer: Measurer) -> TuneResult:
+        """Time the finalists again, in turns with the contenders that have no valid time yet."""
+        tuner = self.tuner
+        self._refuse_other_cache_mode(measurer)
+        tuner.catch_up()
+        known = {origin: self._latest(origin) for origin in ("manual", "vendor")}
+        wanted: dict[str, Candidate] = {}
+        if not (known["manual"] and self._current(known["manual"], measurer, self._manual)):
+            wanted["manual"] = self._manual
+        if has_vendor(tuner.workload) and not known["vendor"]:
+            wanted["vendor"] = Candidate(Sketch(Schedule.of(tuner.workload), tuner.target))
+        compared: set[int] = set()
+        while True:
+            finalists = self._finalists(measurer, compared)
+            if not finalists and not wanted:
+                break
+            entries = [*(("repeat", r.candidate) for r in finalists), *wanted.items()]
+            subjects = [tuner.workload if origin == "vendor" else c for origin, c in entries]
+            for (origin, candidate), result in zip(
+                entries, measurer.compare(subjects), strict=True
+            ):
+                tuner.add(candidate, result, origin)
+            compared |= {r.candidate.key for r in finalists}
+            wanted = {}
+        return self._result(measurer)
+
+    def recall(self) -> TuneResult:
+        """With no device: the stored best, or else the model's pick."""
+        if self.tuner.best or self.mode != "tune":
+            return self._result(None)
+        self.tuner.catch_up()
+        picks = self.tuner.search.propose(1, eps=0).candidates
+        if not picks:
+            return self._result(None)
+        pick, estimate = picks[0], None
+        with suppress(InputError, AttributeError):  # Only some models can estimate seconds.
+            estimate = float(self.tuner.model.predict_seconds([pick])[0])  # type: ignore[attr-defined]
+        return self._result(None, Contender("evolved", Kernel(pick), None, "predicted"), estimate)
+
+    @cached_property
+    def _manual(self) -> Candidate:
+        return manual_candidate(self.tuner.workload, self.tuner.target)
+
+    def _latest(self, origin: str) -> Record | None:
+        return next((r for r in reversed(self.tuner.records) if r.origin == origin), None)
+
+    def _current(self, record: Record, measurer: Measurer, candidate: Candidate) -> bool:
+        """A new code generator or compiler changes the time, so an old record cannot win."""
+        measured = record.measurement
+        return measured.compiler == measurer.compiler and measured.source_hash == digest(
+            candidate.source()
+        )
+
+    def _finalists(self, measurer: Measurer, compared: set[int]) -> list[Record]:
+        """None once the leader's time is a repeat that still holds: one timing flatters a winner."""
+        ranking = self.tuner.ranking() if self.mode == "tune" else []
+        if not ranking or (leader := ranking[0]).candidate.key in compared:
+            return []
+        fresh_news = self.tuner.new_trials and not compared
+        if (
+            leader.origin == "repeat"
+            and not fresh_news
+            and self._current(leader, measurer, leader.candidate)
+        ):
+            return []
+        if len(compared) >= 3 * FINALISTS:
+            return []
+        close = [
+            r for r in ranking if r.measurement.seconds <= CLOSE_ENOUGH * leader.measurement.seconds
+        ]
+        # Later heats include the best of the earlier ones, so that all meet in turns.
+        champion = [r for r in ranking if r.candidate.key in compared][:1]
+        return [r for r in close if r.candidate.key not in compared][:FINALISTS] + champion
+
+    def _refuse_other_cache_mode(self, measurer: Measurer) -> None:
+        other = "cold" if measurer.timing.cache == "warm" else "warm"
+        if any(f"{other} cache" in record.measurement.method for record in self.tuner.records):
+            raise InputError(
+                f"this task's records were timed with a {other} cache, and times of the two modes do not "
+                "compare; use that mode, or another database"
+            )
+
+    def _result(
+        self,
+        measurer: Measurer | None,
+        pick: Contender | None = None,
+        estimate: float | None = None,
+    ) -> TuneResult:
+        tuner, contenders = self.tuner, [pick] if pick else []
+
+        def contender(name: str, record: Record) -> Contender:
+            candidate, measured = record.candidate, record.measurement
+            own = measurer.kernel(candidate) if measurer else Kernel(candidate)
+            kernel = VendorKernel(tuner.workload, tuner.target) if name == "vendor" else own
+            status = (
+                measured.outcome
+                if not measured.ok
+                else "measured"
+                if record.run == tuner.run
+                else "stored"
+            )
+            return Contender(name, kernel, measured.seconds if measured.ok else None, status)
+
+        if self.mode == "tune" and (ranking := tuner.ranking()):
+            repeated = (
+                r
+                for r in ranking
+                if r.origin == "repeat"
+                and (not measurer or self._current(r, measurer, r.candidate))
+            )
+            best = next(repeated, ranking[0]) if measurer else ranking[0]
+            found = next(
+                r
+                for r in tuner.records
+                if r.origin in SEARCHED and r.candidate.key == best.candidate.key
+            )
+            contenders.append(replace(contender("evolved", best), run=found.run, trial=found.trial))
+        manual, vendor = self._latest("manual"), self._latest("vendor")
+        contenders.append(
+            contender("manual", manual)
+            if manual
+            else Contender("manual", Kernel(self._manual), None, "unmeasured")
+        )
+        if vendor:
+            contenders.append(contender("vendor", vendor))
+        elif self.mode == "library":
+            contenders.insert(
+                0,
+                Contender("vendor", VendorKernel(tuner.workload, tuner.target), None, "unmeasured"),
+            )
+        rejected = getattr(tuner.space, "rejected", {})
+        result = TuneResult(
+            {c.name: c for c in contenders},
+            tuner.trials,
+            tuner.new_trials,
+            Dataset.of(tuner.records),
+            rejected,
+            estimate,
+        )
+        if result.seconds is None and result.best.status not in ("predicted", "unmeasured"):
+            failures = [r.measurement for r in tuner.records if not r.measurement.ok]
+            counts = ", ".join(
+                f"{n} {outcome}" for outcome, n in Counter(m.outcome for m in failures).items()
+            )
+            raise NoKernelError(
+                f"no candidate for {tuner.workload.name} worked ({counts}); the first said: {failures[0].message[:300]}"
+            )
+        return result

@@ -1,0 +1,165 @@
+"""Sketch rules for CPUs. Each schedules one kernel and says whether it applied."""
+
+from dataclasses import replace
+
+from cinnpy.ir import nodes as ir
+from cinnpy.ir.dtypes import BYTES, arithmetic_type
+from cinnpy.space.choices import Level
+from cinnpy.space.draft import (
+    Draft,
+    is_private,
+    reducing_rows,
+    row_group,
+    tiled_stage,
+    transposed_reads,
+)
+from cinnpy.space.tiling import tile_levels, widest_axis
+
+UNROLL_LIMITS = (0, 64, 256)
+ROWS_AT_A_TIME = (1, 4, 16, 64, 256)
+
+
+def multi_level_tile(draft: Draft, stage: str, pattern: str, pack: bool) -> bool:
+    """Parallel tiles around an unrolled, vectorised register tile.
+
+    With `pack`, the operands that the vector runs along are copied into a dense panel, which the
+    loops that they do not depend on then reuse.
+    """
+    if (core := tiled_stage(draft, stage)) is None:
+        return False
+    definition, lanes = draft.definition(core), _lanes(draft, core)
+    outer = [Level(extras=())] * (pattern.count("S") - 2)
+    rows = Level(most=14, extras=(2, 3, 4, 5, 6, 8, 12))
+    vector = Level(
+        8 * lanes,
+        -0.5,
+        tuple(lanes * n for n in (1, 2, 3, 4, 7)),
+        only_extras=True,
+        usual=2 * lanes,
+    )
+    spatial = [[*outer, rows] for _ in definition.axes[1:]] + [[*outer, vector]]
+    if len(spatial) > 1:
+        tall = widest_axis(draft, definition)
+        spatial[tall] = [replace(outer[0], usual=16), *outer[1:], replace(rows, usual=4)]
+    reduce = [Level(lean=1, extras=(64, 256), usual=256)] * (pattern.count("R") - 1)
+    levels, knobs = tile_levels(draft, core, pattern, spatial, reduce)
+    parallel, *_, middle, registers = levels["S"]
+
+    packed = [
+        x for x in definition.loads if any(definition.axes[-1] in i.variables for i in x.indices)
+    ]
+    moves = {v for load in packed for index in load.indices for v in index.variables}
+    panel = [loop for loop, axis in zip(middle, definition.axes, strict=True) if axis in moves]
+    if pack and not 0 < len(panel) < len(middle):
+        return False
+    order = panel + [loop for loop in middle if loop not in panel] if pack else middle
+    draft.schedule = draft.schedule.reorder(order)
+    tile_end = order[-1] if middle is levels["S"][1] else levels["S"][1][-1]
+    draft.schedule = draft.schedule.reverse_compute_at(stage, tile_end)
+    loop = draft.fuse(parallel, f"{stage}.tile")
+    draft.schedule = draft.schedule.parallel(loop).vectorize(registers[-1])
+    for loop in registers[:-1]:
+        draft.schedule = draft.schedule.unroll(loop)
+    width = knobs[-1][-1]
+    draft.schedule = draft.schedule.vectorize(draft.schedule.loops(stage)[-1])
+    for tensor in dict.fromkeys(load.buffer for load in packed if pack):
+        copy = draft.cache_read(tensor, "local", core)
+        if is_private(draft.state, tensor, copy) and not draft.definition(tensor).reduce_axes:
+            draft.schedule = draft.schedule.inline(tensor)
+        draft.schedule = draft.schedule.compute_at(copy, panel[-1])
+        if draft.definition(copy).buffer.shape[-1].is_static:
+            draft.schedule = draft.schedule.vectorize(draft.schedule.loops(copy)[-1])
+        else:
+            _vectorize_last(draft, copy, width)
+
+    accumulators = ir.product(k[-1] for k in knobs[:-1]) * ir.ceil_div(width, lanes)
+    draft.prefer(accumulators <= draft.target.max_registers * 3 // 2, "too many accumulators")
+    draft.schedule = draft.schedule.auto_unroll(stage, draft.knob(f"{stage}.unroll", UNROLL_LIMITS))
+    return True
+
+
+def fuse_rows(draft: Draft, stage: str) -> bool:
+    """One pass over each row for all the stages that share it, with vectorised reductions."""
+    if (found := reducing_rows(draft.state, stage)) is None:
+        return False
+    depth, group = found
+    lanes = _lanes(draft, stage)
+    if depth:
+        row = _parallel_rows(draft, stage, draft.schedule.loops(stage)[:depth])
+    for name in group:
+        draft.schedule = draft.schedule.compute_at(name, row)
+    for name in (stage, *group):
+        if len(draft.definition(name).all_axes) > depth:
+            widths = [lanes // 2, *(lanes * n for n in (1, 2, 4, 8))]
+            _vectorize_last(draft, name, _width(draft, name, widths))
+    return True
+
+
+def vector_loops(draft: Draft, stage: str) -> bool:
+    """Parallel over the outer axes, in vectors along the last, with any reduction in between."""
+    definition = draft.definition(stage)
+    if not definition.axes:
+        return not definition.reduce_axes
+    if (found := reducing_rows(draft.state, stage)) and found[0] < len(definition.axes):
+        return False
+    if definition.reduce_axes:
+        draft.cache_write(stage)
+    group = row_group(draft.state, stage, len(definition.axes))
+    loops, lanes = draft.schedule.loops(stage), _lanes(draft, stage)
+    shape = definition.buffer.shape
+    flat = not group and all(
+        load.indices == definition.target.indices and draft.state.buffer(load.buffer).shape == shape
+        for load in definition.loads
+    )
+    last = draft.fuse(loops, f"{stage}.cell") if flat else loops[-1]
+    extent = draft.estimate(*shape if flat else shape[-1:])
+    widths = [n for n in (lanes // 2, lanes, 2 * lanes, 4 * lanes) if n <= extent] or [extent]
+    _vectorize_last(draft, stage, draft.knob(f"{stage}.lanes", widths))
+    outer = [f"{last}.0"] if flat or len(loops) == 1 else loops[:-1]
+    row = _parallel_rows(draft, stage, outer)
+    for name in group:
+        own = draft.schedule.loops(name)
+        vector = own.pop(len(loops) - 1)
+        draft.schedule = draft.schedule.compute_at(
+            name, row if f"{last}.0" in outer else f"{last}.0"
+        )
+        draft.schedule = draft.schedule.reorder([*own, vector]).vectorize(vector)
+    draft.schedule = draft.schedule.auto_unroll(stage, draft.knob(f"{stage}.unroll", UNROLL_LIMITS))
+    return True
+
+
+def blocked_copy(draft: Draft, stage: str) -> bool:
+    """Square tiles for an elementwise stage that reads across the rows that it writes."""
+    definition = draft.definition(stage)
+    if not transposed_reads(definition):
+        return False
+    *outer, rows, cols = draft.schedule.loops(stage)
+    for loop in (rows, cols):
+        draft.schedule = draft.schedule.split(loop, [draft.knob(f"{loop}.1", (4, 8, 16, 32, 64))])
+    draft.schedule = draft.schedule.reorder([f"{cols}.0", f"{rows}.1"]).vectorize(f"{cols}.1")
+    loop = draft.fuse([*outer, f"{rows}.0", f"{cols}.0"], f"{stage}.tile")
+    draft.schedule = draft.schedule.parallel(loop)
+    return True
+
+
+def _parallel_rows(draft: Draft, stage: str, loops: list[str]) -> str:
+    """Returns the loop over one thread's rows."""
+    rows = draft.fuse(loops, f"{stage}.row")
+    chunk = draft.knob(f"{stage}.rows", ROWS_AT_A_TIME, usual=1)
+    draft.schedule = draft.schedule.split(rows, [chunk]).parallel(f"{rows}.0")
+    return f"{rows}.1"
+
+
+def _width(draft: Draft, stage: str, widths: list[int]) -> ir.Expr:
+    extent = draft.estimate(draft.definition(stage).all_axes[-1][1])
+    return draft.knob(f"{stage}.lanes", [n for n in widths if n <= extent] or [extent])
+
+
+def _vectorize_last(draft: Draft, stage: str, width: int | ir.Expr) -> None:
+    loop = draft.schedule.loops(stage)[-1]
+    draft.schedule = draft.schedule.split(loop, [width]).vectorize(f"{loop}.1")
+
+
+def _lanes(draft: Draft, stage: str) -> int:
+    dtype = arithmetic_type(draft.definition(stage).body.dtype, "int32")
+    return draft.target.vector_bytes // BYTES[dtype]

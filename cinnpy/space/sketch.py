@@ -1,0 +1,95 @@
+"""A sketch: a schedule with knobs, for one target, and the limits that its knobs must keep."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from cinnpy.codegen import check_target
+from cinnpy.ir import nodes as ir
+from cinnpy.ir.analysis import allocated_bytes, largest, launch_shape, shared_layout, structural_key
+from cinnpy.ir.evaluate import Evaluator
+from cinnpy.ir.serial import digest
+from cinnpy.schedule import Schedule
+from cinnpy.targets import Target
+from cinnpy.workloads import Workload
+
+MAX_BLOCKS = {"blockIdx.x": 2**31 - 1, "blockIdx.y": 65535, "blockIdx.z": 65535}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sketch:
+    schedule: Schedule
+    target: Target
+
+    @staticmethod
+    @lru_cache(maxsize=4096)
+    def from_json(workload: str, target: str, trace: str) -> Sketch:
+        return Sketch(
+            Schedule.from_json(Workload.from_json(workload), trace), Target.from_json(target)
+        )
+
+    @property
+    def workload(self) -> Workload:
+        return self.schedule.workload
+
+    @property
+    def name(self) -> str:
+        return self.workload.name
+
+    @property
+    def device(self) -> str:
+        return self.target.key
+
+    @property
+    def workload_key(self) -> str:
+        return self.workload.key
+
+    @property
+    def knobs(self) -> tuple[str, ...]:
+        return self.schedule.knobs
+
+    def settings(self, values: Sequence[int]) -> dict[str, int]:
+        return dict(zip(self.knobs, values, strict=True))
+
+    @cached_property
+    def program(self) -> ir.Program:
+        check_target(self.schedule.program, self.target)
+        return self.schedule.program
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for equal programs on one device, whatever their tensors are called."""
+        program = self.program
+        nodes = [*map(ir.Knob, self.knobs), *program.buffers, *program.kernels]
+        return digest(self.device + structural_key(nodes))
+
+    def evaluator(self, values: np.ndarray) -> Evaluator:
+        """Binds each knob to its column of a population."""
+        return Evaluator(dict(zip(self.knobs, np.ascontiguousarray(values.T), strict=True)))
+
+    @cached_property
+    def requirements(self) -> tuple[ir.Requirement, ...]:
+        limits = [need for kernel in self.program.kernels for need in _limits(kernel, self.target)]
+        return (*self.program.requirements, *limits)
+
+    def __repr__(self) -> str:
+        return f"sketch of {self.name} on {self.device}\n{self.schedule!r}"
+
+
+def _limits(kernel: ir.Kernel, target: Target) -> Iterator[ir.Requirement]:
+    if target.is_gpu:
+        shape = launch_shape(kernel)
+        threads = ir.product(shape[axis] for axis in ir.THREAD_AXES)
+        yield ir.Requirement("too many threads", threads <= target.max_threads)
+        yield ir.Requirement("too many threads", shape["threadIdx.z"] <= 64)
+        for axis, most in MAX_BLOCKS.items():
+            yield ir.Requirement("too many blocks", largest(shape[axis]) <= most)
+        yield ir.Requirement(
+            "too much shared memory", shared_layout(kernel)[1] <= target.shared_bytes
+        )
+    local = allocated_bytes(kernel, "local")
+    yield ir.Requirement("too much local memory", local <= target.local_bytes)

@@ -1,0 +1,74 @@
+"""A device as plain data."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, fields
+from functools import cached_property, lru_cache
+from typing import Any
+
+from cinnpy.errors import InputError
+
+
+@dataclass(frozen=True)
+class Target:
+    """Sizes are in bytes. On a GPU, a core is one SM or compute unit."""
+
+    name: str
+    kind: str  # cpu, cuda or hip
+    cores: int
+    gflops: float  # Peak float32 rate of all cores.
+    gbps: float  # Main memory's bandwidth, in GB/s.
+    l1_bytes: int = 32 << 10  # Of one core.
+    l2_bytes: int = 1 << 20  # Of one core on a CPU, of the whole device on a GPU.
+    l3_bytes: int = 0
+    ghz: float = 1.5
+    arch: str = ""  # sm_90, gfx906, or the CPU's instruction set.
+    vector_bytes: int = 16
+    max_registers: int = 255  # Of one thread; vector registers on a CPU.
+    local_bytes: int = 4096  # The most that a thread's own buffers may take.
+    warp_size: int = 32
+    max_threads: int = 1024  # Of one block.
+    shared_bytes: int = 48 << 10  # Of one block.
+    shared_bytes_per_core: int = 64 << 10
+    threads_per_core: int = 2048
+    blocks_per_core: int = 32
+    registers_per_core: int = 65536
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            kinds = {"str": (str,), "int": (int,), "float": (int, float)}[str(field.type)]
+            if type(value) not in kinds:
+                raise InputError(f"a target's {field.name} must be of type {field.type}: {value!r}")
+            if not isinstance(value, str) and not 0 < value + (field.name == "l3_bytes") < 2**62:
+                raise InputError(f"a target's {field.name} must be positive, not {value}")
+        if self.kind not in ("cpu", "cuda", "hip"):
+            raise InputError(f"a target's kind must be cpu, cuda or hip, not {self.kind!r}")
+        if self.is_gpu and self.warp_size not in (32, 64):
+            raise InputError(f"a target's warp_size must be 32 or 64, not {self.warp_size}")
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.kind != "cpu"
+
+    @property
+    def key(self) -> str:
+        """Times are compared only between records whose targets have one key."""
+        return f"{self.kind}:{self.name}" + ("" if self.is_gpu else f":{self.cores}")
+
+    @cached_property
+    def json(self) -> str:
+        return json.dumps(asdict(self), separators=(",", ":"))
+
+    @staticmethod
+    def from_fields(values: Any) -> Target:
+        try:
+            return Target(**values)
+        except TypeError as error:
+            raise InputError(f"not a target: {str(error).partition('() ')[2] or error}") from None
+
+    @staticmethod
+    @lru_cache(maxsize=256)
+    def from_json(text: str) -> Target:
+        return Target.from_fields(json.loads(text))

@@ -1,0 +1,256 @@
+"""The operators that come with cinnpy, written in the compute language."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from cinnpy.errors import InputError
+from cinnpy.ir import nodes as ir
+from cinnpy.workloads.language import (
+    Tensor,
+    compute,
+    erf,
+    exp,
+    maximum,
+    placeholder,
+    reduce,
+    rsqrt,
+    where,
+)
+
+Graph = tuple[list[Tensor], Tensor]  # The inputs and the output.
+Extent = int | ir.Size
+Padding = int | str  # Cells on each side, or "same": kernel - 1 in all, the larger half first.
+
+
+def matmul(m: Extent, n: Extent, k: Extent, dtype: str = "float32") -> Graph:
+    a, b = placeholder((m, k), dtype, "a"), placeholder((k, n), dtype, "b")
+    return [a, b], _product(a, b, "c", dtype)
+
+
+def matmul_bias_relu(m: Extent, n: Extent, k: Extent, dtype: str = "float32") -> Graph:
+    a, b = placeholder((m, k), dtype, "a"), placeholder((k, n), dtype, "b")
+    bias, c = placeholder((n,), dtype, "bias"), _product(a, b, "c", None)
+    return [a, b, bias], compute((m, n), lambda i, j: maximum(c[i, j] + bias[j], 0), "y", dtype)
+
+
+def _product(a: Tensor, b: Tensor, name: str, dtype: str | None) -> Tensor:
+    def element(i: ir.Expr, j: ir.Expr) -> ir.Expr:
+        return reduce("sum", [a.shape[1]], lambda k: a[i, k] * b[k, j])
+
+    return compute((a.shape[0], b.shape[1]), element, name, dtype)
+
+
+def batch_matmul(batch: Extent, m: Extent, n: Extent, k: Extent, dtype: str = "float32") -> Graph:
+    a, b = placeholder((batch, m, k), dtype, "a"), placeholder((batch, k, n), dtype, "b")
+
+    def element(p: ir.Expr, i: ir.Expr, j: ir.Expr) -> ir.Expr:
+        return reduce("sum", [k], lambda k: a[p, i, k] * b[p, k, j])
+
+    return [a, b], compute((batch, m, n), element, "c", dtype)
+
+
+def _windows(
+    x: Tensor, kh: int, kw: int, stride: int, pad: Padding, fill: float = 0
+) -> tuple[Callable[..., ir.Expr], ir.Expr, ir.Expr]:
+    """Element (n, c, i, j, r, s) of the sliding windows over x, and how many fit each way."""
+    if pad != "same" and not (isinstance(pad, int) and pad >= 0):
+        raise InputError(f"pad must be 'same' or a count from 0 up, not {pad!r}")
+    if min(kh, kw, stride) < 1:
+        raise InputError("kh, kw and stride must be at least 1")
+    batch, channels, height, width = x.shape
+    tall, wide = (2 * pad, 2 * pad) if isinstance(pad, int) else (kh - 1, kw - 1)
+    top, left = (tall + 1) // 2, (wide + 1) // 2
+
+    def element(n: ir.Expr, c: ir.Expr, h: ir.Expr, w: ir.Expr) -> ir.Expr:
+        inside = (h >= top) & (h < height + top) & (w >= left) & (w < width + left)
+        return where(inside, x[n, c, h - top, w - left], fill)
+
+    shape = (batch, channels, height + tall, width + wide)
+    source = compute(shape, element, "padded", x.dtype) if tall or wide else x
+    rows, cols = (shape[2] - kh) // stride + 1, (shape[3] - kw) // stride + 1
+    if any(isinstance(count, ir.Const) and count.value < 1 for count in (rows, cols)):
+        raise InputError(f"a {kh}x{kw} window does not fit the padded input")
+    return lambda n, c, i, j, r, s: source[n, c, i * stride + r, j * stride + s], rows, cols
+
+
+def _convolve(
+    x: Tensor, f: int, kh: int, kw: int, stride: int, pad: Padding, dtype: str | None
+) -> Graph:
+    weight = placeholder((f, x.shape[1], kh, kw), x.dtype, "weight")
+    window, rows, cols = _windows(x, kh, kw, stride, pad)
+
+    def element(n: ir.Expr, f: ir.Expr, h: ir.Expr, w: ir.Expr) -> ir.Expr:
+        return reduce(
+            "sum", weight.shape[1:], lambda c, r, s: window(n, c, h, w, r, s) * weight[f, c, r, s]
+        )
+
+    return [x, weight], compute((x.shape[0], f, rows, cols), element, "y", dtype)
+
+
+def conv2d(
+    n: int, c: int, h: int, w: int, f: int, kh: int, kw: int,
+    stride: int = 1, pad: Padding = 0, dtype: str = "float32",
+) -> Graph:  # fmt: skip
+    return _convolve(placeholder((n, c, h, w), dtype, "x"), f, kh, kw, stride, pad, dtype)
+
+
+def conv2d_bias_relu(
+    n: int, c: int, h: int, w: int, f: int, kh: int, kw: int,
+    stride: int = 1, pad: Padding = 0, dtype: str = "float32",
+) -> Graph:  # fmt: skip
+    inputs, y = _convolve(placeholder((n, c, h, w), dtype, "x"), f, kh, kw, stride, pad, None)
+    bias = placeholder((f,), dtype, "bias")
+    out = compute(y.shape, lambda n, f, h, w: maximum(y[n, f, h, w] + bias[f], 0), "out", dtype)
+    return [*inputs, bias], out
+
+
+def depthwise_conv2d(
+    n: int, c: int, h: int, w: int, kh: int, kw: int,
+    stride: int = 1, pad: Padding = 0, dtype: str = "float32",
+) -> Graph:  # fmt: skip
+    x, weight = placeholder((n, c, h, w), dtype, "x"), placeholder((c, 1, kh, kw), dtype, "weight")
+    window, rows, cols = _windows(x, kh, kw, stride, pad)
+
+    def element(n: ir.Expr, c: ir.Expr, h: ir.Expr, w: ir.Expr) -> ir.Expr:
+        return reduce("sum", [kh, kw], lambda r, s: window(n, c, h, w, r, s) * weight[c, 0, r, s])
+
+    return [x, weight], compute((n, c, rows, cols), element, "y", dtype)
+
+
+def _pool(op: str, x: Tensor, kh: int, kw: int, stride: int, pad: Padding) -> Graph:
+    fill = ir.identity(op, x.dtype).value
+    window, rows, cols = _windows(x, kh, kw, stride, pad, fill)
+
+    def element(n: ir.Expr, c: ir.Expr, h: ir.Expr, w: ir.Expr) -> ir.Expr:
+        pooled = reduce(op, [kh, kw], lambda r, s: window(n, c, h, w, r, s))
+        return pooled / (kh * kw) if op == "sum" else pooled
+
+    return [x], compute((*x.shape[:2], rows, cols), element, "y", x.dtype)
+
+
+def max_pool2d(
+    n: int, c: int, h: int, w: int, kh: int, kw: int,
+    stride: int = 1, pad: Padding = 0, dtype: str = "float32",
+) -> Graph:  # fmt: skip
+    return _pool("max", placeholder((n, c, h, w), dtype, "x"), kh, kw, stride, pad)
+
+
+def avg_pool2d(
+    n: int, c: int, h: int, w: int, kh: int, kw: int,
+    stride: int = 1, pad: Padding = 0, dtype: str = "float32",
+) -> Graph:  # fmt: skip
+    """Padding counts towards the average."""
+    return _pool("sum", placeholder((n, c, h, w), _floating(dtype), "x"), kh, kw, stride, pad)
+
+
+def _floating(dtype: str) -> str:
+    if dtype in ("bool", "int32", "int64"):
+        raise InputError(f"this operator needs a float dtype, not {dtype}")
+    return dtype
+
+
+def softmax(rows: Extent, cols: Extent, dtype: str = "float32") -> Graph:
+    x = placeholder((rows, cols), _floating(dtype), "x")
+    top = compute((rows,), lambda i: reduce("max", [cols], lambda k: x[i, k]), "top")
+    power = compute((rows, cols), lambda i, j: exp(x[i, j] - top[i]), "power")
+    total = compute((rows,), lambda i: reduce("sum", [cols], lambda k: power[i, k]), "total")
+    scale = compute((rows,), lambda i: 1 / total[i], "scale")
+    return [x], compute((rows, cols), lambda i, j: power[i, j] * scale[i], "y", dtype)
+
+
+def layer_norm(
+    rows: Extent, cols: Extent, eps: float = 1e-6, affine: bool = False, dtype: str = "float32"
+) -> Graph:
+    """With `affine`, the kernel also takes scale[cols] and bias[cols]."""
+    x = placeholder((rows, cols), _floating(dtype), "x")
+    mean = compute((rows,), lambda i: reduce("sum", [cols], lambda k: x[i, k]) / cols, "mean")
+    return _normalise(x, lambda i, j: x[i, j] - mean[i], eps, ["scale", "bias"] if affine else [])
+
+
+def rms_norm(
+    rows: Extent, cols: Extent, eps: float = 1e-6, affine: bool = False, dtype: str = "float32"
+) -> Graph:
+    """With `affine`, the kernel also takes scale[cols]."""
+    x = placeholder((rows, cols), _floating(dtype), "x")
+    return _normalise(x, lambda i, j: x[i, j], eps, ["scale"] if affine else [])
+
+
+def _normalise(x: Tensor, value: Callable[..., ir.Expr], eps: float, extras: list[str]) -> Graph:
+    rows, cols = x.shape
+    parameters = [placeholder((cols,), x.dtype, name) for name in extras]
+
+    def inverse_spread(i: ir.Expr) -> ir.Expr:
+        return rsqrt(reduce("sum", [cols], lambda k: value(i, k) * value(i, k)) / cols + eps)
+
+    factor = compute((rows,), inverse_spread, "factor")
+
+    def element(i: ir.Expr, j: ir.Expr) -> ir.Expr:
+        result = value(i, j) * factor[i]
+        for op, parameter in zip("*+", parameters, strict=False):
+            result = ir.binary(op, result, parameter[j])
+        return result
+
+    return [x, *parameters], compute(x.shape, element, "y", x.dtype)
+
+
+def row_sum(rows: Extent, cols: Extent, dtype: str = "float32") -> Graph:
+    return reduction((rows, cols), (1,), dtype=dtype)
+
+
+def reduction(
+    shape: Sequence[Extent],
+    axes: Sequence[int],
+    op: str = "sum",
+    keep_dims: bool = False,
+    dtype: str = "float32",
+) -> Graph:
+    x, rank = placeholder(shape, dtype, "x"), len(shape)
+    reduced = sorted({axis % rank for axis in axes if -rank <= axis < rank})
+    if not reduced or len(reduced) != len(axes):
+        raise InputError(f"axes {tuple(axes)} are not distinct axes of the shape {tuple(shape)}")
+    kept = [d for d in range(rank) if keep_dims or d not in reduced]
+
+    def element(*outer: ir.Expr) -> ir.Expr:
+        def term(*inner: ir.Expr) -> ir.Expr:
+            index = dict(zip([*kept, *reduced], [*outer, *inner], strict=True))
+            return x[tuple(index[d] for d in range(rank))]
+
+        return reduce(op, [shape[d] for d in reduced], term)
+
+    out_shape = [1 if d in reduced else shape[d] for d in kept]
+    return [x], compute(out_shape, element, "y", None if dtype == "bool" else dtype)
+
+
+def relu(shape: Sequence[Extent], dtype: str = "float32") -> Graph:
+    x = placeholder(shape, dtype, "x")
+    return [x], compute(shape, lambda *i: maximum(x[i], 0), "y", dtype)
+
+
+def add(shape: Sequence[Extent], dtype: str = "float32") -> Graph:
+    a, b = placeholder(shape, dtype, "a"), placeholder(shape, dtype, "b")
+    return [a, b], compute(shape, lambda *i: a[i] + b[i], "y", dtype)
+
+
+def bias_gelu(rows: Extent, cols: Extent, dtype: str = "float32") -> Graph:
+    x, bias = placeholder((rows, cols), _floating(dtype), "x"), placeholder((cols,), dtype, "bias")
+    z = compute((rows, cols), lambda i, j: x[i, j] + bias[j], "z")
+    gate = compute((rows, cols), lambda i, j: (erf(z[i, j] * math.sqrt(0.5)) + 1) * 0.5, "gate")
+    return [x, bias], compute((rows, cols), lambda i, j: z[i, j] * gate[i, j], "y", dtype)
+
+
+def swiglu(rows: Extent, cols: Extent, dtype: str = "float32") -> Graph:
+    gate, up = (placeholder((rows, cols), _floating(dtype), name) for name in ("gate", "up"))
+    silu = compute((rows, cols), lambda i, j: gate[i, j] / (exp(-gate[i, j]) + 1), "silu")
+    return [gate, up], compute((rows, cols), lambda i, j: silu[i, j] * up[i, j], "y", dtype)
+
+
+def transpose(rows: Extent, cols: Extent, dtype: str = "float32") -> Graph:
+    x = placeholder((rows, cols), dtype, "x")
+    return [x], compute((cols, rows), lambda i, j: x[j, i], "y", dtype)
+
+
+OPERATORS: tuple[Callable[..., Graph], ...] = (
+    matmul, matmul_bias_relu, batch_matmul, conv2d, conv2d_bias_relu, depthwise_conv2d,
+    max_pool2d, avg_pool2d, softmax, layer_norm, rms_norm, row_sum, reduction,
+    relu, add, bias_gelu, swiglu, transpose,
+)  # fmt: skip
