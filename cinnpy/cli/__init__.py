@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from cinnpy.cli import data, learning, tuning
+from cinnpy.cli import data, learning, tiles, tuning
 from cinnpy.cli.common import note
 from cinnpy.errors import CinnpyError
 
@@ -22,6 +22,7 @@ for command in (
 ):  # fmt: skip
     app.command()(command)
 app.add_typer(data.importers, name="import")
+app.add_typer(tiles.app, name="tile-config")
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -8,10 +8,12 @@ from cinnpy.codegen.vectors import lane_step
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.dtypes import BYTES
 from cinnpy.ir.simplify import Facts, simplify_expr
-from cinnpy.ir.visitor import substitute
+from cinnpy.ir.visitor import children, substitute
 
 SHORT_NAMES = {"float32": "f32", "float64": "f64", "int32": "i32", "int64": "i64", "bool": "i8"}
 VECTOR_DTYPES = ("float32", "float64", "int32", "int64")
+
+LONG_TASK = 1 << 15  # In stores, a vector counting once.
 
 FROM_BFLOAT16 = """\
 static inline float from_bfloat16(unsigned short x) {
@@ -55,7 +57,9 @@ class CPrinter(Printer):
 
     def pragmas(self, loop: ir.For) -> list[str]:
         if loop.kind == "parallel" and self.target.cores > 1:
-            return [f"#pragma omp parallel for num_threads({self.target.cores})"]
+            # Long tasks are handed out one by one, so that a core that is held up does fewer.
+            dealt = " schedule(dynamic)" * (_stores(loop.body) >= LONG_TASK)
+            return [f"#pragma omp parallel for num_threads({self.target.cores}){dealt}"]
         if loop.kind in ("unroll", "vector") and isinstance(loop.extent, ir.Const):
             return [f"#pragma GCC unroll {min(loop.extent.value, 1024)}"]
         return []
@@ -92,6 +96,17 @@ class CPrinter(Printer):
                 yield f"{vectors.access(total, '')} += {vectors.operand(term, 0)};"
             case value:
                 yield f"{vectors.access(store.target, '')} = {vectors.value(value)};"
+
+
+def _stores(stmt: ir.Stmt) -> float:
+    """Roughly: a loop whose length is not a plain number counts once."""
+    inner = [_stores(child) for child in children(stmt) if isinstance(child, ir.Stmt)]
+    match stmt:
+        case ir.For(_, ir.Const(length), kind) if kind != "vector":
+            return length * inner[0]
+        case ir.If():
+            return max(inner)
+    return sum(inner) if inner else 1
 
 
 class _Vectors:

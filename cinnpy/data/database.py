@@ -129,7 +129,6 @@ class Database:
         try:
             fields = dict(zip(SCHEMA.names, row[5:], strict=True))
             candidate = Candidate(template_from(*row[1:4]), tuple(map(int, json.loads(row[4]))))
-            candidate.knobs  # noqa: B018  Refuses values that do not fit the trace.
             return Record.from_row(candidate, fields | {"timings": json.loads(fields["timings"])})
         except (LookupError, TypeError, ValueError) as error:
             raise InputError(f"{self.path}: record {row[0]} is damaged: {error}") from None

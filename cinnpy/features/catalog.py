@@ -53,6 +53,9 @@ operand_registers | count | Shared cells that one update of a thread's whole til
 registers | count | Estimated registers of a thread, within the cap that its block's size sets
 register_pressure | ratio | Registers wanted, over those available; above 1 they spill
 accumulator_pressure | ratio | Registers that local buffers alone want, over those available
+spills_per_work | ratio | Estimated loads and stores of accumulators that spilled, over work
+spills_over_l1 | ratio | Spilled bytes of an SM's active threads, over its L1
+spills_over_l2 | ratio | Spilled bytes of the whole device, over its L2
 blocks_by_shared | count | Blocks that fit in an SM's shared memory, up to 64
 blocks_by_registers | count | Blocks that fit in an SM's registers
 resident_blocks | count | Blocks that fit on an SM by all limits
@@ -96,6 +99,8 @@ tile_loads_per_work | ratio | operand_registers over a thread's accumulators
 shared_instructions_per_work | ratio | Shared loads, adjacent aligned cells merged, over work
 shared_cycles_per_work | ratio | Those loads' passes over the banks, over work
 ideal_shared_cycles_per_work | ratio | ideal_shared_loads_per_work, weighted by bank conflicts
+eager_shared_instructions_per_work | ratio | Shared loads if the compiler unrolls short loops unasked, over work
+eager_shared_cycles_per_work | ratio | Those loads' passes over the banks, over work
 shared_store_cycles_per_work | ratio | Shared stores' passes over the banks, over work
 shared_load_width | cells | Mean cells that one shared load can move
 mean_bank_conflicts | count | Mean distinct words in the fullest bank, in a load by the first warp
@@ -125,6 +130,15 @@ fewest_copy_lanes | count | The shortest
 broken_vector_share | ratio | Share of copied cells whose vector loop cannot be one load
 rolled_copies | count | Copies whose loop is not unrolled
 copy_divisions | count | Mean divisions by other than a power of two in a copy's index
+copy_instructions_per_work | ratio | Estimated instructions for the copies' indices and tests, over work
+copy_balance | ratio | Cells of the smallest shared tile, over those of the largest
+major_copy_cells | count | Cells that a thread moves for the largest shared tile
+major_copy_lanes | count | Length of that copy's vector loop
+major_copy_fill | ratio | Share of its lanes that have a cell to move
+major_copy_broken | flag | 1 if its vector loop cannot be one load
+major_copy_sectors | count | Sectors in one of its loads by the first warp
+major_copy_tests | count | Its guards and selects that can fail
+major_copy_straight | count | Cells that its straight-line code moves
 copies_per_work | ratio | A CPU's loads and stores outside reductions, over work
 
 traffic

@@ -1,6 +1,6 @@
 """What one GPU kernel asks of the hardware. `gpu_catalog` defines each feature."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,6 +25,7 @@ BASE_REGISTERS = 24  # Addresses, counters and the like.
 SCHEDULERS = 4  # Of one SM; each issues one warp's instruction a cycle.
 SLOW_ARITHMETIC = 8  # Instructions that a division or a math function is worth.
 GLOBAL_LATENCY, BARRIER_LATENCY, INSTRUCTION_LATENCY = 500, 40, 3  # Cycles.
+EAGER_STEPS = 128  # Compilers unroll about this much of their own accord.
 L2_OVER_DRAM = 2.5  # The ratio of their bandwidths.
 
 
@@ -40,12 +41,17 @@ class SharedUse:
     conflicts: Column
     words: Column  # Distinct words that a warp asks for.
     held: Column  # Cells that one multiply-add step needs in registers.
+    eager: Column  # Instructions, if the compiler also unrolls short loops unasked.
+    eager_width: Column
 
     @property
     def cycles(self) -> Column:
         """A wide access spreads over more banks, so it has fewer conflicts for each cell."""
-        passes = np.maximum(self.conflicts, np.ceil(self.words * self.width / 32))
-        return self.kept / self.width * passes
+        return self.kept / self.width * np.maximum(self.conflicts, np.ceil(self.words * self.width / 32))
+
+    @property
+    def eager_cycles(self) -> Column:
+        return self.eager * np.maximum(self.conflicts, np.ceil(self.words * self.eager_width / 32))
 
 
 @dataclass(frozen=True)
@@ -78,15 +84,16 @@ def gpu_features(walk: KernelWalk, target: Target, size: int) -> dict[str, Colum
     shared = [
         _shared_use(s, a, walk, warp) for s in stores for a in s.accesses if a.scope == "shared"
     ]
-    f |= _registers(f, shared, target)
+    f |= _registers(f, shared, stores, target)
     f |= _occupancy(f, target)
+    f |= _spills(f, stores, target)
     uses = [
         _global_use(s, a, walk, warp, f, target)
         for s in stores
         for a in s.accesses
         if a.scope == "global"
     ]
-    f |= _shared_memory(f, shared) | _global_memory(f, uses) | _copies(stores, uses)
+    f |= _shared_memory(f, shared) | _global_memory(f, uses) | _copies(f, stores, uses)
     return f | _roofline(f, shared, uses, stores, target)
 
 
@@ -153,31 +160,40 @@ def _work(walk: KernelWalk, stores: list[Statement]) -> dict[str, Column]:
     }
 
 
+def _eager(s: Statement) -> dict[str, Column]:
+    """Like `s.straight`, with the loops that a compiler unrolls unasked."""
+    counts, steps = {}, 1.0
+    for loop in reversed(s.serial):
+        steps = steps * loop.length
+        counts[loop.name] = np.where(steps <= EAGER_STEPS, loop.length, s.straight.get(loop.name, 1.0))
+    return counts
+
+
 def _shared_use(s: Statement, access: Access, walk: KernelWalk, warp: Warp) -> SharedUse:
     home = walk.homes[access.buffer.name].nest
     step = running(loop for loop in s.serial if loop not in home)
-    straight = {name: count for name, count in s.straight.items() if name in step}
-    tile = {name: count for name, count in step.items() if name in s.store.loops}
-    near, whole = access.footprint(straight), access.footprint(step)
-    # The compiler merges neighbouring cells only if it can prove their alignment.
-    steps = [np.where(_top(access, atom) > 0, c, 0) for atom, c in access.address]
-    outside = [np.where(np.abs(c) < near.run, 0, c) for c in steps]
-    width = alignment(near.run, *outside, most=16 // access.bytes)
-    request, count = warp.request(access), s.loop.trips
-    return SharedUse(
-        access,
-        count,
-        count * near.cells / product(straight.values()),
-        count * whole.cells / product(step.values()),
-        width,
-        request.bank_conflicts(),
-        request.distinct(4),
-        0.0 if access.writes else access.footprint(tile).cells,
+    strides = [np.abs(c) * (s.indices.interval(atom)[1] > 0) for atom, c in access.address]
+
+    def loads(counts: dict[str, Column]) -> tuple[Column, Column]:
+        """With these loops unrolled. Neighbouring cells merge if their alignment can be proved."""
+        counts = {name: count for name, count in counts.items() if name in step}
+        near = access.footprint(counts)
+        width = alignment(near.run, *(c * (c >= near.run) for c in strides), most=16 // access.bytes)
+        return s.loop.trips * near.cells / product(counts.values()), width
+
+    kept, width = loads(s.straight)
+    request = warp.request(access)
+    use = SharedUse(access, s.loop.trips, kept, kept, width, request.bank_conflicts(), request.distinct(4), 0.0, kept / width, width)
+    if access.writes:
+        return use
+    eager, eager_width = loads(_eager(s))
+    return replace(
+        use,
+        ideal=s.loop.trips * access.footprint(step).cells / product(step.values()),
+        held=access.footprint({name: n for name, n in step.items() if name in s.store.loops}).cells,
+        eager=eager / eager_width,
+        eager_width=eager_width,
     )
-
-
-def _top(access: Access, atom: ir.Expr) -> Column:
-    return access.indices.interval(atom)[1]
 
 
 def _global_use(
@@ -199,14 +215,17 @@ def _global_use(
     l2 = tile_bytes * product(x.length for x in outer) * f["blocks"]
     vector = access.footprint({s.loop.name: s.lanes})
     whole = (vector.run >= s.lanes) & (s.lanes * access.bytes <= 16) & (tile.run % s.lanes == 0)
+    width = np.where(whole, alignment(s.lanes, access.row_bytes / access.bytes, most=16), 1.0)
     request = warp.request(access)
-    near = access.footprint(s.straight)
+    near, sectors = access.footprint(s.straight), request.distinct(SECTOR_BYTES)
     cells = s.loop.trips * near.cells / product(s.straight.values())
+    if access.writes:  # Stores pass straight through L1, so each partial sector travels alone.
+        l2 = np.maximum(l2, cells / width * sectors * SECTOR_BYTES * f["warps_per_block"] * f["blocks"])
     return GlobalUse(
         access,
         cells,
-        np.where(whole, alignment(s.lanes, access.row_bytes / access.bytes, most=16), 1.0),
-        request.distinct(SECTOR_BYTES),
+        width,
+        sectors,
         request.distinct(LINE_BYTES),
         request.distinct(1),
         access.footprint(running(x for x in s.serial if x not in outer)).run * access.bytes,
@@ -221,9 +240,11 @@ def _global_use(
     )
 
 
-def _registers(f: dict[str, Column], shared: list[SharedUse], target: Target) -> dict[str, Column]:
+def _registers(f: dict[str, Column], shared: list[SharedUse], stores: list[Statement], target: Target) -> dict[str, Column]:
     operands = sum(use.held for use in shared)
-    wanted = BASE_REGISTERS + f["local_bytes"] / 4 + operands
+    # The addresses of an unrolled copy do not change from one tile to the next, so they are kept.
+    addresses = sum(np.minimum(product(s.straight.values()), 32) for s in stores if s.store.scope == "shared")
+    wanted = BASE_REGISTERS + f["local_bytes"] / 4 + operands + addresses
     warp_threads = f["warps_per_block"] * target.warp_size
     cap = np.minimum(
         target.max_registers, np.floor(target.registers_per_core / warp_threads / 8) * 8
@@ -269,6 +290,21 @@ def _occupancy(f: dict[str, Column], target: Target) -> dict[str, Column]:
     }
 
 
+def _spills(f: dict[str, Column], stores: list[Statement], target: Target) -> dict[str, Column]:
+    """Accumulators that do not fit in registers live in memory, behind whichever cache holds them."""
+    spilled = np.where(f["accumulator_pressure"] > 1.25, 1, np.maximum(1 - 1 / f["register_pressure"], 0))
+    moves: Column = 0.0
+    for s in (s for s in stores if s.store.scope == "local" and s.updates):
+        eager = _eager(s)
+        moves = moves + 2 * spilled * s.loop.trips * s.store.footprint(eager).cells / product(eager.values())
+    held = spilled * f["local_bytes"] * f["active_warps"] * target.warp_size
+    return {
+        "spills_per_work": moves / f["thread_work"],
+        "spills_over_l1": held / target.l1_bytes,
+        "spills_over_l2": held * np.minimum(f["blocks"], target.cores) / target.l2_bytes,
+    }
+
+
 def _shared_memory(f: dict[str, Column], uses: list[SharedUse]) -> dict[str, Column]:
     loads, stores = ([u for u in uses if u.access.writes == writes] for writes in (False, True))
     work, count = f["thread_work"], sum(u.kept for u in loads)
@@ -280,6 +316,8 @@ def _shared_memory(f: dict[str, Column], uses: list[SharedUse]) -> dict[str, Col
         "shared_instructions_per_work": sum(u.kept / u.width for u in loads) / work,
         "shared_cycles_per_work": sum(u.cycles for u in loads) / work,
         "ideal_shared_cycles_per_work": sum(u.ideal * u.conflicts for u in loads) / work,
+        "eager_shared_instructions_per_work": sum(u.eager for u in loads) / work,
+        "eager_shared_cycles_per_work": sum(u.eager_cycles for u in loads) / work,
         "shared_store_cycles_per_work": sum(u.cycles for u in stores) / work,
         "shared_load_width": share(sum(u.kept * u.width for u in loads), count),
         "mean_bank_conflicts": share(sum(u.kept * u.conflicts for u in loads), count),
@@ -328,13 +366,30 @@ def _global_memory(f: dict[str, Column], uses: list[GlobalUse]) -> dict[str, Col
     }
 
 
-def _copies(stores: list[Statement], uses: list[GlobalUse]) -> dict[str, Column]:
+def _copies(f: dict[str, Column], stores: list[Statement], uses: list[GlobalUse]) -> dict[str, Column]:
     copies = [s for s in stores if s.store.scope == "shared"]
     cells = [product(s.store.shape) for s in copies]
     turns = [product(x.length for x in s.serial if x.name in s.store.loops) for s in copies]
     widths = {id(use.access): use.width for use in uses}
     broken = [s.lanes > smallest((widths.get(id(a), 1) for a in s.loads), 1) for s in copies]
-    return {
+    sectors = {id(use.access): use.sectors for use in uses}
+    each = [
+        {
+            "cells": turn,
+            "lanes": s.lanes,
+            "fill": s.live,
+            "broken": fault * 1.0,
+            "sectors": largest(sectors.get(id(a), 0) for a in s.loads),
+            "tests": s.guards + s.selects,
+            "straight": product(s.straight.values()),
+        }
+        for s, turn, fault in zip(copies, turns, broken, strict=True)
+    ]
+    most = largest(cells)
+    major = {name: largest(np.where(n == most, copy[name], 0) for n, copy in zip(cells, each, strict=True)) for name in ("cells", "lanes", "fill", "broken", "sectors", "tests", "straight")}
+    return {f"major_copy_{name}": value for name, value in major.items()} | {
+        "copy_balance": share(smallest(cells), most),
+        "copy_instructions_per_work": sum(_copy_instructions(s) for s in copies) / f["thread_work"],
         "copy_cells": sum(turns),
         "most_copy_turns": largest(n / s.lanes for n, s in zip(turns, copies, strict=True)),
         "copy_fill": share(sum(cells), sum(n / s.live for n, s in zip(cells, copies, strict=True))),
@@ -366,6 +421,15 @@ def _divisions(s: Statement) -> Column:
     return sum((alignment(top + 1, most=1 << 30) != top + 1 for top in tops), 0.0)
 
 
+def _copy_instructions(s: Statement) -> Column:
+    """An index that straight-line code can keep from one tile to the next is worked out once."""
+    own = [x for x in s.serial if x.name in s.store.loops]
+    turns = product(x.length for x in own)
+    kept = (turns <= 16) | (product(np.where(x.unrolled, x.length, 1) for x in own) == turns) & (turns <= 32)
+    index = 4 + 4 * _divisions(s) + 2 * s.selects
+    return s.loop.trips * (1 + s.guards + s.selects) + np.where(kept, turns, s.loop.trips) * index
+
+
 def _roofline(
     f: dict[str, Column],
     shared: list[SharedUse],
@@ -374,14 +438,14 @@ def _roofline(
     target: Target,
 ) -> dict[str, Column]:
     work, hertz = f["thread_work"], target.ghz * 1e9
-    spills = np.maximum(1 - 1 / f["register_pressure"], 0) * work
-    indexing = sum(
-        s.loop.trips * (1 + 2 * _divisions(s)) * (s.store.scope != "local") for s in stores
-    )
+    spills = f["spills_per_work"] * work
+    spill_bytes = 4 * spills * f["threads_per_block"] * f["blocks"]
+    beyond_l1, beyond_l2 = (np.clip(f[f"spills_over_{cache}"] - 0.5, 0, 1) for cache in ("l1", "l2"))
+    indexing = f["copy_instructions_per_work"] * work + sum(s.loop.trips for s in stores if s.store.scope == "global")
     overheads = (
         f["guards_per_work"] + 2 * f["branches_per_work"] + 2 * f["shuffles_per_work"]
     ) * work
-    moves = sum(u.kept / u.width for u in shared) + sum(u.requests for u in uses)
+    moves = sum(u.eager for u in shared) + sum(u.requests for u in uses)
     instructions = work + moves + indexing + overheads + spills + f["barriers"]
     # The busiest SM decides, and it runs this many warps from start to end.
     warps = np.ceil(f["blocks_per_core"]) * f["warps_per_block"]
@@ -390,14 +454,15 @@ def _roofline(
         GLOBAL_LATENCY * sum(u.rounds for u in uses if not u.access.writes)
         + BARRIER_LATENCY * f["barriers"]
     )
-    cache_cycles = sum(u.requests * np.maximum(u.lines, u.sectors / 2) for u in uses) + 2 * spills
+    waits = waits + spills * (2 + 8 * beyond_l1)
+    cache_cycles = sum(u.requests * np.maximum(u.lines, u.sectors / 2) for u in uses) + spills
     seconds = {
         "compute": warps * work * target.warp_size / lanes / hertz,
         "issue": warps * instructions * target.warp_size / max(lanes, 32 * SCHEDULERS) / hertz,
-        "shared": warps * sum(u.cycles for u in shared) * target.warp_size / 32 / hertz,
+        "shared": warps * sum(u.eager_cycles for u in shared) * target.warp_size / 32 / hertz,
         "l1": warps * cache_cycles * target.warp_size / 32 / hertz,
-        "l2": f["global_traffic"] / (L2_OVER_DRAM * target.gbps * 1e9),
-        "memory": f["memory_traffic"] / (target.gbps * 1e9),
+        "l2": (f["global_traffic"] + spill_bytes * np.maximum(beyond_l1, 0.5)) / (L2_OVER_DRAM * target.gbps * 1e9),
+        "memory": (f["memory_traffic"] + spill_bytes * beyond_l2) / (target.gbps * 1e9),
         "latency": np.ceil(f["waves"]) * (waits + INSTRUCTION_LATENCY * instructions) / hertz,
     }
     return {

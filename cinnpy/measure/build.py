@@ -83,7 +83,7 @@ def build_library(source: str) -> bytes:
             [
                 *compiler_command(),
                 *C_FLAGS,
-                "-shared",
+                "-pipe", "-shared",
                 "-fPIC",
                 str(code),
                 "-o",

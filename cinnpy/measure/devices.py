@@ -74,6 +74,8 @@ class Gpu(Cpu):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self.arrays = cupy = import_cupy()
+        # The default stream cannot be captured. Just one other, as CuPy pools memory by stream.
+        self.stream = cupy.cuda.Stream(non_blocking=True)
         self.name += f", GPU {cupy.cuda.Device().pci_bus_id}"
 
     def empty(self, cells: int, dtype: np.dtype) -> Any:
@@ -112,10 +114,10 @@ class Gpu(Cpu):
     def stopwatch(self, run: Run, times: int, replayable: bool = True) -> Callable[[], float]:
         """Replaying a graph keeps the cost of launching from Python out of short kernels' times."""
         cuda = self.arrays.cuda
-        stream, start, end = cuda.Stream(non_blocking=True), cuda.Event(), cuda.Event()
+        stream, start, end = self.stream, cuda.Event(), cuda.Event()
         cuda.Device().synchronize()
         if replayable:
-            with stream:  # The default stream cannot be captured.
+            with stream:
                 stream.begin_capture()
                 run(times)
                 graph = stream.end_capture()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import statistics
-import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
@@ -22,7 +21,7 @@ from cinnpy.measure.outcome import Measurement
 from cinnpy.measure.timing import Timing, typical
 from cinnpy.measure.trial import Built, Case
 from cinnpy.measure.vendors import VENDORS, Vendor
-from cinnpy.measure.workers import LocalPool, Pool, Worker, WorkerLost
+from cinnpy.measure.workers import LocalPool, Pool, Worker, WorkerLost, call_surely
 from cinnpy.space import Candidate, Candidates
 from cinnpy.targets import Target, get_target
 from cinnpy.workloads import Workload, static_shape
@@ -31,7 +30,6 @@ from cinnpy.workloads.reference import terms_per_cell
 Shapes = Sequence[tuple[Mapping[str, int], float]]  # Values of the dynamic sizes, with weights.
 
 DRIFT = 1.15  # A control this much slower than usual means that the machine is busy.
-DRIFT_WAITS, DRIFT_PAUSE = 3, 0.02
 SETUP_TRIES = 3  # One failure may be chance; this many in a row are the set-up's fault.
 TRIALS_PER_WORKER = 1000  # Loaded libraries stay mapped, so a worker does not live for ever.
 KEPT_BINARIES, KEPT_CASES = 512, 256
@@ -123,7 +121,7 @@ class Measurer:
             for _ in range(rounds):
                 for earlier, entry in zip(results, entries, strict=True):
                     if all(m.ok for m in earlier):
-                        earlier.append(timer.run(*entry, cut_short=False))
+                        earlier.append(timer.run(*entry, in_turns=True))
             return [_pooled(each) for each in results]
 
         return self._timers.submit(in_turns).result()
@@ -154,8 +152,7 @@ class Measurer:
         sketch = candidate.sketch
         text = (sketch.workload.json, sketch.target.json, sketch.schedule.json)
         try:
-            result = worker.call(
-                trial.build_candidate, text, candidate.values, timeout=2 * BUILD_SECONDS
+            result = call_surely(worker, trial.build_candidate, text, candidate.values, timeout=2 * BUILD_SECONDS
             )
         except WorkerLost as lost:
             result = Measurement("build_error", message=str(lost))
@@ -195,18 +192,18 @@ class _Timer:
         self.trials = 0
 
     def run(
-        self, subject: Built | Vendor | Measurement, cases: list[Case], cut_short: bool = True
+        self, subject: Built | Vendor | Measurement, cases: list[Case], in_turns: bool = False
     ) -> Measurement:
         if isinstance(subject, Measurement):
             return subject
         target, timing, bests = self.measurer.target, self.measurer.timing, self.measurer._best
         problem = tuple(case.workload.key for case in cases)
         control = self.prepare(problem, cases)
-        best = bests.get(problem, math.inf) if cut_short else math.inf
+        best = math.inf if in_turns else bests.get(problem, math.inf)
+        timing = replace(timing, budget=timing.budget / 2) if in_turns else timing
         try:
             limit = timing.timeout or _default_timeout(cases, target)
-            result = self.worker.call(
-                trial.try_subject, target, subject, cases, timing, best, timeout=limit
+            result = call_surely(self.worker, trial.try_subject, target, subject, cases, timing, best, timeout=limit
             )
         except WorkerLost as lost:
             result = Measurement(lost.outcome, message=str(lost), machine=self.machine)
@@ -244,15 +241,10 @@ class _Timer:
         )
 
     def calm_control(self) -> float:
-        """Wait a little for a busy machine to calm down. Times are never scaled by the control."""
-        for _ in range(DRIFT_WAITS):
-            seconds = self.worker.call(
-                trial.time_control, self.measurer.target, self.measurer.control, timeout=60
-            )
-            self.controls = [*self.controls[-63:], seconds]
-            if seconds <= DRIFT * typical(self.controls):
-                break
-            time.sleep(DRIFT_PAUSE)
+        """Times are never scaled by the control: kernels suffer differently from a busy machine."""
+        calm = DRIFT * typical(self.controls) if self.controls else 0.0
+        seconds = self.worker.call(trial.time_control, self.measurer.target, self.measurer.control, calm, timeout=60)
+        self.controls = [*self.controls[-63:], seconds]
         return seconds
 
 

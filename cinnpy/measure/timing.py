@@ -19,7 +19,7 @@ HOPELESS = 3.0  # A candidate this many times slower than the best gets two samp
 @dataclass(frozen=True)
 class Timing:
     cache: str = "warm"  # Or "cold": the caches are flushed before each single call.
-    budget: float = 0.06  # Wall-clock seconds of sampling for one candidate, flushing included.
+    budget: float = 0.04  # Wall-clock seconds of sampling for one candidate, flushing included.
     timeout: float | None = None  # For its check and timing together; by default 10 s and up.
 
     def __post_init__(self) -> None:

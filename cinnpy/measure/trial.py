@@ -1,6 +1,7 @@
 """What worker processes do. Each call brings all that it needs, so any worker can be replaced."""
 
 import math
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ from cinnpy.measure.vendors import Vendor, call_vendor
 from cinnpy.space import Candidate, Sketch
 from cinnpy.targets import Target
 from cinnpy.workloads import Workload, static_shape
+
+PATIENCE = 0.04  # Seconds.
 
 SketchText = tuple[str, str, str]  # The workload, the target and the trace, as JSON.
 
@@ -124,7 +127,7 @@ def try_subject(
         return Measurement(
             "run_error", message=f"{type(error).__name__}: {error}", machine=device.name
         )
-    seconds = sum(case.weight * time for case, time in zip(cases, times, strict=True)) / total
+    seconds = sum(case.weight * each for case, each in zip(cases, times, strict=True)) / total
     timings = tuple(samples if len(cases) == 1 else times)
     return Measurement(
         "ok", seconds, timings, method=timing.describe(device.clock), machine=device.name
@@ -166,8 +169,9 @@ def _time(
         return take_samples(partial(_cold, device, device.stopwatch(run, 1, ours)), budget, best)
     if ours and first > max(HOPELESS * best, 2 * budget):
         return [first]  # So long a run gains nothing from warming up.
-    repeats = repeats_for(first) > 1 and repeats_for(device.stopwatch(run, 4, ours)())
-    return take_samples(device.stopwatch(run, repeats or 1, ours), budget, best)
+    # The first run also paid for loading the code, starting threads and touching pages.
+    once = first if first > budget / 4 else device.stopwatch(run, 1, ours)()
+    return take_samples(device.stopwatch(run, repeats_for(once), ours), budget, best)
 
 
 def _cold(device: Cpu, stopwatch: Callable[[], float]) -> float:
@@ -175,8 +179,13 @@ def _cold(device: Cpu, stopwatch: Callable[[], float]) -> float:
     return stopwatch()
 
 
-def time_control(target: Target, control: Binary) -> float:
-    return typical([_control_stopwatch(target, control)() for _ in range(5)])
+def time_control(target: Target, control: Binary, calm: float) -> float:
+    """Waits a little for the time to fall to `calm`, by running on: a core that sleeps cools down."""
+    stopwatch, start = _control_stopwatch(target, control), time.perf_counter()
+    while (seconds := typical([stopwatch() for _ in range(5)])) > calm:
+        if time.perf_counter() - start > PATIENCE:
+            break
+    return seconds
 
 
 @cache

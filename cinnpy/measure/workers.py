@@ -23,9 +23,10 @@ from cinnpy.targets.host import usable_cores
 class WorkerLost(CinnpyError):
     """The call killed its worker or ran past its limit. The next call gets a new worker."""
 
-    def __init__(self, outcome: str, message: str) -> None:
+    def __init__(self, outcome: str, message: str, certain: bool = True) -> None:
         super().__init__(message)
         self.outcome = outcome
+        self.certain = certain  # False if something outside may have killed the worker.
 
 
 class Worker(Protocol):
@@ -33,6 +34,16 @@ class Worker(Protocol):
         self, function: Callable[..., Any], *arguments: Any, timeout: float | None = None
     ) -> Any: ...
     def stop(self) -> None: ...
+
+
+def call_surely(worker: Worker, function: Callable[..., Any], *arguments: Any, timeout: float) -> Any:
+    """A call is blamed for a death that may have come from outside only if that happens twice."""
+    try:
+        return worker.call(function, *arguments, timeout=timeout)
+    except WorkerLost as lost:
+        if lost.certain:
+            raise
+    return worker.call(function, *arguments, timeout=timeout)
 
 
 class Pool(Protocol):
@@ -86,7 +97,7 @@ class LocalWorker:
         except loky.BrokenProcessPool as error:
             self.stop()
             cause = re.search(r"\{(.*)\}", str(error))
-            raise WorkerLost("crash", f"the worker died: {cause[1] if cause else error}") from None
+            raise WorkerLost("crash", f"the worker died: {cause[1] if cause else error}", certain="SIGKILL" not in str(error)) from None
 
     def stop(self) -> None:
         executor, self._executor = self._executor, None

@@ -49,7 +49,9 @@ class TaskOptimizer:
         self._refuse_other_cache_mode(measurer)
         if (left := budget - tuner.trials) <= 0:
             return
-        batch = tuner.ask(min(left, tuner.search.settings.batch), budget)
+        # Early results teach the model the most, so batches start small and grow.
+        size = tuner.search.settings.batch * (1 if tuner.trials < 4 * tuner.search.settings.batch else 2)
+        batch = tuner.ask(min(left, size), budget)
         for candidate, result in zip(batch, measurer.measure(batch), strict=True):
             tuner.tell([candidate], [result])
             on_trial()
@@ -123,7 +125,7 @@ class TaskOptimizer:
             and self._current(leader, measurer, leader.candidate)
         ):
             return []
-        if len(compared) >= 3 * FINALISTS:
+        if len(compared) > FINALISTS:
             return []
         close = [
             r for r in ranking if r.measurement.seconds <= CLOSE_ENOUGH * leader.measurement.seconds

@@ -26,6 +26,10 @@ class Candidate:
     template: Template
     values: tuple[int, ...] = ()
 
+    def __post_init__(self) -> None:
+        if len(self.values) != len(self.template.knobs):
+            raise InputError(f"the knobs {self.template.knobs} cannot take the values {self.values}")
+
     @property
     def sketch(self) -> Sketch:
         if not isinstance(self.template, Sketch):

@@ -1,8 +1,10 @@
 """Sketch rules for CPUs. Each schedules one kernel and says whether it applied."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from cinnpy.ir import nodes as ir
+from cinnpy.ir.analysis import largest
 from cinnpy.ir.dtypes import BYTES, arithmetic_type
 from cinnpy.space.choices import Level
 from cinnpy.space.draft import (
@@ -28,7 +30,7 @@ def multi_level_tile(draft: Draft, stage: str, pattern: str, pack: bool) -> bool
     if (core := tiled_stage(draft, stage)) is None:
         return False
     definition, lanes = draft.definition(core), _lanes(draft, core)
-    outer = [Level(extras=())] * (pattern.count("S") - 2)
+    outer = [Level(lean=0.3, extras=())] * (pattern.count("S") - 2)
     rows = Level(most=14, extras=(2, 3, 4, 5, 6, 8, 12))
     vector = Level(
         8 * lanes,
@@ -40,7 +42,7 @@ def multi_level_tile(draft: Draft, stage: str, pattern: str, pack: bool) -> bool
     spatial = [[*outer, rows] for _ in definition.axes[1:]] + [[*outer, vector]]
     if len(spatial) > 1:
         tall = widest_axis(draft, definition)
-        spatial[tall] = [replace(outer[0], usual=16), *outer[1:], replace(rows, usual=4)]
+        spatial[tall] = [replace(outer[0], usual=64), *outer[1:], replace(rows, usual=6)]
     reduce = [Level(lean=1, extras=(64, 256), usual=256)] * (pattern.count("R") - 1)
     levels, knobs = tile_levels(draft, core, pattern, spatial, reduce)
     parallel, *_, middle, registers = levels["S"]
@@ -73,26 +75,39 @@ def multi_level_tile(draft: Draft, stage: str, pattern: str, pack: bool) -> bool
             _vectorize_last(draft, copy, width)
 
     accumulators = ir.product(k[-1] for k in knobs[:-1]) * ir.ceil_div(width, lanes)
-    draft.prefer(accumulators <= draft.target.max_registers * 3 // 2, "too many accumulators")
+    draft.prefer(accumulators <= draft.target.max_registers, "too many accumulators")
+    # A multiply-add waits several cycles for the last one, so a tile needs a few side by side.
+    if draft.estimate(*definition.buffer.shape) >= 1024 * lanes:
+        draft.prefer(accumulators >= 3, "too few accumulators")
     draft.schedule = draft.schedule.auto_unroll(stage, draft.knob(f"{stage}.unroll", UNROLL_LIMITS))
     return True
 
 
 def fuse_rows(draft: Draft, stage: str) -> bool:
     """One pass over each row for all the stages that share it, with vectorised reductions."""
-    if (found := reducing_rows(draft.state, stage)) is None:
+    if reducing_rows(draft.state, stage) is None:
         return False
-    depth, group = found
-    lanes = _lanes(draft, stage)
+    widths = [_lanes(draft, stage) * n // 2 for n in (1, 2, 4, 8, 16)]
+    vectorise_rows(draft, stage, lambda: _rows_knob(draft, stage), lambda name: _width(draft, name, widths))
+    return True
+
+
+def vectorise_rows(draft: Draft, stage: str, rows: Callable[[], ir.Expr], width: Callable[[str], ir.Expr]) -> None:
+    """`rows()` rows to a task, and each stage in vectors of `width(its name)` cells."""
+    depth, group = reducing_rows(draft.state, stage) or (len(draft.definition(stage).axes) - 1, [])
     if depth:
-        row = _parallel_rows(draft, stage, draft.schedule.loops(stage)[:depth])
-    for name in group:
-        draft.schedule = draft.schedule.compute_at(name, row)
+        row = _parallel_rows(draft, stage, draft.schedule.loops(stage)[:depth], rows())
+    for name in list(group):
+        buffer = draft.definition(name).buffer
+        # A row that would not fit on the stack is computed again wherever it is read.
+        if draft.estimate(*map(largest, buffer.shape[depth:])) * BYTES[buffer.dtype] > draft.target.local_bytes // 4:
+            draft.schedule = draft.schedule.inline(name)
+            group.remove(name)
+        else:
+            draft.schedule = draft.schedule.compute_at(name, row)
     for name in (stage, *group):
         if len(draft.definition(name).all_axes) > depth:
-            widths = [lanes // 2, *(lanes * n for n in (1, 2, 4, 8))]
-            _vectorize_last(draft, name, _width(draft, name, widths))
-    return True
+            _vectorize_last(draft, name, width(name))
 
 
 def vector_loops(draft: Draft, stage: str) -> bool:
@@ -116,7 +131,7 @@ def vector_loops(draft: Draft, stage: str) -> bool:
     widths = [n for n in (lanes // 2, lanes, 2 * lanes, 4 * lanes) if n <= extent] or [extent]
     _vectorize_last(draft, stage, draft.knob(f"{stage}.lanes", widths))
     outer = [f"{last}.0"] if flat or len(loops) == 1 else loops[:-1]
-    row = _parallel_rows(draft, stage, outer)
+    row = _parallel_rows(draft, stage, outer, _rows_knob(draft, stage))
     for name in group:
         own = draft.schedule.loops(name)
         vector = own.pop(len(loops) - 1)
@@ -142,10 +157,13 @@ def blocked_copy(draft: Draft, stage: str) -> bool:
     return True
 
 
-def _parallel_rows(draft: Draft, stage: str, loops: list[str]) -> str:
-    """Returns the loop over one thread's rows."""
+def _rows_knob(draft: Draft, stage: str) -> ir.Expr:
+    return draft.knob(f"{stage}.rows", ROWS_AT_A_TIME, usual=1)
+
+
+def _parallel_rows(draft: Draft, stage: str, loops: list[str], chunk: ir.Expr) -> str:
+    """Returns the loop over one task's rows."""
     rows = draft.fuse(loops, f"{stage}.row")
-    chunk = draft.knob(f"{stage}.rows", ROWS_AT_A_TIME, usual=1)
     draft.schedule = draft.schedule.split(rows, [chunk]).parallel(f"{rows}.0")
     return f"{rows}.1"
 

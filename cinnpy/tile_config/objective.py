@@ -1,0 +1,92 @@
+"""The shapes at which a bucket's configs are timed, and how much each counts."""
+
+import csv
+import io
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from cinnpy.errors import InputError
+from cinnpy.files import read_document
+from cinnpy.tile_config.buckets import UNBOUNDED, Bucket, Dimension, holds
+from cinnpy.tile_config.sketches import Program
+
+Shape = tuple[int, int]
+VALUE_WEIGHT = 0.05  # Of each size of a dynamic dimension, as in CINN's search.
+STATIC_SIZES = 3  # Each size of a static dimension needs a build of its own.
+
+
+@dataclass(frozen=True)
+class Objective:
+    """A config's score is the weighted mean of its times at some shapes, the same for all configs.
+
+    The shapes are drawn from `histogram` where the bucket holds any of it, and otherwise one
+    dimension at a time, by `weights`: for each dimension, one for each size in its range.
+    """
+
+    program: Program
+    weights: Sequence[Sequence[float]] | None = None
+    histogram: Mapping[Shape, float] | None = None
+    probability: float = 1.0
+    most_shapes: int = 8
+
+    def shapes(self, where: Bucket) -> dict[Shape, float]:
+        if self.most_shapes < 1 or not self.probability > 0:
+            raise InputError("an objective needs at least one shape, and a positive probability")
+        rng = np.random.default_rng(1)
+        if seen := {s: n for s, n in (self.histogram or {}).items() if n > 0 and holds(where, *s)}:
+            if len(seen) <= self.most_shapes:
+                return seen
+            picks = rng.choice(len(seen), self.most_shapes, p=np.divide(list(seen.values()), sum(seen.values())))
+            return dict(Counter(list(seen)[pick] for pick in picks))
+        if self.weights is not None and len(self.weights) != len(where):
+            raise InputError(f"weights needs one sequence for each of the {len(where)} dimensions")
+        odds = [self._odds(d, None if self.weights is None else self.weights[n]) for n, d in enumerate(where)]
+        count = min(max(math.floor(self.probability * math.prod(o.sum() for o in odds)), 1), self.most_shapes)
+        sizes = []
+        for d, weights in zip(where, odds, strict=True):
+            drawn = max(d.low, 1) + rng.choice(len(weights), count, p=weights / weights.sum())
+            sizes.append((drawn if d.dynamic else np.resize(drawn[:STATIC_SIZES], count)).tolist())
+        return dict(Counter(zip(*sizes, strict=True)))
+
+    def _odds(self, d: Dimension, given: Sequence[float] | None) -> np.ndarray:
+        # An unbounded range is sampled over its first octave.
+        length = (2 * d.low - 1 if d.high == UNBOUNDED else d.high) - max(d.low, 1) + 1
+        if given is None:
+            return np.full(length, VALUE_WEIGHT if d.dynamic else 1 / length) * (1 + 1e-12)
+        odds = np.asarray(given, float)
+        if odds.shape != (length,) or not (np.isfinite(odds).all() and odds.min() >= 0 and odds.sum() > 0):
+            raise InputError(f"the range {d} needs {length} weights, none negative and not all 0; it got {odds.size}")
+        return odds
+
+
+def read_histogram(path: str | Path) -> dict[Shape, float]:
+    """A CSV file with the columns rows, cols and, if shapes do not simply repeat, count."""
+    try:
+        text = read_document(path).decode("utf-8-sig")
+        delimiter = max(",;\t", key=text.count)
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+        lines = [(reader.line_num, [c.strip().lower() for c in cells]) for cells in reader if any(map(str.strip, cells))]
+    except (UnicodeError, csv.Error) as error:
+        raise InputError(f"{path} is not a CSV file in UTF-8: {error}") from None
+    start = next((n for n, (_, cells) in enumerate(lines) if {"rows", "cols"} <= set(cells)), None)
+    if start is None:
+        raise InputError(f"{path} needs a header with the columns rows, cols and count")
+    header = lines[start][1]
+    if odd := [name for name in header if name and name not in ("rows", "cols", "count")]:
+        raise InputError(f"{path} has a column {odd[0]!r}; it takes rows, cols and count")
+    histogram: dict[Shape, float] = {}
+    for line, cells in lines[start + 1 :]:
+        row = {"count": "1" * ("count" not in header)} | dict(zip(header, cells, strict=False))
+        try:
+            rows, cols, count = (float(row[name]) for name in ("rows", "cols", "count"))
+            if any(cells[len(header) :]) or not (rows.is_integer() and cols.is_integer() and min(rows, cols) >= 1 and 0 <= count < math.inf):
+                raise ValueError
+        except (KeyError, ValueError):
+            raise InputError(f"{path}:{line}: rows and cols must be integers from 1 up, and count a number from 0 up") from None
+        histogram[int(rows), int(cols)] = histogram.get((int(rows), int(cols)), 0) + count
+    return histogram
