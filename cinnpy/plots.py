@@ -13,6 +13,7 @@ from cinnpy.evaluation.holdout import Evaluation
 from cinnpy.evaluation.metrics import ranks, top_k_curve
 from cinnpy.features.work import flops_and_bytes
 from cinnpy.models import FeatureModel
+from cinnpy.models.task import relative_speed
 
 MOST_POINTS = 6000
 
@@ -32,7 +33,7 @@ def _text(name: object) -> str:
 
 
 def _relative_speed(data: Dataset) -> np.ndarray:
-    return pd.Series(data.seconds).groupby(data.tasks).transform("min").to_numpy() / data.seconds
+    return relative_speed(data.seconds, data.tasks)
 
 
 def _scatter(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:

@@ -139,13 +139,13 @@ def tune(name, folder, trials, threads):
 
 
 def time_winner(name, folder):
-    """The median seconds of the kernel that `tune` kept."""
+    """The seconds of the kernel that `tune` kept: the lower quartile, as cinnpy takes it."""
     rng = np.random.default_rng(0)
     shapes = [[int(size) for size in tensor.shape] for tensor in tensors_of(*WORKLOADS[name])]
     arrays = [tvm.runtime.tensor(rng.standard_normal(shape, np.float32)) for shape in shapes]
     kernel = tvm.runtime.load_module(str(folder / f"{name}.tar"))
-    timer = kernel.time_evaluator("main", tvm.cpu(), number=1, repeat=25, min_repeat_ms=20)
-    return float(timer(*arrays).median)
+    timer = kernel.time_evaluator("main", tvm.cpu(), number=1, repeat=25, min_repeat_ms=5)
+    return float(np.quantile(timer(*arrays).results, 0.25))
 
 
 def logged_module(name, *args):

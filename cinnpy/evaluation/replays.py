@@ -16,7 +16,7 @@ from cinnpy.models.table_model import TableModel, TablePrior
 from cinnpy.search import Search, SearchSettings
 from cinnpy.space.space import listed_space
 
-SETTINGS = SearchSettings(batch=2, population=512, generations=2, eps=0.05)
+SETTINGS = SearchSettings(batch=3, population=512, generations=1, eps=0.05, optimism=2)
 
 
 @dataclass(frozen=True, repr=False)

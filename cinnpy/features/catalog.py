@@ -1,8 +1,4 @@
-"""The definitions of the hardware-aware features. One that a target's kind lacks is 0 there.
-
-"Work" is arithmetic instructions on data, a multiply-add counting once: those of one thread on
-a GPU, and of the whole kernel, in vectors, on a CPU. A mean is weighted by work or by traffic.
-"""
+"""The definitions of the hardware features. docs/features.md is made from them."""
 
 from cinnpy.features.feature import catalog
 

@@ -300,7 +300,7 @@ class Requirement:
     holds: Expr
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Program:
     name: str
     inputs: tuple[Buffer, ...]
@@ -313,6 +313,11 @@ class Program:
     def buffers(self) -> tuple[Buffer, ...]:
         """In the order in which the compiled code takes them."""
         return self.inputs + self.outputs + self.temporaries
+
+    def __repr__(self) -> str:
+        from cinnpy.ir.printer import show  # The printer imports this module.
+
+        return show(self)
 
 
 ZERO, ONE, TRUE, FALSE = Const(0), Const(1), Const(True, "bool"), Const(False, "bool")

@@ -1,5 +1,5 @@
 // Runs the blocks of a kernel one after another, with each thread as a fiber.
-// Usage: emulator forward|backward ARRAY_FILE...
+// Usage: emulator forward|backward CASE ARRAY_FILE...
 //
 // A thread runs until it must wait. Without a barrier, one of the two orders lets a reader go
 // before its writer. Every array touches unmapped memory, at its start when going forward and at
@@ -136,13 +136,13 @@ void emulator_aligned(const void* address, int bytes) {
 int main(int count, char** words) {
   backward = !strcmp(words[1], "backward");
   std::vector<int> files;
-  for (int n = 2; n < count; ++n) {
+  for (int n = 3; n < count; ++n) {
     files.push_back(open(words[n], O_RDWR));
     const long bytes = lseek(files.back(), 0, SEEK_END);
     arguments.push_back(between_fences(bytes));
     if (pread(files.back(), arguments.back(), bytes, 0) != bytes) emulator_fail("cannot read an array");
   }
-  for (int n = 0; n < launch_count; ++n) run(launches[n]);
+  for (int n = 0; n < launch_count; ++n) run(launches[atoi(words[2]) * launch_count + n]);
   for (unsigned n = 0; n < files.size(); ++n)
     if (pwrite(files[n], fenced[n].start, fenced[n].bytes, 0) != fenced[n].bytes) emulator_fail("cannot write an array");
 }

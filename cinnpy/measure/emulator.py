@@ -5,8 +5,9 @@ import re
 import signal
 import subprocess
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -37,59 +38,37 @@ SIGNALS = {
 RUN_SECONDS = 120
 
 
-def emulate(
-    candidate: Candidate, sizes: Mapping[str, int] | None = None, source: str | None = None
-) -> str | None:
-    """What is wrong with a GPU candidate, or None. `source` stands in for its generated text."""
+def emulate(candidate: Candidate, shapes: Sequence[Mapping[str, int]] = ({},), source: str | None = None) -> str | None:
+    """What is wrong with a GPU candidate, or None.
+
+    `shapes` are values for its dynamic sizes, and `source` stands in for its generated text.
+    """
     sketch, program = candidate.sketch, candidate.program
     if not sketch.target.is_gpu:
         raise InputError("the emulator is for GPU candidates; a CPU runs its own")
-    sizes = {
-        size.name: (sizes or {}).get(size.name, size.typical) for size in sketch.workload.sizes
-    }
-    generated, work = generate(program, sketch.target), sketch.workload.at(sizes)
-    expected = _expected(work)
+    cases = [{size.name: shape.get(size.name, size.typical) for size in sketch.workload.sizes} for shape in shapes]
+    generated = generate(program, sketch.target)
     with tempfile.TemporaryDirectory(prefix="cinnpy-") as folder:
-        code, runtime, binary = (
-            Path(folder, name) for name in ("kernel.cpp", "runtime.o", "emulator")
-        )
+        code, runtime, binary = (Path(folder, name) for name in ("kernel.cpp", "runtime.o", "emulator"))
         text = re.sub(r"(?m)^#include <(cuda_|hip/).*$", "", source or generated.source)
-        code.write_text(
-            f'#include "emulator.h"\n{text}\n{_launches(generated, program, sizes, sketch.target.warp_size)}'
-        )
+        code.write_text(f'#include "emulator.h"\n{text}\n{_launches(generated, program, cases, sketch.target.warp_size)}')
         runtime.write_bytes(_runtime())
-        run_compiler(
-            [
-                *compiler_command("CXX", "c++"),
-                *FLAGS,
-                f"-I{HERE}",
-                str(code),
-                str(runtime),
-                "-o",
-                str(binary),
-            ],
-            folder,
-        )
-        files = [Path(folder, f"array{number}") for number in range(len(program.buffers))]
-        inputs = make_inputs(work, expected.signed)
-        for order in ("forward", "backward"):
-            for file, array in zip(files, inputs, strict=False):
-                file.write_bytes(array.tobytes())
-            for file, buffer in zip(
-                files[len(inputs) :], program.buffers[len(inputs) :], strict=True
-            ):
-                np.full(
-                    math.prod(static_shape(buffer, sizes)),
-                    poison(buffer.dtype),
-                    bits_of(buffer.dtype),
-                ).tofile(file)
-            outputs = zip(files[len(inputs) :], program.outputs, strict=False)
-            fault = _run([str(binary), order, *map(str, files)])
-            if fault := fault or expected.fault(
-                [np.fromfile(f, bits_of(b.dtype)) for f, b in outputs]
-            ):
-                return f"{fault} (threads run {order})"
+        run_compiler([*compiler_command("CXX", "c++"), *FLAGS, f"-I{HERE}", str(code), str(runtime), "-o", str(binary)], folder)
+        for (number, sizes), order in product(enumerate(cases), ("forward", "backward")):
+            if fault := _check([str(binary), order, str(number)], program, sketch.workload.at(sizes), sizes, folder):
+                return f"{fault} (threads run {order}{f', at {sizes}' * bool(sizes)})"
     return None
+
+
+def _check(command: list[str], program: Program, work: Workload, sizes: Mapping[str, int], folder: str) -> str | None:
+    expected, first = _expected(work), len(program.inputs)
+    files = [Path(folder, f"array{number}") for number in range(len(program.buffers))]
+    for file, array in zip(files, make_inputs(work, expected.signed), strict=False):
+        file.write_bytes(array.tobytes())
+    for file, buffer in zip(files[first:], program.buffers[first:], strict=True):
+        np.full(math.prod(static_shape(buffer, sizes)), poison(buffer.dtype), bits_of(buffer.dtype)).tofile(file)
+    outputs = zip(files[first:], program.outputs, strict=False)
+    return _run([*command, *map(str, files)]) or expected.fault([np.fromfile(f, bits_of(b.dtype)) for f, b in outputs])
 
 
 def _run(command: list[str]) -> str | None:
@@ -104,22 +83,20 @@ def _run(command: list[str]) -> str | None:
     return done.stderr if done.returncode else None
 
 
-def _launches(
-    generated: Generated, program: Program, sizes: Mapping[str, int], warp_size: int
-) -> str:
-    arguments = ", ".join(
-        [*(f"Any{{a[{n}]}}" for n in range(len(program.buffers))), *map(str, sizes.values())]
-    )
+def _launches(generated: Generated, program: Program, cases: Sequence[Mapping[str, int]], warp_size: int) -> str:
+    """The table that the runtime reads: every kernel's launch, for each case in turn."""
+    arrays = [f"Any{{a[{number}]}}" for number in range(len(program.buffers))]
     rows = [
         "{{[](char** a) {{ {}({}); }}, {{{}, {}, {}}}, {{{}, {}, {}}}, {}}}".format(
-            launch.name, arguments, *launch.blocks(sizes), *launch.block, launch.shared_bytes
+            launch.name, ", ".join([*arrays, *map(str, sizes.values())]), *launch.blocks(sizes), *launch.block, launch.shared_bytes
         )
+        for sizes in cases
         for launch in generated.launches
     ]
     return (
         "struct Any { char* p; template <typename T> operator T*() { return (T*)p; } };\n"
         f"const Launch launches[] = {{{', '.join(rows)}}};\n"
-        f"const int launch_count = {len(rows)}, warp_size = {warp_size};\n"
+        f"const int launch_count = {len(generated.launches)}, warp_size = {warp_size};\n"
     )
 
 

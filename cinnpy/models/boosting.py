@@ -11,29 +11,31 @@ from sklearn.base import BaseEstimator, RegressorMixin
 
 from cinnpy.errors import InputError
 
+LARGEST_ERROR = 0.15  # Larger errors pull no harder; labels should span about 1.
 OBJECTIVES = ("centred", "regression", "ranking")
 
 
 class XGBoostEstimator(RegressorMixin, BaseEstimator):
-    """The objective "centred" is regression that forgives each group a constant of its own, so no
-    tree is spent on telling workloads apart. "ranking" is XGBoost's pairwise loss.
+    """The objective "centred" is Huber regression that forgives each group a constant of its own, so
+    no tree is spent on telling workloads apart. "regression" and "ranking" are XGBoost's squared
+    error and pairwise loss.
     """
 
     def __init__(
         self,
         objective: str = "centred",
-        rounds: int = 400,
-        depth: int = 8,
+        rounds: int = 600,
+        depth: int = 7,
         rate: float = 0.06,
         rows: float = 0.5,
-        columns: float = 0.35,
+        columns: float = 0.25,
         leaf_size: float = 10,
         seed: int = 0,
     ) -> None:
         self.objective, self.rounds, self.depth, self.rate = objective, rounds, depth, rate
         self.rows, self.columns, self.leaf_size, self.seed = rows, columns, leaf_size, seed
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> XGBoostEstimator:
+    def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> XGBoostEstimator:
         if self.objective not in OBJECTIVES:
             raise InputError(
                 f"the objective must be one of {', '.join(OBJECTIVES)}, not {self.objective!r}"
@@ -41,6 +43,7 @@ class XGBoostEstimator(RegressorMixin, BaseEstimator):
         group = np.zeros(len(X), int) if groups is None else pd.factorize(np.asarray(groups))[0]
         order = np.argsort(group, kind="stable")
         group, labels = group[order], np.asarray(y, float)[order]
+        weights = np.ones(len(X)) if sample_weight is None else np.asarray(sample_weight, float)[order]
         settings = {
             "max_depth": self.depth,
             "eta": self.rate,
@@ -57,15 +60,18 @@ class XGBoostEstimator(RegressorMixin, BaseEstimator):
                 "lambdarank_normalization": False,
             }
 
+        totals = np.bincount(group, weights)
+
+        def without_constant(errors: np.ndarray) -> np.ndarray:
+            return errors - (np.bincount(group, errors * weights) / totals)[group]
+
         def centred(scores: np.ndarray, _: object) -> tuple[np.ndarray, np.ndarray]:
-            errors = scores - labels
-            return errors - (np.bincount(group, errors) / np.bincount(group))[group], np.ones(
-                len(labels)
-            )
+            errors = np.clip(without_constant(scores - labels), -LARGEST_ERROR, LARGEST_ERROR)
+            return without_constant(errors) * weights, weights
 
         queries = group if self.objective == "ranking" else None
         matrix = xgboost.QuantileDMatrix(
-            np.asarray(X, np.float32)[order], labels, qid=queries, max_bin=64
+            np.asarray(X, np.float32)[order], labels, qid=queries, weight=weights if queries is None else None, max_bin=64
         )
         self.booster_ = xgboost.train(
             settings, matrix, self.rounds, obj=centred if self.objective == "centred" else None

@@ -17,12 +17,13 @@ from cinnpy.errors import InputError
 from cinnpy.features.sets import KNOBS, extract_columns, extract_features, feature_sets
 from cinnpy.models import storage
 from cinnpy.models.boosting import XGBoostEstimator
-from cinnpy.models.task import LABEL_POWER, TaskHistory, fit_correction, speed_labels
+from cinnpy.models.task import LABEL_POWER, TaskHistory, fit_correction, relative_speed
 from cinnpy.space import Candidate, Candidates, Table
 
 ANCHOR = "estimated_seconds"  # Times are learned as multiples of this feature.
 CORRECTED_FEATURES = 32  # The most important ones; few measurements cannot weigh more.
 ONLINE_ROUNDS = 100
+HINT_SCALE = 0.5  # From the units of `labels` to those of a task's correction.
 
 Scorer = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # Rows to scores and their spread.
 
@@ -31,7 +32,7 @@ class FeatureModel:
     """`fit` trains the estimator on many tasks, and `update` then corrects it for one task.
 
     A model that was never fitted trains a copy of its estimator on each task's updates instead.
-    The estimator is any scikit-learn regressor; it gets `groups` if its `fit` takes them.
+    The estimator is any scikit-learn regressor; it gets `groups` and `sample_weight` if it takes them.
     `columns` narrows the set to some of its features.
     """
 
@@ -68,26 +69,35 @@ class FeatureModel:
         names = self.columns or list(frame)
         # A column that never varies teaches nothing, and would only slow prediction down.
         self.columns = [name for name in names if frame[name].min() < frame[name].max()] or names
-        self.estimator = _fit(
-            self.estimator, frame[self.columns], self.labels(seconds, tasks), tasks
-        )
+        extras = {"groups": tasks, "sample_weight": self.weights(seconds, tasks)}
+        self.estimator = _fit(self.estimator, frame[self.columns], self.labels(seconds, tasks), extras)
         if clock and self._anchored:
             ok = np.isfinite(seconds)
             excess = np.log(seconds[ok] / frame[ANCHOR][ok])
             self.clock = XGBoostEstimator("regression", 100, 6, 0.15).fit(
                 frame[self.columns][ok], excess
             )
-        self.fitted, self.card, self.histories, self._scorers, self._last = (
-            True,
-            card or {},
-            {},
-            {},
-            None,
-        )
+        self.fitted, self.card = True, card or {}
+        self.forget()
         return self
 
+    def forget(self) -> None:
+        """Drop every task's updates."""
+        self.histories, self._scorers, self._last = {}, {}, None
+
     def labels(self, seconds: np.ndarray, tasks: np.ndarray) -> np.ndarray:
-        return speed_labels(seconds, pd.Series(seconds).groupby(tasks).transform("min").to_numpy())
+        """Speed tells the fast apart, its logarithm the slow, and its rank the crowd near the best.
+
+        A failure is a little worse than its task's slowest candidate.
+        """
+        speed = pd.Series(relative_speed(seconds, tasks))
+        label = 0.55 * speed + 0.2 * np.log(speed.clip(1e-3)) + 0.3 * speed.groupby(tasks).rank(pct=True)
+        return label.fillna(label.groupby(tasks).transform("min") - 0.1).fillna(0).to_numpy()
+
+    def weights(self, seconds: np.ndarray, tasks: np.ndarray) -> np.ndarray:
+        """Search logs are short of slow candidates, and some failures are the machine's fault."""
+        speed = relative_speed(seconds, tasks)
+        return np.where(np.isnan(speed), 0.3, np.where(speed < 0.5, 4.0, 1.0))
 
     def update(
         self, candidates: Iterable[Candidate], seconds: Sequence[float] | np.ndarray
@@ -223,10 +233,9 @@ class FeatureModel:
         if not self.fitted:
             estimator = clone(estimator)
             if isinstance(estimator, XGBoostEstimator) and estimator.rounds > ONLINE_ROUNDS:
-                estimator.set_params(rounds=ONLINE_ROUNDS, depth=min(estimator.depth, 5))
+                estimator.set_params(rounds=ONLINE_ROUNDS, depth=min(estimator.depth, 5), rate=0.15, rows=0.8)
             estimator = _fit(
-                estimator, pd.DataFrame(seen, columns=self.columns), labels, np.zeros(len(seen))
-            )
+                estimator, pd.DataFrame(seen, columns=self.columns), labels, {"groups": np.zeros(len(seen))})
         weights = getattr(estimator, "feature_importances_", np.ones(len(self.columns)))
         varied = np.flatnonzero(np.ptp(seen, axis=0) > 0)
         chosen = varied[np.argsort(-weights[varied], kind="stable")[:CORRECTED_FEATURES]]
@@ -237,7 +246,7 @@ class FeatureModel:
         spread = np.maximum(np.arcsinh(seen[:, chosen] / unit).std(axis=0), 0.2)
 
         def encode(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            hints = self._ask(estimator, rows)[:, None] if self.fitted else np.zeros((len(rows), 0))
+            hints = HINT_SCALE * self._ask(estimator, rows)[:, None] if self.fitted else np.zeros((len(rows), 0))
             return np.arcsinh(rows[:, chosen] / unit) / spread, hints
 
         process = fit_correction(*encode(seen), labels)
@@ -255,9 +264,9 @@ def default_features(candidates: Candidates) -> str:
     )
 
 
-def _fit(estimator: Any, frame: pd.DataFrame, labels: np.ndarray, groups: np.ndarray) -> Any:
+def _fit(estimator: Any, frame: pd.DataFrame, labels: np.ndarray, extras: dict[str, Any]) -> Any:
     fresh = clone(estimator)
-    fresh.fit(frame, labels, **({"groups": groups} if has_fit_parameter(fresh, "groups") else {}))
+    fresh.fit(frame, labels, **{name: value for name, value in extras.items() if has_fit_parameter(fresh, name)})
     return fresh
 
 

@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 
 # Log-normal beliefs, as (centre, spread), about the variances in units of the labels' own.
 SIGNAL, NOISE, SLOPE = (-0.5, 1.0), (-3.5, 1.5), (-1.0, 1.0)
-LENGTH_SPREAD = 1.0
+LENGTH_SPREAD = 0.6
 STEPS = 25
 
 

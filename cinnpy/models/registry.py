@@ -28,6 +28,9 @@ class CinnModel(FeatureModel):
     def labels(self, seconds: np.ndarray, tasks: np.ndarray) -> np.ndarray:
         return -1e6 * np.where(np.isnan(seconds), np.nanmax(seconds), seconds)
 
+    def weights(self, seconds: np.ndarray, tasks: np.ndarray) -> np.ndarray:
+        return np.ones(len(seconds))
+
 
 def _forest() -> Any:
     from sklearn.ensemble import ExtraTreesRegressor

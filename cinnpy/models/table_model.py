@@ -1,31 +1,42 @@
 """The search's model for tables of knobs, which have no program to take features from."""
 
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from cinnpy.data import Dataset
 from cinnpy.errors import InputError
+from cinnpy.features.sets import KNOBS, extract_features
 from cinnpy.models.boosting import XGBoostEstimator
-from cinnpy.models.feature_model import FeatureModel
 from cinnpy.models.gaussian_process import GaussianProcess
-from cinnpy.models.task import TaskHistory, fit_correction
+from cinnpy.models.task import TaskHistory, fit_correction, speed_labels
 from cinnpy.space import Candidate, Candidates, Table
+
+HINT_SCALE = 4  # As inputs, the priors' labels should vary by about 1, like the knobs.
 
 
 class TablePrior:
     """Another device's table as an opinion: its own time where it has one, else a prediction."""
 
     def __init__(self, data: Dataset) -> None:
-        self.data, self._model = data, FeatureModel("knobs")
-        labels = self._model.labels(data.seconds, data.tasks)
+        self.data = data
+        self._labels = labels = speed_labels(data.seconds, np.fmin.reduce(data.seconds))
         self._known = {
             frozenset(c.knobs.items()): label
             for c, label in zip(data.candidates, labels, strict=True)
         }
         self._by_key: dict[int, float] = {}
+
+    @cached_property
+    def _frame(self) -> pd.DataFrame:
+        return extract_features(self.data, KNOBS)
+
+    @cached_property
+    def _trees(self) -> XGBoostEstimator:
+        return XGBoostEstimator("regression", 150, columns=1).fit(self._frame, self._labels)
 
     def scores(self, population: Candidates) -> np.ndarray:
         keys = population.keys.tolist()
@@ -34,11 +45,8 @@ class TablePrior:
             [self._known.get(frozenset(population[row].knobs.items()), np.nan) for row in new]
         )
         if (missing := np.isnan(found)).any():
-            if not self._model.fitted:
-                self._model = FeatureModel("knobs", XGBoostEstimator("regression", 150)).fit(
-                    self.data
-                )
-            found[missing] = self._model.predict(population[new][missing])
+            frame = extract_features(population[new][missing], KNOBS)
+            found[missing] = self._trees.predict(frame.reindex(columns=self._frame.columns, fill_value=0))
         self._by_key |= zip((keys[row] for row in new), found, strict=True)
         return np.array([self._by_key[key] for key in keys])
 
@@ -89,9 +97,6 @@ class TableModel:
             .T
         )
         return np.hstack([inputs, hints * HINT_SCALE]), hints
-
-
-HINT_SCALE = 4
 
 
 @cache

@@ -3,12 +3,18 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 
 from cinnpy.models.gaussian_process import GaussianProcess
 from cinnpy.space import Candidates
 
 LABEL_POWER = 0.5  # Between speed, which ignores the slow, and its logarithm, which dwells on them.
 MOST_REMEMBERED = 400  # A Gaussian process costs the cube of this.
+
+
+def relative_speed(seconds: np.ndarray, tasks: np.ndarray) -> np.ndarray:
+    """Each task's best time over each of its times; NaN for failures."""
+    return pd.Series(seconds).groupby(tasks).transform("min").to_numpy() / seconds
 
 
 def speed_labels(seconds: np.ndarray, best: np.ndarray | float) -> np.ndarray:

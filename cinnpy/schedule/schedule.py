@@ -13,6 +13,7 @@ from cinnpy.errors import InputError, ScheduleError
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.printer import show
 from cinnpy.ir.serial import decode, encode, to_json
+from cinnpy.ir.simplify import simplify
 from cinnpy.ir.visitor import find, specialise
 from cinnpy.schedule import legality, loops, stages
 from cinnpy.schedule.lower import lower
@@ -139,6 +140,11 @@ class Schedule:
     @cached_property
     def program(self) -> ir.Program:
         return lower(self.state)
+
+    @property
+    def loop_nest(self) -> str:
+        """The program as text, simplified if it has no knobs."""
+        return show(self.program if self.knobs else simplify(self.program))
 
     @cached_property
     def knobs(self) -> tuple[str, ...]:

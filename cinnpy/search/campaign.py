@@ -85,6 +85,11 @@ def collect(
     return data
 
 
+def looks_ahead(target: Target) -> bool:
+    """Choosing and building the next candidates would disturb a CPU's timings, but not a GPU's."""
+    return target.is_gpu
+
+
 class _Campaign:
     def __init__(
         self, measurer: Measurer, database: Database, deadline: float, budget: float
@@ -99,7 +104,7 @@ class _Campaign:
 
     def run(self, tuners: list[Tuner]) -> Iterator[None]:
         """Yields after each record. On a GPU, the next batches are chosen while these are timed."""
-        overlap = self.measurer.target.is_gpu
+        overlap = looks_ahead(self.measurer.target)
         with ThreadPoolExecutor(1) as planner:
             batches = self.plan(tuners, [])
             while batches and time.monotonic() < self.deadline:
@@ -115,7 +120,7 @@ class _Campaign:
             (t for t in tuners if t not in busy and not t.exhausted), key=lambda t: t.trials
         ):
             if (
-                len(batches) == (4 if self.measurer.target.is_gpu else 1)
+                len(batches) == (4 if looks_ahead(self.measurer.target) else 1)
                 or time.monotonic() > self.deadline
             ):
                 break

@@ -186,9 +186,7 @@ class TaskOptimizer:
         if vendor:
             contenders.append(contender("vendor", vendor))
         elif self.mode == "library":
-            contenders.insert(
-                0,
-                Contender("vendor", VendorKernel(tuner.workload, tuner.target), None, "unmeasured"),
+            contenders.append(Contender("vendor", VendorKernel(tuner.workload, tuner.target), None, "unmeasured"),
             )
         rejected = getattr(tuner.space, "rejected", {})
         result = TuneResult(
@@ -196,9 +194,7 @@ class TaskOptimizer:
             tuner.trials,
             tuner.new_trials,
             Dataset.of(tuner.records),
-            rejected,
-            estimate,
-        )
+            rejected, estimate, self.mode)
         if result.seconds is None and result.best.status not in ("predicted", "unmeasured"):
             failures = [r.measurement for r in tuner.records if not r.measurement.ok]
             counts = ", ".join(

@@ -33,6 +33,7 @@ class TuneResult:
     history: Dataset  # All of the task's records.
     rejected: Mapping[str, int]  # Samples that were pruned, by reason.
     predicted_seconds: float | None = None  # The model's estimate, where nothing was measured.
+    mode: str = "tune"
 
     @property
     def best(self) -> Contender:
@@ -40,7 +41,9 @@ class TuneResult:
 
     @property
     def winner(self) -> Contender:
-        """The fastest of all, which may be the vendor's library."""
+        """The fastest of all, which may be the vendor's library; that, for a library call."""
+        if self.mode == "library" and self.contenders["vendor"].status in ("measured", "stored", "unmeasured"):
+            return self.contenders["vendor"]
         return _fastest(list(self.contenders.values()))
 
     @property

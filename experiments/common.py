@@ -1,0 +1,24 @@
+"""What several experiments share."""
+
+import json
+import subprocess
+from pathlib import Path
+
+PEER = Path(__file__).with_name("tvm_peer.py")
+
+
+def markdown(frame, digits=3):
+    """Print a data frame as a Markdown table."""
+    frame = frame.reset_index()
+    cells = frame.map(lambda value: f"{value:.{digits}f}" if isinstance(value, float) else str(value))
+    for row in (map(str, frame.columns), ["---"] * frame.shape[1], *cells.to_numpy()):
+        print("| " + " | ".join(row) + " |")
+    print(flush=True)
+
+
+def tvm(python, *arguments):
+    """The result of a command of tvm_peer.py, run by the Python that has TVM."""
+    done = subprocess.run([python, PEER, *map(str, arguments)], capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(done.stderr[-2000:])
+    return json.loads(done.stdout.splitlines()[-1])

@@ -1,0 +1,54 @@
+import subprocess
+
+import numpy as np
+import pytest
+
+import cinnpy
+from cinnpy.codegen.printer import identifier
+from tests import cases
+from tests.helpers import by_hand
+
+
+@pytest.mark.parametrize("work", cases.everything(), ids=lambda work: work.name)
+def test_sampled_schedules_compute_the_reference(work, measurer):
+    candidates = cinnpy.search_space(work, "cpu").sample(4, seed=0)
+    assert [result.message for result in measurer.measure(candidates)] == [""] * 4
+
+
+def test_tiles_are_explicit_vectors_and_whole_ones_have_no_guard():
+    s = cinnpy.Schedule.of(cinnpy.workload("matmul:m=20,n=16,k=9")).split("c.i", [6])
+    s = s.reorder(["c.k", "c.i.1", "c.j"]).parallel("c.i.0").unroll("c.i.1").vectorize("c.j")
+    whole, _, edge = by_hand(s, "cpu:2").source().partition("} else {")
+    assert "#pragma omp parallel for" in whole and "vector_size" in whole
+    assert "if (" not in whole.partition("if (i0 < 3) {")[2] and "if (" in edge
+
+
+def test_vector_exp_over_its_whole_range():
+    x = cinnpy.placeholder((4096,))
+    s = cinnpy.Schedule.of(cinnpy.define("e", [x], cinnpy.compute((4096,), lambda i: cinnpy.exp(x[i]), "y"))).vectorize("y.i")
+    values = np.append(np.linspace(-110, 100, 4092), [np.inf, -np.inf, np.nan, 0]).astype("float32")
+    with np.errstate(over="ignore"):
+        np.testing.assert_allclose(cinnpy.Kernel(by_hand(s))(values), np.exp(values), rtol=5e-7, atol=1e-44)
+
+
+def test_names_stay_text(measurer):
+    names = ["a*/ #include <x>\n", "for", "INFINITY", "f32x8", "名", "1st", "k"]
+    inputs = [cinnpy.placeholder((16,), name=name) for name in names]
+    out = cinnpy.compute((16,), lambda k: sum(x[k] for x in inputs), "exp")
+    work = cinnpy.define('"); system("x\\', inputs, out)
+    candidate = cinnpy.search_space(work).sample(1, 0)[0]
+    assert "<x>" not in candidate.source() and '"' not in candidate.source()
+    assert next(measurer.measure([candidate])).ok
+    assert cinnpy.emulate(cinnpy.search_space(work, "h100").sample(1, 0)[0]) is None
+    assert identifier("a b", ["a_b"]) == "a_b_2"
+
+
+def test_an_export_works_without_cinnpy(tmp_path):
+    cinnpy.Kernel(cinnpy.search_space("row_sum:rows=2,cols=1..100").sample(1, 0)[0]).export(tmp_path / "sum.c")
+    (tmp_path / "main.c").write_text(
+        '#include <stdio.h>\n#include "sum.h"\n'
+        "int main(void) { float x[] = {1, 2, 3, 4, 5, 6}, y[2]; row_sum_kernel(x, y, 3);"
+        ' printf("%g %g", y[0], y[1]); }'
+    )
+    subprocess.run(["cc", "-O2", "-march=native", "-fopenmp", "main.c", "sum.c", "-lm"], cwd=tmp_path, check=True)
+    assert subprocess.check_output([tmp_path / "a.out"], text=True) == "6 15"

@@ -1,0 +1,114 @@
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost
+from scipy.stats import spearmanr
+from sklearn.base import clone
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GroupKFold, cross_val_predict
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+
+import cinnpy
+from cinnpy import FeatureModel, XGBoostEstimator
+from cinnpy.models import get_model
+from cinnpy.models.gaussian_process import GaussianProcess
+from cinnpy.models.protocol import checked_scores
+
+SMALL = XGBoostEstimator(rounds=40, rate=0.3)
+CONV = cinnpy.search_space("conv2d:n=1,c=16,h=28,w=28,f=32,kh=3,kw=3", "h100").sample(300, 0)
+
+
+def made_up_seconds(candidates):
+    return 1e-4 * (1 + np.abs(np.log2(cinnpy.extract_features(candidates)["threads_per_block"].to_numpy() / 128)))
+
+
+@pytest.mark.parametrize(
+    ("estimator", "name"),
+    [
+        (SMALL, "m.ubj"),
+        (XGBoostEstimator("ranking", 40), "m.ubj.xz"),
+        (HistGradientBoostingRegressor(max_iter=20), "m.skops"),
+        (make_pipeline(StandardScaler(), Ridge()), "m.skops"),
+    ],
+)
+def test_a_model_learns_and_survives_saving(estimator, name, small_data, tmp_path):
+    model, one = FeatureModel("full", estimator).fit(small_data), small_data.ok[small_data.ok.tasks == small_data.tasks[0]]
+    assert spearmanr(model.predict(one), -one.seconds).statistic > 0.6
+    assert np.median(np.abs(np.log(model.predict_seconds(one) / one.seconds))) < 0.3
+    model.update(CONV[:9], np.append(made_up_seconds(CONV[:8]), np.nan))
+    model.save(tmp_path / name)
+    loaded = cinnpy.load_model(tmp_path / name)
+    assert loaded.columns == model.columns
+    for candidates in (one, CONV):
+        np.testing.assert_allclose(loaded.predict(candidates), model.predict(candidates), atol=1e-6)
+
+
+def test_unknown_features_and_newer_or_damaged_files_are_refused(small_data, tmp_path):
+    FeatureModel("cinn", SMALL).fit(small_data).save(file := tmp_path / "m.ubj")
+    good = file.read_bytes()
+    assert xgboost.Booster(model_file=file).num_boosted_rounds() == 40
+    for content, cause in [
+        (good.replace(b'"mem_read"', b'"mem_reed"'), "unknown here: mem_reed"),
+        (good.replace(b'"format": 1', b'"format": 9'), "from a newer"),
+        (good[: len(good) // 2], "cut short"),
+        (b"\x80\x04pickle", "not a cinnpy model"),
+        (b"", "not a cinnpy model"),
+    ]:
+        file.write_bytes(content)
+        with pytest.raises(cinnpy.InputError, match=cause):
+            cinnpy.load_model(file)
+
+
+def test_a_saved_model_cannot_smuggle_a_function(tmp_path):
+    FeatureModel("cinn", make_pipeline(FunctionTransformer(print), Ridge())).save(tmp_path / "m.skops")
+    with pytest.raises(cinnpy.InputError, match=r"builtins\.print"):
+        cinnpy.load_model(tmp_path / "m.skops")
+
+
+@pytest.mark.parametrize("name", ["xgboost", "forest", "pretrained-gpu"])
+def test_updates_correct_the_model_and_failures_rank_last(name):
+    model, seconds = get_model(name), made_up_seconds(CONV)
+    seconds[failing := cinnpy.extract_features(CONV)["vthreads"].to_numpy() > 1] = np.nan
+    model.update(CONV[:100], seconds[:100])
+    scores, failing, seconds = model.predict(CONV[100:]), failing[100:], seconds[100:]
+    assert np.median(scores[failing]) < np.quantile(scores[~failing], 0.1)
+    assert spearmanr(scores[~failing], -seconds[~failing]).statistic > 0.5
+    assert model.uncertainty(CONV[:100]).mean() < model.uncertainty(CONV[100:]).mean()
+    assert np.median(model.predict_seconds(CONV[100:])[~failing] / seconds[~failing]) == pytest.approx(1, abs=0.4)
+
+
+def test_one_tasks_updates_leave_another_alone():
+    model, other = cinnpy.load_model("pretrained-gpu"), cinnpy.search_space("relu:shape=99999", "h100").sample(9, 0)
+    before = model.predict(other)
+    model.update(CONV[:4], [np.nan] * 4)
+    assert (model.predict(other) == before).all() and np.isfinite(model.predict(CONV)).all()
+
+
+def test_estimators_and_frames_work_with_scikit_learn(small_data):
+    ok = small_data.ok
+    frame, labels = cinnpy.extract_features(ok), FeatureModel().labels(ok.seconds, ok.tasks)
+    pipeline = clone(make_pipeline(StandardScaler(), XGBoostEstimator("regression", 30)))
+    scores = cross_val_predict(pipeline, frame, labels, groups=ok.workloads, cv=GroupKFold(4))
+    assert spearmanr(scores, labels).statistic > 0.4
+
+
+def test_the_centred_objective_ignores_each_groups_offset():
+    x = pd.DataFrame({"x": np.tile(np.linspace(0, 1, 100), 2), "group": np.repeat([0, 1], 100)})
+    estimator = XGBoostEstimator(rounds=50, rate=0.3, rows=1, columns=1).fit(x, x["x"] + 50 * x["group"], groups=x["group"])
+    assert estimator.feature_importances_[1] < 0.01 and np.ptp(estimator.predict(x)) == pytest.approx(1, abs=0.15)
+
+
+def test_the_gaussian_process_finds_the_input_that_matters():
+    inputs, none = np.random.default_rng(0).normal(size=(90, 4)), np.zeros((90, 0))
+    labels = np.sin(2 * inputs[:, 0])
+    process = GaussianProcess.fit(inputs[:60], none[:60], labels[:60])
+    assert process.lengths.argmin() == 0
+    assert np.median(np.abs(process.predict(inputs[60:], none[60:])[0] - labels[60:])) < 0.1
+
+
+@pytest.mark.parametrize(("scores", "cause"), [([1, 2], "shape"), ([np.nan] * 300, "not finite"), ("fast", "numbers")])
+def test_a_model_that_breaks_the_protocol_is_named(scores, cause):
+    with pytest.raises(cinnpy.InputError, match=f"Mine.predict.*{cause}"):
+        checked_scores(type("Mine", (), {"predict": lambda *_: scores})(), CONV)

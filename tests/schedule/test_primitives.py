@@ -1,0 +1,185 @@
+import random
+
+import pytest
+
+import cinnpy
+from cinnpy import Schedule, ScheduleError
+from cinnpy.ir import nodes as ir
+from cinnpy.ir.analysis import allocations
+from cinnpy.ir.printer import show
+from cinnpy.ir.simplify import simplify
+from cinnpy.ir.verify import verify
+from tests import cases
+from tests.helpers import by_hand, interpreted_fault
+
+
+def start(name):
+    return Schedule.of(cinnpy.workload(name))
+
+
+def assert_right(schedule):
+    verify(schedule.program)
+    assert interpreted_fault(schedule.program, schedule.workload) is None, schedule
+    assert interpreted_fault(simplify(schedule.program), schedule.workload) is None, schedule
+
+
+def chain(n):
+    x = cinnpy.placeholder((n,))
+    a = cinnpy.compute((n,), lambda i: x[i] + 1, "a")
+    b = cinnpy.compute((n,), lambda i: a[i] * 2, "b")
+    return Schedule.of(cinnpy.define("chain", [x], cinnpy.compute((n,), lambda i: b[i] - 3, "c")))
+
+
+def test_a_split_that_does_not_divide_is_guarded():
+    assert show(simplify(start("relu:shape=10").split("y.i0", [4]).program).kernels[0].body).splitlines() == [
+        "for y.i0.0 in range(3):",
+        "  for y.i0.1 in range(4):",
+        "    if y.i0.0 * 4 + y.i0.1 < 10:",
+        "      y[y.i0.0 * 4 + y.i0.1] = max(x[y.i0.0 * 4 + y.i0.1], 0.0)",
+    ]
+
+
+@pytest.mark.parametrize("n", [1024, 1000])
+def test_moving_stages_leaves_no_cell_out(n):
+    forward = chain(n).split("a.i", [32]).reverse_compute_at("b", "a.i.0").reverse_compute_at("c", "a.i.0")
+    backward = chain(n).split("c.i", [32]).compute_at("b", "c.i.0").compute_at("a", "c.i.0")
+    for schedule in (forward, backward):
+        assert_right(schedule)
+        assert [b.shape for b in allocations(schedule.program.kernels[0], "local")] == [(ir.Const(32),)] * 2
+
+
+@pytest.mark.parametrize("piece", ["y.k0.0", "y.k0.1"])
+def test_factoring_a_guarded_reduction(piece):
+    assert_right(start("reduction:shape=100,axes=0").split("y.k0", [32]).rfactor(piece))
+
+
+def test_a_unit_piece_of_a_reduction_still_reduces():
+    schedule = start("row_sum:rows=3,cols=2").split("y.k0", [2])
+    with pytest.raises(ScheduleError, match=r"y\.k0\.0 is a reduction loop"):
+        schedule.parallel("y.k0.0")
+
+
+def shared_tiles(size):
+    s = start(f"matmul:m={size},n={size},k={size}").cache_write("c")
+    s = s.split("c.i", [32]).split("c.j", [32]).reorder(["c.j.0", "c.i.1"]).split("c_local.k", [32])
+    for loop, axis in {"c.i.0": "blockIdx.y", "c.j.0": "blockIdx.x", "c.i.1": "threadIdx.y", "c.j.1": "threadIdx.x"}.items():
+        s = s.bind(loop, axis)
+    s = s.compute_at("c_local", "c.j.1")
+    for name in "ab":
+        s = s.cache_read(name, "shared", ["c_local"]).compute_at(f"{name}_shared", "c_local.k.0")
+        s = s.bind(f"{name}_shared.d0", "threadIdx.y").bind(f"{name}_shared.d1", "threadIdx.x")
+    return s
+
+
+def test_a_cache_holds_one_tile():
+    shapes = [b.shape for b in allocations(shared_tiles(1024).program.kernels[0], "shared")]
+    assert shapes == [(ir.Const(32), ir.Const(32))] * 2
+    assert_right(shared_tiles(45))
+
+
+MATMUL = start("matmul:m=32,n=16,k=8")
+CACHED = MATMUL.cache_read("a", "shared", ["c"]).compute_at("a_shared", "c.i")
+
+
+@pytest.mark.parametrize(
+    ("step", "cause"),
+    [
+        (lambda: MATMUL.split("c.x", [2]), "no loop 'c.x'"),
+        (lambda: MATMUL.split("c.i", [0]), "from 1 up"),
+        (lambda: MATMUL.unroll("c.i").split("c.i", [2]), "already a unroll loop"),
+        (lambda: MATMUL.fuse(["c.i", "c.k"]), "adjacent"),
+        (lambda: MATMUL.fuse(["c.j", "c.k"]), "cannot be fused with a reduction"),
+        (lambda: CACHED.fuse(["c.i", "c.j"]), "a_shared is computed between"),
+        (lambda: MATMUL.reorder(["c.i", "c.i"]), "distinct"),
+        (lambda: MATMUL.bind("c.i", "warp"), "axis must be"),
+        (lambda: MATMUL.bind("c.k", "blockIdx.x"), "reduction loop"),
+        (lambda: MATMUL.bind("c.i", "threadIdx.x").bind("c.j", "threadIdx.x"), r"c\.i and c\.j are nested"),
+        (lambda: CACHED.bind("c.j", "threadIdx.x").bind("a_shared.d1", "threadIdx.x"), r"c\.j has 16 .* a_shared\.d1 has 8"),
+        (lambda: MATMUL.parallel("c.i").parallel("c.j"), "both parallel"),
+        (lambda: MATMUL.vectorize("c.j"), "must be the innermost"),
+        (lambda: CACHED.vectorize("c.k").compute_at("a_shared", "c.k"), r"compute_at\(a_shared, c\.k\): c\.k is vectorized"),
+        (lambda: MATMUL.cache_read("c", "local", ["c"]), "must read c"),
+        (lambda: MATMUL.cache_read("a", "texture", ["c"]), "local or shared"),
+        (lambda: MATMUL.split("c.i", [2]).cache_write("c"), "must come first"),
+        (lambda: MATMUL.inline("c"), "a reduction"),
+        (lambda: chain(4).inline("c"), "an output"),
+        (lambda: chain(4).compute_at("a", "c.i"), "b reads a but is not inside"),
+        (lambda: chain(4).compute_at("b", "c.i").bind("b.i", "threadIdx.x"), "cannot span threads"),
+        (lambda: MATMUL.cache_write("c").reverse_compute_at("c", "c_local.k"), "complete a tile"),
+        (lambda: chain(8).split("a.i", [2]).reorder(["a.i.1", "a.i.0"]).reverse_compute_at("b", "a.i.1"), "dense range"),
+        (lambda: MATMUL.rfactor("c.i"), "not a reduction loop"),
+        (lambda: start("relu:shape=1..9").vectorize("y.i0"), "dynamic extent"),
+        (lambda: by_hand(MATMUL.bind("c.i", "blockIdx.x")).source(), "cannot run"),
+    ],
+)
+def test_an_illegal_step_is_refused_with_its_reason(step, cause):
+    with pytest.raises(ScheduleError, match=cause):
+        step()
+
+
+def random_step(s, rng, kinds):
+    stage = rng.choice(s.state.stages)
+    loops, everywhere = s.loops(stage.name) or ["none"], [x.name for each in s.state.stages for x in each.loops]
+    loop, first = rng.choice(loops), rng.randrange(len(loops))
+    scope = rng.choice(["local", "shared"] if "vthread" in kinds else ["local"])
+    kind = rng.choice(kinds)
+    return rng.choice(
+        [
+            lambda: s.split(loop, [rng.randint(1, 4) for _ in range(rng.randint(1, 2))]),
+            lambda: s.fuse(loops[first : first + 2]),
+            lambda: s.reorder(rng.sample(loops, len(loops))),
+            lambda: getattr(s, kind)(loop) if hasattr(s, kind) else s.bind(loop, kind),
+            lambda: getattr(s, kind)(loops[-1]) if hasattr(s, kind) else s.bind(loop, kind),
+            lambda: s.cache_read(rng.choice(stage.definition.reads), scope, [stage.name]),
+            lambda: s.cache_write(stage.name, scope),
+            lambda: s.inline(stage.name),
+            lambda: s.compute_at(stage.name, rng.choice(everywhere)),
+            lambda: s.compute_at(stage.name, rng.choice(everywhere)),
+            lambda: s.reverse_compute_at(stage.name, rng.choice(everywhere)),
+            lambda: s.rfactor(loop),
+        ]
+    )()
+
+
+TINY = [
+    "matmul_bias_relu:m=5,n=6,k=4",
+    "conv2d:n=1,c=2,h=4,w=5,f=2,kh=2,kw=2,stride=2,pad=1",
+    "softmax:rows=3,cols=7",
+    "reduction:shape=3x4x5,axes=0x2,dtype=float16",
+]
+KINDS = {
+    "cpu": ["parallel", "vectorize", "unroll"],
+    "h100": ["vectorize", "vthread", "blockIdx.x", "threadIdx.x", "threadIdx.x", "threadIdx.y"],
+}
+
+
+def random_schedule(seed, target):
+    rng = random.Random(seed)
+    works = [*map(cinnpy.workload, TINY), next(cases.own_operators())]
+    schedule = Schedule.of(works[seed % len(works)])
+    for _ in range(45):
+        try:
+            schedule = random_step(schedule, rng, KINDS[target]) if len(schedule.trace) < 14 else schedule
+        except ScheduleError:
+            continue
+    return schedule
+
+
+@pytest.mark.parametrize("target", KINDS)
+def test_any_accepted_steps_keep_the_result_and_replay_exactly(target):
+    for seed in range(40):
+        schedule = random_schedule(seed, target)
+        assert_right(schedule)
+        assert Schedule.from_json(schedule.workload, schedule.json).program == schedule.program
+
+
+def test_any_accepted_steps_compile_to_the_right_result(measurer):
+    results = measurer.measure([by_hand(random_schedule(seed, "cpu")) for seed in range(100, 130)])
+    assert [result.message for result in results] == [""] * 30
+    assert [cinnpy.emulate(by_hand(random_schedule(seed, "h100"), "h100")) for seed in range(100, 130)] == [None] * 30
+
+
+@pytest.mark.parametrize("text", ['[["system", "ls"]]', '[["split", "c.i"]]', '[["split", "c.i", ["i"]]]', "{", "[3]"])
+def test_a_damaged_trace_is_refused(text):
+    with pytest.raises(cinnpy.InputError, match="does not replay"):
+        Schedule.from_json(MATMUL.workload, text)

@@ -1,0 +1,42 @@
+from collections import Counter
+
+import pytest
+
+import cinnpy
+from cinnpy.search import campaign
+from experiments import collect_gpu
+
+WORKS = ["matmul:m=32,n=96,k=8", "softmax:rows=9,cols=200"]
+
+
+def test_a_campaign_is_even_marks_its_records_and_adds_to_its_file(measurer, tmp_path):
+    first = cinnpy.collect(WORKS, measurer, tmp_path / "d.parquet", trials=10)
+    origins = Counter(first.column("origin"))
+    assert origins == {"random": 10, "model": 10, "vendor": 2, "repeat": 1}
+    cinnpy.collect(WORKS, measurer, tmp_path / "d.parquet", trials=12)
+    both = cinnpy.load_dataset(tmp_path / "d.parquet")
+    assert (both.seconds[: len(first)] == first.seconds).all()
+    tried = both[[origin in ("random", "model") for origin in both.column("origin")]]
+    assert list(Counter(tried.tasks).values()) == [12, 12] and len(tried.candidates.distinct()) == 24
+
+
+def test_it_stops_on_time_and_saves_when_interrupted(measurer, tmp_path, monkeypatch):
+    ticks = iter(range(0, 10**6, 10))
+    monkeypatch.setattr(campaign, "time", type("Clock", (), {"monotonic": lambda: next(ticks)}))
+    assert 0 < len(cinnpy.collect(WORKS, measurer, tmp_path / "a.parquet", minutes=3)) < 12
+
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        cinnpy.collect(WORKS, measurer, tmp_path / "b.parquet", trials=9, report=interrupt)
+    assert len(cinnpy.load_dataset(tmp_path / "b.parquet").ok) > 0
+
+
+def test_the_gpu_campaigns_whole_flow_on_the_cpu(tmp_path, monkeypatch):
+    assert len({cinnpy.workload(name).key for name in collect_gpu.campaign_workloads()}) >= 60
+    monkeypatch.setattr(collect_gpu, "campaign_workloads", lambda: WORKS)
+    monkeypatch.setattr(campaign, "looks_ahead", lambda target: True)
+    collect_gpu.main(["--target", "cpu", "--trials", "10", "--output", str(tmp_path / "d.parquet")])
+    assert Counter(cinnpy.load_dataset(tmp_path / "d.parquet").column("origin"))["model"] == 10
+    assert "GB/s" in (tmp_path / "d.md").read_text()

@@ -1,0 +1,58 @@
+"""The two promises: released names keep working, and stored files open whole.
+
+The files under fixtures/ are never regenerated. A new format version adds a folder.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import cinnpy
+from cinnpy import tile_config
+
+ROOT = Path(__file__).parents[1]
+VERSIONS = sorted((ROOT / "tests" / "fixtures").iterdir())
+
+
+def contents(data):
+    return [
+        [r.candidate.template.name, r.candidate.knobs, r.origin, r.measurement.outcome, list(r.measurement.timings), r.candidate.key]
+        for r in data
+    ]
+
+
+@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+def test_stored_files_open_whole(folder, tmp_path):
+    folder = shutil.copytree(folder, tmp_path / "copy")  # A migration may write to them.
+    expected = json.loads((folder / "expected.json").read_text())
+    data = cinnpy.load_dataset(folder / "dataset.parquet")
+    assert contents(data) == expected["dataset"]
+    assert sorted(set(data.tasks)) == expected["tasks"]
+    assert contents(cinnpy.load_dataset(folder / "runs.db")) == expected["database"]
+    np.testing.assert_allclose(cinnpy.load_model(folder / "model.ubj").predict(data), expected["scores"], atol=1e-5)
+    assert [dict(e.config) for e in tile_config.load_configs(folder / "tiles.json").entries] == expected["configs"]
+    assert set(expected["names"]) <= set(cinnpy.__all__) and all(hasattr(cinnpy, name) for name in cinnpy.__all__)
+    for target, (values, features) in expected["features"].items():
+        sketch = cinnpy.Sketch.from_json(*features.pop("sketch"))
+        row = cinnpy.extract_features([cinnpy.Candidate(sketch, tuple(values))]).iloc[0]
+        assert row[list(features)].to_dict() == pytest.approx(features), target
+
+
+def test_a_wheel_trains_and_tunes_outside_the_checkout(tmp_path):
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    subprocess.run([*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, ROOT], check=True)
+    subprocess.run([*pip, "install", "--no-deps", "--target", tmp_path / "site", *tmp_path.glob("*.whl")], check=True)
+    code = """
+import cinnpy
+assert "site" in cinnpy.__file__
+cinnpy.FeatureModel("cinn", cinnpy.XGBoostEstimator(rounds=5)).fit(cinnpy.load_dataset("cpu")[:99])
+assert cinnpy.tune("relu:shape=64", trials=1).seconds > 0
+assert cinnpy.emulate(cinnpy.tune("relu:shape=64", "h100", trials=0).candidate) is None
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(tmp_path / "site")}, check=True)
