@@ -48,7 +48,9 @@ def _chunks(file: IO[bytes], most: int) -> Iterator[bytes]:
 
 
 def read_lines(path: str | Path) -> Iterator[tuple[int, bytes | InputError]]:
-    """Each line that is not blank, from 1, or what is wrong with it or with the rest of the file."""
+    """Each line that is not blank, from 1, or what is wrong with it or with the rest of the
+    file.
+    """
     number = size = 0
     try:
         with open_bytes(path) as file:
@@ -109,5 +111,6 @@ def check_version(path: object, kind: str, found: object, known: int) -> None:
         raise InputError(f"{path} is not a cinnpy {kind}")
     if found > known:
         raise InputError(
-            f"{path} is a {kind} of format {found}, from a newer cinnpy; this one reads up to {known}"
+            f"{path} is a {kind} of format {found}, from a newer cinnpy; "
+            f"this one reads up to {known}"
         )

@@ -28,7 +28,9 @@ def _axes(ax: Axes | None, size: tuple[float, float] = (5.6, 4.0)) -> Axes:
 
 
 def _text(name: object) -> str:
-    """Matplotlib reads text between dollar signs as a formula, and hides a label that starts with _."""
+    """Matplotlib reads text between dollar signs as a formula, and hides a label that starts
+    with _.
+    """
     return str(name).replace("$", r"\$").lstrip("_")
 
 
@@ -86,7 +88,9 @@ def top_k_curves(evaluation: Evaluation, most: int = 50, ax: Axes | None = None)
 def best_so_far(
     curves: Mapping[str, Any], label: str = "best time so far (s)", ax: Axes | None = None
 ) -> Axes:
-    """Each entry is one curve, or seeds x trials: the mean is drawn, in a band from worst to best."""
+    """Each entry is one curve, or seeds x trials: the mean is drawn, in a band from worst to
+    best.
+    """
     ax = _axes(ax)
     for name, runs in curves.items():
         table = pd.DataFrame(list(runs) if np.ndim(runs[0]) else [runs]).ffill(axis=1)
@@ -196,7 +200,7 @@ def heat_map(
                 ha="center",
                 va="center",
                 fontsize="small",
-                color="k" if image.norm(value) > 0.6 else "w",
+                color="k" if np.asarray(image.norm(value)) > 0.6 else "w",
             )
     ax.set_xticks(range(table.shape[1]), [_text(name) for name in table.columns], fontsize="small")
     ax.set_yticks(range(table.shape[0]), [_text(name) for name in table.index], fontsize="small")

@@ -22,7 +22,8 @@ from cinnpy.search.result import format_seconds
 from cinnpy.space import Sketch
 
 STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #222; max-width: 64rem; margin: 2rem auto; padding: 0 1rem }
+body { font: 15px/1.5 system-ui, sans-serif; color: #222 }
+body { max-width: 64rem; margin: 2rem auto; padding: 0 1rem }
 h2 { overflow-wrap: anywhere; border-top: 1px solid #ddd; padding-top: 1rem }
 table { border-collapse: collapse; display: block; overflow-x: auto; margin: 1rem 0 }
 th, td { padding: .2rem .8rem; text-align: left; border-bottom: 1px solid #eee }
@@ -41,8 +42,14 @@ def write_report(subject: Dataset | TuneResult | Evaluation, path: str | Path) -
             "Tuning report",
             _run(subject.history if isinstance(subject, TuneResult) else subject),
         )
-    head = f'<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>{title}</title>'
-    page = f'<!doctype html><html lang="en"><head>{head}<style>{STYLE}</style></head><body><h1>{title}</h1>{body}</body></html>'
+    head = (
+        '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+        f"<title>{title}</title>"
+    )
+    page = (
+        f'<!doctype html><html lang="en"><head>{head}<style>{STYLE}</style></head>'
+        f"<body><h1>{title}</h1>{body}</body></html>"
+    )
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8")
 
@@ -65,7 +72,10 @@ def _evaluation(evaluation: Evaluation) -> str:
         )
         for name in models
     )
-    return f"<p>{html.escape(evaluation.caption)}</p>{_table(evaluation.table.reset_index())}{''.join(pictures)}{workloads}"
+    return (
+        f"<p>{html.escape(evaluation.caption)}</p>"
+        f"{_table(evaluation.table.reset_index())}{''.join(pictures)}{workloads}"
+    )
 
 
 def _run(data: Dataset) -> str:
@@ -114,7 +124,8 @@ def _task(data: Dataset) -> str:
             else f"run {best.run}, " + (f"trial {best.trial}" if best.trial else best.origin)
         )
         parts.append(
-            f"<p>Fastest at its latest timing: {format_seconds(latest.min())}, from {html.escape(where)}.</p>"
+            f"<p>Fastest at its latest timing: {format_seconds(latest.min())}, "
+            f"from {html.escape(where)}.</p>"
         )
         texts = {
             "Knobs": "\n".join(f"{name} = {value}" for name, value in best.candidate.knobs.items())
@@ -141,4 +152,7 @@ def _picture(draw: Callable[..., object]) -> str:
     figure, image = Figure(figsize=(5.6, 4), layout="constrained"), io.BytesIO()
     draw(ax=(ax := figure.subplots()))
     figure.savefig(image, format="png", dpi=130)
-    return f'<img alt="{html.escape(ax.get_title())}" src="data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}">'
+    return (
+        f'<img alt="{html.escape(ax.get_title())}" '
+        f'src="data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}">'
+    )

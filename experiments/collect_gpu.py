@@ -19,23 +19,31 @@ SELF_CHECK = [
 
 def campaign_workloads():
     """Without the networks' many plain adds and relus, which would teach the same thing."""
-    layers = [task.workload for name, batch in NETWORKS.items() for task in cinnpy.network(name, batch)]
+    layers = [
+        task.workload for name, batch in NETWORKS.items() for task in cinnpy.network(name, batch)
+    ]
     plain = [name for name in layers if name.startswith(("add:", "relu:"))]
     return [name for name in layers if name not in plain] + plain[::4]
 
 
 def self_check(measurer):
     for name in SELF_CHECK:
-        results = list(measurer.measure(cinnpy.search_space(name, measurer.target).sample(2, seed=0)))
+        results = list(
+            measurer.measure(cinnpy.search_space(name, measurer.target).sample(2, seed=0))
+        )
         if failed := [result for result in results if not result.ok]:
-            raise cinnpy.SetupError(f"the self-check failed on {name}: {failed[0].outcome}: {failed[0].message}")
+            raise cinnpy.SetupError(
+                f"the self-check failed on {name}: {failed[0].outcome}: {failed[0].message}"
+            )
 
 
 def bandwidth(measurer):
     """GB/s of reading and writing an array far larger than the caches."""
     cells = 2 * max(measurer.target.l2_bytes, measurer.target.l3_bytes)
     candidates = cinnpy.search_space(f"relu:shape={cells}", measurer.target).sample(6, seed=0)
-    return max((8 * cells / r.seconds / 1e9 for r in measurer.measure(candidates) if r.ok), default=0)
+    return max(
+        (8 * cells / r.seconds / 1e9 for r in measurer.measure(candidates) if r.ok), default=0
+    )
 
 
 def main(arguments=None):
@@ -54,15 +62,26 @@ def main(arguments=None):
         target = measurer.target
         output = options.output or Path("datasets", f"{target.name.replace(' ', '-')}.parquet")
         self_check(measurer)
-        say(rates := f"{bandwidth(measurer):.0f} GB/s and {measurer.peak_gflops():.0f} float32 GFLOP/s")
+        say(
+            rates
+            := f"{bandwidth(measurer):.0f} GB/s and {measurer.peak_gflops():.0f} float32 GFLOP/s"
+        )
         minutes = max(deadline - time.monotonic(), 1) / 60
-        data = cinnpy.collect(campaign_workloads(), measurer, output, minutes=minutes, trials=options.trials, report=say)
+        data = cinnpy.collect(
+            campaign_workloads(),
+            measurer,
+            output,
+            minutes=minutes,
+            trials=options.trials,
+            report=say,
+        )
     card = (
         f"## {target.key}, {datetime.date.today()}\n\n"
         f"Collected by `python -m experiments.collect_gpu` with {measurer.compiler}.\n"
         f"The device measured {rates}.\n"
         f"The file now has {len(data)} records of {len(set(data.tasks))} workloads.\n"
-        f"Origins: {dict(Counter(data.column('origin')))}. Outcomes: {dict(Counter(data.column('outcome')))}.\n\n"
+        f"Origins: {dict(Counter(data.column('origin')))}. Outcomes: "
+        f"{dict(Counter(data.column('outcome')))}.\n\n"
     )
     with output.with_suffix(".md").open("a") as file:
         file.write(card)

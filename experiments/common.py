@@ -10,7 +10,9 @@ PEER = Path(__file__).with_name("tvm_peer.py")
 def markdown(frame, digits=3):
     """Print a data frame as a Markdown table."""
     frame = frame.reset_index()
-    cells = frame.map(lambda value: f"{value:.{digits}f}" if isinstance(value, float) else str(value))
+    cells = frame.map(
+        lambda value: f"{value:.{digits}f}" if isinstance(value, float) else str(value)
+    )
     for row in (map(str, frame.columns), ["---"] * frame.shape[1], *cells.to_numpy()):
         print("| " + " | ".join(row) + " |")
     print(flush=True)

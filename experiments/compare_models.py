@@ -30,9 +30,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="?", default="roller-v100")
     parser.add_argument("--folds", default=5)
-    parser.add_argument("--seeds", type=int, default=3, help="for the default model; others get one")
-    parser.add_argument("--tvm-features", type=Path, help="the folder that tvm_peer.py features wrote")
-    parser.add_argument("--ablation", action="store_true", help="leave out one group at a time, in a smaller model")
+    parser.add_argument(
+        "--seeds", type=int, default=3, help="for the default model; others get one"
+    )
+    parser.add_argument(
+        "--tvm-features", type=Path, help="the folder that tvm_peer.py features wrote"
+    )
+    parser.add_argument(
+        "--ablation", action="store_true", help="leave out one group at a time, in a smaller model"
+    )
     options = parser.parse_args()
     data = cinnpy.load_dataset(options.data).own
     fold, frame = assign_folds(data, options.folds), cinnpy.extract_features(data)
@@ -41,13 +47,27 @@ def main():
         return [held_out_scores(model, data, fold, seed, frame) for seed in range(seeds)]
 
     if options.ablation:
-        groups, small = cinnpy.describe_features()["group"], cinnpy.XGBoostEstimator(rounds=150, rate=0.15)
-        kept = {"all": groups.index} | {f"without {g}": groups.index[groups != g] for g in groups.unique()}
-        runs = {name: scores(cinnpy.FeatureModel("full", small, list(names))) for name, names in kept.items()}
+        groups, small = (
+            cinnpy.describe_features()["group"],
+            cinnpy.XGBoostEstimator(rounds=150, rate=0.15),
+        )
+        kept = {"all": groups.index} | {
+            f"without {g}": groups.index[groups != g] for g in groups.unique()
+        }
+        runs = {
+            name: scores(cinnpy.FeatureModel("full", small, list(names)))
+            for name, names in kept.items()
+        }
     else:
         runs = {"full, centred (the default)": scores(get_model("xgboost"), options.seeds)}
-        runs |= {f"full, {name}": scores(get_model(f"xgboost-{name}")) for name in ("regression", "ranking")}
-        runs |= {"cinn, centred": scores(get_model("xgboost", "cinn")), "CINN's recipe": scores(get_model("cinn"))}
+        runs |= {
+            f"full, {name}": scores(get_model(f"xgboost-{name}"))
+            for name in ("regression", "ranking")
+        }
+        runs |= {
+            "cinn, centred": scores(get_model("xgboost", "cinn")),
+            "CINN's recipe": scores(get_model("cinn")),
+        }
         runs["analytical"] = [-frame["estimated_seconds"].to_numpy()]
         if options.tvm_features:
             theirs = tvm_frame(data, options.tvm_features)
@@ -59,7 +79,9 @@ def main():
     table = evaluation.means
     for metric in ("pairwise", "cold top-1"):
         leads = [evaluation.difference(name, baseline).loc[metric] for name in table.index]
-        table[f"{metric}, against the first row"] = [f"{lead.low:+.3f} to {lead.high:+.3f}" for lead in leads]
+        table[f"{metric}, against the first row"] = [
+            f"{lead.low:+.3f} to {lead.high:+.3f}" for lead in leads
+        ]
     print(evaluation.caption, "\n")
     markdown(table)
 

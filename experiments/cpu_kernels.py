@@ -36,20 +36,38 @@ def main():
     for name in options.names:
         start = time.perf_counter()
         results[name] = cinnpy.tune(WORKLOADS[name], "cpu:2", 128)
-        rows[name] = {"tuning s": time.perf_counter() - start, "reported ms": 1e3 * results[name].seconds}
-    peers = [n for n in rows if options.tvm_kernels and (options.tvm_kernels / f"{n}.json").exists()]
+        rows[name] = {
+            "tuning s": time.perf_counter() - start,
+            "reported ms": 1e3 * results[name].seconds,
+        }
+    peers = [
+        n for n in rows if options.tvm_kernels and (options.tvm_kernels / f"{n}.json").exists()
+    ]
     turns = {name: [] for name in rows}
     with cinnpy.Measurer("cpu:2") as measurer:
         for _ in range(TURNS):
-            theirs = tvm(options.tvm_python, "time", options.tvm_kernels, "--workloads", *peers) if peers else {}
+            theirs = (
+                tvm(options.tvm_python, "time", options.tvm_kernels, "--workloads", *peers)
+                if peers
+                else {}
+            )
             for name, result in results.items():
-                ours, vendor = measurer.compare([result.candidate, cinnpy.workload(WORKLOADS[name])])
+                ours, vendor = measurer.compare(
+                    [result.candidate, cinnpy.workload(WORKLOADS[name])]
+                )
                 turns[name].append((ours.seconds, vendor.seconds, theirs.get(name, float("nan"))))
     for name, row in rows.items():
         ours, vendor, theirs = map(statistics.median, zip(*turns[name], strict=True))
-        row |= {"fresh ms": 1e3 * ours, "speed over NumPy": vendor / ours, "speed over TVM": theirs / ours}
+        row |= {
+            "fresh ms": 1e3 * ours,
+            "speed over NumPy": vendor / ours,
+            "speed over TVM": theirs / ours,
+        }
         if name in peers:
-            row["tuning time over TVM"] = row["tuning s"] / json.loads((options.tvm_kernels / f"{name}.json").read_text())["tuning_seconds"]
+            row["tuning time over TVM"] = (
+                row["tuning s"]
+                / json.loads((options.tvm_kernels / f"{name}.json").read_text())["tuning_seconds"]
+            )
     markdown(pd.DataFrame(rows).T.rename_axis("workload"), 2)
 
 

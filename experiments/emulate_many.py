@@ -19,8 +19,12 @@ def shrunk(sketch):
     given = dict(item.split("=") for item in text.split(","))
     given |= {name: size for name, size in SMALLER.items() if name in given}
     if "shape" in given:
-        given["shape"] = "x".join(str(min(int(n), 7 + 2 * d)) for d, n in enumerate(given["shape"].split("x")))
-    work = cinnpy.workload(f"{operator}:" + ",".join(f"{name}={value}" for name, value in given.items()))
+        given["shape"] = "x".join(
+            str(min(int(n), 7 + 2 * d)) for d, n in enumerate(given["shape"].split("x"))
+        )
+    work = cinnpy.workload(
+        f"{operator}:" + ",".join(f"{name}={value}" for name, value in given.items())
+    )
     return cinnpy.Sketch(cinnpy.Schedule.from_json(work, sketch.schedule.json), sketch.target)
 
 
@@ -28,7 +32,9 @@ def logged(data, each):
     for sketch, rows, values in data.ok.candidates.groups():
         small = Candidates.from_matrix(shrunk(sketch), values)
         frame = cinnpy.extract_features(small, "hardware")
-        quick = small[(frame["threads_per_block"] * frame["local_bytes"] / 4 < MOST_CELLS).to_numpy()]
+        quick = small[
+            (frame["threads_per_block"] * frame["local_bytes"] / 4 < MOST_CELLS).to_numpy()
+        ]
         yield from quick[:: max(len(rows) // each, 1)][:each]
 
 
@@ -40,14 +46,32 @@ def main():
     options, works = parser.parse_args(), everything()
     each = math.ceil(options.count / len(works) / 4)
     groups = {
-        "sampled": [c for w in works for gpu, n in (("h100", 3 * each), ("mi50", each)) for c in cinnpy.search_space(w, gpu).sample(n, 1)],
-        "logged": [c for name in options.logs for c in logged(cinnpy.load_dataset(name), options.each)],
+        "sampled": [
+            c
+            for w in works
+            for gpu, n in (("h100", 3 * each), ("mi50", each))
+            for c in cinnpy.search_space(w, gpu).sample(n, 1)
+        ],
+        "logged": [
+            c for name in options.logs for c in logged(cinnpy.load_dataset(name), options.each)
+        ],
     }
     faults = 0
     with ProcessPoolExecutor() as pool:
         for name, candidates in groups.items():
-            found = [(c, f) for c, f in zip(candidates, pool.map(cinnpy.emulate, candidates, chunksize=8), strict=True) if f]
-            print(f"{name}: {len(candidates)} candidates, {len(found)} wrong", *found, sep="\n", flush=True)
+            found = [
+                (c, f)
+                for c, f in zip(
+                    candidates, pool.map(cinnpy.emulate, candidates, chunksize=8), strict=True
+                )
+                if f
+            ]
+            print(
+                f"{name}: {len(candidates)} candidates, {len(found)} wrong",
+                *found,
+                sep="\n",
+                flush=True,
+            )
             faults += len(found)
     sys.exit(bool(faults))
 

@@ -10,7 +10,7 @@ OPENING = """\
 
 | Set | Features |
 |---|---|
-| `cinn` | CINN's 42, in its order. They count the program as lowered, unit loops and dead guards too |
+| `cinn` | CINN's 42, in its order. They count unit loops and dead guards too |
 | `hardware` | What the program asks of the target, with what the compiler removes masked out |
 | `full` | Both |
 | `knobs` | A table's own columns |
@@ -31,7 +31,9 @@ def page():
     lines = [OPENING]
     for group, rows in cinnpy.describe_features("full").groupby("group", sort=False):
         lines += [f"## {group}\n", "| Name | Unit | Definition |", "|---|---|---|"]
-        lines += [f"| `{name}` | {row.unit} | {row.definition} |" for name, row in rows.iterrows()] + [""]
+        lines += [
+            f"| `{name}` | {row.unit} | {row.definition} |" for name, row in rows.iterrows()
+        ] + [""]
     return "\n".join(lines)
 
 

@@ -6,7 +6,10 @@ import cinnpy
 from cinnpy.models.registry import PRETRAINED
 
 DATA = {"cpu": ["cpu"], "gpu": ["roller-v100", "roller-k80", "roller-mi50", "mmperf-sm80"]}
-ESTIMATORS = {"cpu": cinnpy.XGBoostEstimator(rounds=400, depth=6), "gpu": cinnpy.XGBoostEstimator(rounds=500, rate=0.08)}
+ESTIMATORS = {
+    "cpu": cinnpy.XGBoostEstimator(rounds=400, depth=6),
+    "gpu": cinnpy.XGBoostEstimator(rounds=500, rate=0.08),
+}
 
 
 def main():
@@ -16,7 +19,10 @@ def main():
     # CINN's counts see unit loops and dead guards, which differ between Ansor's sketches and ours.
     model = cinnpy.FeatureModel("hardware", ESTIMATORS[kind]).fit(cinnpy.load_dataset(DATA[kind]))
     credits = cinnpy.list_datasets().set_index("name").loc[DATA[kind], ["licence", "credit"]]
-    model.card |= {"data": credits.to_dict("index"), "command": f"python -m experiments.pretrain {kind}"}
+    model.card |= {
+        "data": credits.to_dict("index"),
+        "command": f"python -m experiments.pretrain {kind}",
+    }
     model.save(path := PRETRAINED / f"pretrained-{kind}.ubj.xz")
     print(f"{path.name}: {path.stat().st_size / 1e6:.1f} MB, {model}")
 

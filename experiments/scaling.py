@@ -35,7 +35,10 @@ def measure(logs, device, copies):
     before_training = peak()
     model.fit_frame(frame, data.seconds, data.tasks)
     gigabytes = peak()
-    steps = {f"{name} s": b - a for name, a, b in zip(("import", "features", "training"), marks, marks[1:], strict=False)}
+    steps = {
+        f"{name} s": b - a
+        for name, a, b in zip(("import", "features", "training"), marks, marks[1:], strict=False)
+    }
     return len(data), steps | {"GB before training": before_training, "GB": gigabytes}
 
 
@@ -47,7 +50,9 @@ def main():
     options, rows = parser.parse_args(), {}
     for copies in options.copies:
         with ProcessPoolExecutor(1) as fresh:  # A process's peak memory never falls.
-            records, rows[records] = fresh.submit(measure, options.logs, options.device, copies).result()
+            records, rows[records] = fresh.submit(
+                measure, options.logs, options.device, copies
+            ).result()
     markdown(pd.DataFrame(rows).T.rename_axis("records"), 1)
 
 

@@ -11,7 +11,10 @@ from threadpoolctl import threadpool_limits
 import cinnpy
 from experiments.common import markdown, tvm
 
-WORKLOADS = {"matmul1024": "matmul:m=1024,n=1024,k=1024", "conv2d": "conv2d:n=1,c=64,h=56,w=56,f=64,kh=3,kw=3,pad=1"}
+WORKLOADS = {
+    "matmul1024": "matmul:m=1024,n=1024,k=1024",
+    "conv2d": "conv2d:n=1,c=64,h=56,w=56,f=64,kh=3,kw=3,pad=1",
+}
 POPULATION = 10_000
 
 
@@ -32,10 +35,18 @@ def main():
 
     def half(seeds):
         with threadpool_limits(1):
-            return {name: [rate(space, model, seed) for seed in seeds] for name, space in spaces.items()}
+            return {
+                name: [rate(space, model, seed) for seed in seeds] for name, space in spaces.items()
+            }
 
-    before, theirs, after = half(range(4)), options.tvm_python and tvm(options.tvm_python, "throughput"), half(range(4, 8))
-    table = pd.DataFrame({"cinnpy": {name: statistics.median(before[name] + after[name]) for name in spaces}})
+    before, theirs, after = (
+        half(range(4)),
+        options.tvm_python and tvm(options.tvm_python, "throughput"),
+        half(range(4, 8)),
+    )
+    table = pd.DataFrame(
+        {"cinnpy": {name: statistics.median(before[name] + after[name]) for name in spaces}}
+    )
     if theirs:
         table["TVM"] = pd.Series(theirs)
         table["ratio"] = table["cinnpy"] / table["TVM"]

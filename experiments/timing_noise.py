@@ -13,7 +13,9 @@ def main():
     for seed in range(3):
         candidates = space.sample(30, seed)
         with cinnpy.Measurer("cpu") as measurer:
-            first, second = (np.array([m.seconds for m in measurer.measure(candidates)]) for _ in range(2))
+            first, second = (
+                np.array([m.seconds for m in measurer.measure(candidates)]) for _ in range(2)
+            )
         rows[seed] = {
             "rank correlation": spearmanr(first, second).statistic,
             "median difference": np.median(np.abs(first / second - 1)),

@@ -13,7 +13,9 @@ from cinnpy import plots
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="*", default=["cpu"], help="datasets, or folders of logs")
-    parser.add_argument("--device", help="what measured the logs, if the folder's name does not say")
+    parser.add_argument(
+        "--device", help="what measured the logs, if the folder's name does not say"
+    )
     parser.add_argument("--folds", default=5, help="a file of logs and their folds")
     parser.add_argument("--output", type=Path, default=Path("build"), help="a folder")
     options = parser.parse_args(arguments)

@@ -18,7 +18,11 @@ SMALL = cinnpy.XGBoostEstimator(rounds=200, rate=0.12)
 def tested(model, data, told):
     """Tell the model some of each workload's records at random, and score it on the others."""
     rng, rows = np.random.default_rng(0), []
-    tasks = [task for task, count in pd.Series(data.tasks).value_counts(sort=False).items() if count >= 600]
+    tasks = [
+        task
+        for task, count in pd.Series(data.tasks).value_counts(sort=False).items()
+        if count >= 600
+    ]
     for task in sorted(tasks)[:WORKLOADS_TESTED]:
         own = data[data.tasks == task]
         order = rng.permutation(len(own))
@@ -45,7 +49,9 @@ def main():
         here = (labels["device"] == device).to_numpy()
         model, test = trained_on(~here), data[here].ok
         results = {told: tested(model, test, told) for told in TOLD}
-        table[device] = {f"{m}, {told}": results[told][m] for m in ("top-1", "pairwise") for told in TOLD}
+        table[device] = {
+            f"{m}, {told}": results[told][m] for m in ("top-1", "pairwise") for told in TOLD
+        }
     markdown(pd.DataFrame(table).T.rename_axis("unseen GPU"))
 
     table, first = {}, (labels["device"] == labels["device"][0]).to_numpy()

@@ -20,7 +20,9 @@ def own_cache(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def public_data():
     """Copies of the public logs, which are no part of this repository."""
-    folder = Path(os.environ.get("CINNPY_TEST_DATA") or Path(__file__).parents[2] / "shared" / "data")
+    folder = Path(
+        os.environ.get("CINNPY_TEST_DATA") or Path(__file__).parents[2] / "shared" / "data"
+    )
     if not folder.is_dir():
         pytest.skip("no copy of the public logs; name one in CINNPY_TEST_DATA")
     return folder

@@ -14,7 +14,9 @@ def interpreted_fault(program, work):
     """What the result check says of the reference evaluator's outputs."""
     expected = Expected.of(work)
     outputs, _ = interpret(program, make_inputs(work, expected.signed))
-    return expected.fault([np.ravel(o).view(bits_of(b.dtype)) for o, b in zip(outputs, work.outputs, strict=True)])
+    return expected.fault(
+        [np.ravel(o).view(bits_of(b.dtype)) for o, b in zip(outputs, work.outputs, strict=True)]
+    )
 
 
 def by_hand(schedule, target="cpu"):
@@ -35,19 +37,45 @@ def tiled_steps(m, n, k, i=(1, 4, 2, 1), j=(2, 2, 1, 2), r=(2, 2), lanes=(2, 1),
         )
     ]
     return [
-        ["CHW", 2, "local"], ["SP", 2, 0, m, list(i), 1], ["SP", 2, 5, n, list(j), 1], ["SP", 2, 10, k, list(r), 1],
-        ["RE", 2, [0, 5, 1, 6, 2, 7, 10, 11, 3, 8, 12, 4, 9]], ["FSP", 3, 0, 1, 3], ["FSP", 3, 4, 2, 3],
-        ["RE", 3, [0, 4, 1, 5, 2, 6, 3, 7]], ["CA", 2, 3, 5], ["CHR", 1, "shared", [2]], ["CA", 2, 3, 6],
-        ["CHR", 0, "shared", [3]], ["CA", 1, 4, 6], ["FU", 5, [0, 1]], ["AN", 5, 0, 5], ["FU", 5, [1, 2]],
-        ["AN", 5, 1, 4], ["FU", 5, [2, 3]], ["AN", 5, 2, 6], *copies, ["PR", 4, 0, f"auto_unroll_max_step${unroll}"],
-    ]  # fmt: skip
+        ["CHW", 2, "local"],
+        ["SP", 2, 0, m, list(i), 1],
+        ["SP", 2, 5, n, list(j), 1],
+        ["SP", 2, 10, k, list(r), 1],
+        ["RE", 2, [0, 5, 1, 6, 2, 7, 10, 11, 3, 8, 12, 4, 9]],
+        ["FSP", 3, 0, 1, 3],
+        ["FSP", 3, 4, 2, 3],
+        ["RE", 3, [0, 4, 1, 5, 2, 6, 3, 7]],
+        ["CA", 2, 3, 5],
+        ["CHR", 1, "shared", [2]],
+        ["CA", 2, 3, 6],
+        ["CHR", 0, "shared", [3]],
+        ["CA", 1, 4, 6],
+        ["FU", 5, [0, 1]],
+        ["AN", 5, 0, 5],
+        ["FU", 5, [1, 2]],
+        ["AN", 5, 1, 4],
+        ["FU", 5, [2, 3]],
+        ["AN", 5, 2, 6],
+        *copies,
+        ["PR", 4, 0, f"auto_unroll_max_step${unroll}"],
+    ]
 
 
 def log_line(key=("matmul_layer", 16, 8, 24), steps=None, costs=(0.001,), error=0):
     """A made-up record: its time was never measured."""
-    task = [json.dumps(key), "cuda -keys=cuda,gpu", [-1, 16, 64, 49152, 2147483647, 1024, 8, 32], "", 0, []]
+    task = [
+        json.dumps(key),
+        "cuda -keys=cuda,gpu",
+        [-1, 16, 64, 49152, 2147483647, 1024, 8, 32],
+        "",
+        0,
+        [],
+    ]
     steps = tiled_steps(16, 24, 8) if steps is None else steps
-    return json.dumps({"i": [task, [[], steps]], "r": [list(costs), error, 1.0, 1], "v": "v0.6"}) + "\n"
+    return (
+        json.dumps({"i": [task, [[], steps]], "r": [list(costs), error, 1.0, 1], "v": "v0.6"})
+        + "\n"
+    )
 
 
 SABOTEUR = """\

@@ -30,7 +30,9 @@ def elsewhere(tmp_path, monkeypatch):
 def test_a_pages_examples_run_and_its_links_lead_somewhere(page):
     text, names = page.read_text(), {}
     for language, code in re.findall(r"```(python|sh)\n(.*?)```", text, re.DOTALL):
-        exec(code, names) if language == "python" else subprocess.run(["sh", "-ec", code], check=True)
+        exec(code, names) if language == "python" else subprocess.run(
+            ["sh", "-ec", code], check=True
+        )
     links = re.findall(r"\]\((?!http)([^)#]+)", text)
     assert [link for link in links if not (page.parent / link).exists()] == []
 
@@ -39,7 +41,9 @@ def test_the_feature_page_is_current():
     assert feature_page.PAGE.read_text() == feature_page.page()
 
 
-@pytest.mark.parametrize("file", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda file: file.stem)
+@pytest.mark.parametrize(
+    "file", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda file: file.stem
+)
 def test_a_notebook_runs_and_is_committed_with_its_output(file):
     notebook = nbformat.read(file, 4)
     assert any(cell.get("outputs") for cell in notebook.cells)
@@ -48,20 +52,57 @@ def test_a_notebook_runs_and_is_committed_with_its_output(file):
 
 @pytest.mark.parametrize(
     ("plugin", "work", "sign"),
-    [("my_workload.py", "distances:m=40,n=64,d=9", "distance_local"), ("my_rule.py", "relu:shape=4096", "y.strip")],
+    [
+        ("my_workload.py", "distances:m=40,n=64,d=9", "distance_local"),
+        ("my_rule.py", "relu:shape=4096", "y.strip"),
+    ],
 )
 def test_records_of_a_plugin_open_without_it(plugin, work, sign):
-    subprocess.run(command("collect", work, "--trials", 8, "--model", "random", "--plugin", EXAMPLES / plugin, "-o", "d.parquet"), check=True)
-    assert any(sign in template.schedule.json for template in cinnpy.load_dataset("d.parquet").ok.candidates.templates)
+    subprocess.run(
+        command(
+            "collect",
+            work,
+            "--trials",
+            8,
+            "--model",
+            "random",
+            "--plugin",
+            EXAMPLES / plugin,
+            "-o",
+            "d.parquet",
+        ),
+        check=True,
+    )
+    assert any(
+        sign in template.schedule.json
+        for template in cinnpy.load_dataset("d.parquet").ok.candidates.templates
+    )
 
 
 def test_a_model_with_a_plugins_features_and_estimator_needs_both(small_data):
     small_data[:150].save("d.parquet")
     plugins = ["--plugin", EXAMPLES / "my_features.py", "--plugin", EXAMPLES / "my_model.py"]
-    subprocess.run(command("train", "d.parquet", "--features", "full+shape", "--model", "Nearest", "-o", "m.skops", *plugins), check=True)
+    subprocess.run(
+        command(
+            "train",
+            "d.parquet",
+            "--features",
+            "full+shape",
+            "--model",
+            "Nearest",
+            "-o",
+            "m.skops",
+            *plugins,
+        ),
+        check=True,
+    )
     subprocess.run(command("predict", "m.skops", "d.parquet", "-o", "p.csv", *plugins), check=True)
     assert pd.read_csv("p.csv")["score"].nunique() > 100
-    refused = subprocess.run(command("predict", "m.skops", "d.parquet", "-o", "p.csv", *plugins[2:]), capture_output=True, text=True)
+    refused = subprocess.run(
+        command("predict", "m.skops", "d.parquet", "-o", "p.csv", *plugins[2:]),
+        capture_output=True,
+        text=True,
+    )
     assert refused.returncode == 1 and "real_loops, short_loops" in refused.stderr
     with pytest.raises(cinnpy.InputError, match=r"my_model\.Nearest"):
         cinnpy.load_model("m.skops")

@@ -22,7 +22,14 @@ VERSIONS = sorted((ROOT / "tests" / "fixtures").iterdir())
 
 def contents(data):
     return [
-        [r.candidate.template.name, r.candidate.knobs, r.origin, r.measurement.outcome, list(r.measurement.timings), r.candidate.key]
+        [
+            r.candidate.template.name,
+            r.candidate.knobs,
+            r.origin,
+            r.measurement.outcome,
+            list(r.measurement.timings),
+            r.candidate.key,
+        ]
         for r in data
     ]
 
@@ -35,9 +42,15 @@ def test_stored_files_open_whole(folder, tmp_path):
     assert contents(data) == expected["dataset"]
     assert sorted(set(data.tasks)) == expected["tasks"]
     assert contents(cinnpy.load_dataset(folder / "runs.db")) == expected["database"]
-    np.testing.assert_allclose(cinnpy.load_model(folder / "model.ubj").predict(data), expected["scores"], atol=1e-5)
-    assert [dict(e.config) for e in tile_config.load_configs(folder / "tiles.json").entries] == expected["configs"]
-    assert set(expected["names"]) <= set(cinnpy.__all__) and all(hasattr(cinnpy, name) for name in cinnpy.__all__)
+    np.testing.assert_allclose(
+        cinnpy.load_model(folder / "model.ubj").predict(data), expected["scores"], atol=1e-5
+    )
+    assert [
+        dict(e.config) for e in tile_config.load_configs(folder / "tiles.json").entries
+    ] == expected["configs"]
+    assert set(expected["names"]) <= set(cinnpy.__all__) and all(
+        hasattr(cinnpy, name) for name in cinnpy.__all__
+    )
     for target, (values, features) in expected["features"].items():
         sketch = cinnpy.Sketch.from_json(*features.pop("sketch"))
         row = cinnpy.extract_features([cinnpy.Candidate(sketch, tuple(values))]).iloc[0]
@@ -46,8 +59,13 @@ def test_stored_files_open_whole(folder, tmp_path):
 
 def test_a_wheel_trains_and_tunes_outside_the_checkout(tmp_path):
     pip = [sys.executable, "-m", "pip", "--quiet"]
-    subprocess.run([*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, ROOT], check=True)
-    subprocess.run([*pip, "install", "--no-deps", "--target", tmp_path / "site", *tmp_path.glob("*.whl")], check=True)
+    subprocess.run(
+        [*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, ROOT], check=True
+    )
+    subprocess.run(
+        [*pip, "install", "--no-deps", "--target", tmp_path / "site", *tmp_path.glob("*.whl")],
+        check=True,
+    )
     code = """
 import cinnpy
 assert "site" in cinnpy.__file__
@@ -55,4 +73,9 @@ cinnpy.FeatureModel("cinn", cinnpy.XGBoostEstimator(rounds=5)).fit(cinnpy.load_d
 assert cinnpy.tune("relu:shape=64", trials=1).seconds > 0
 assert cinnpy.emulate(cinnpy.tune("relu:shape=64", "h100", trials=0).candidate) is None
 """
-    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(tmp_path / "site")}, check=True)
+    subprocess.run(
+        [sys.executable, "-c", code],
+        cwd=tmp_path,
+        env={**os.environ, "PYTHONPATH": str(tmp_path / "site")},
+        check=True,
+    )

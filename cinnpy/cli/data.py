@@ -26,7 +26,8 @@ def _finish(imported: Any, output: Path) -> None:
             runs.append([each, each.line])
     for first, last in runs:
         note(
-            f"{first.source}:{first.line}{f'-{last}' * (last > first.line)}: skipped: {first.reason}"
+            f"{first.source}:{first.line}{f'-{last}' * (last > first.line)}: "
+            f"skipped: {first.reason}"
         )
     if not len(imported.dataset):
         reasons = Counter(each.reason for each in imported.skipped).most_common(1)

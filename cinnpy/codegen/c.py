@@ -167,7 +167,8 @@ class _Vectors:
                     "min": self.extreme("min"),
                     "max": self.extreme("max"),
                 }
-                return f"{self.printer.need(f'exp_{self.type}', VECTOR_EXP.format(**names))}({self.value(inner)})"
+                helper = self.printer.need(f"exp_{self.type}", VECTOR_EXP.format(**names))
+                return f"{helper}({self.value(inner)})"
         return (
             f"({self.type}){{{', '.join(self.at_lane(expr, lane) for lane in range(self.width))}}}"
         )

@@ -85,7 +85,10 @@ class CudaPrinter(Printer):
         yield "Arrays must be aligned to 16 bytes. Launch in this order:"
         for launch in launches:
             grid = ", ".join(self.expr(extent, self.top) for extent in launch.grid)
-            yield f"  {launch.name}: grid ({grid}), block {launch.block}, {launch.shared_bytes} shared bytes"
+            yield (
+                f"  {launch.name}: grid ({grid}), block {launch.block}, "
+                f"{launch.shared_bytes} shared bytes"
+            )
         if any(launch.shared_bytes > 48 << 10 for launch in launches):
             yield "Above 48 KB, first raise the kernel's MaxDynamicSharedMemorySize attribute."
 
@@ -169,7 +172,8 @@ class CudaPrinter(Printer):
             scope = scope.declare("vector", str(number), f"{load.buffer}_v")
             held[load] = scope.names["vector", str(number)]
             lines.append(
-                f"const {self.vector_type(load.dtype, width)} {held[load]} = {pointer(load, 'const ')};"
+                f"const {self.vector_type(load.dtype, width)} {held[load]} "
+                f"= {pointer(load, 'const ')};"
             )
         scope = scope.declare("vector", "result", "result")
         result = scope.names["vector", "result"]
@@ -179,7 +183,8 @@ class CudaPrinter(Printer):
         for number, letter in enumerate(LANES[:width]):
             value = _with_lane(store.value, held, letter)
             lines.append(
-                f"{f'{result}.{letter}' if stores_whole else lane(store.target, number)} = {lane(value, number)};"
+                f"{f'{result}.{letter}' if stores_whole else lane(store.target, number)} "
+                f"= {lane(value, number)};"
             )
         lines += [f"{pointer(store.target)} = {result};"] if stores_whole else []
         yield from ["{", *indent(lines), "}"]

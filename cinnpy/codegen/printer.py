@@ -121,7 +121,10 @@ class Printer:
             shape = ", ".join(self.expr(extent, self.top) for extent in b.shape)
             yield f"  {self.top.names['buffer', b.name]}: {b.dtype}[{shape}], {role}"
         for size in self.sizes:
-            yield f"  {self.top.names['size', size.name]}: {self.index}, from {size.low} to {size.high}"
+            yield (
+                f"  {self.top.names['size', size.name]}: {self.index}, "
+                f"from {size.low} to {size.high}"
+            )
 
     def statement(self, stmt: ir.Stmt, scope: Scope) -> Iterator[str]:
         match stmt:

@@ -53,7 +53,10 @@ class Imported:
             f"{n} {outcome}" for outcome, n in Counter(self.dataset.column("outcome")).most_common()
         )
         tasks = len(set(self.dataset.tasks))
-        return f"{len(self.dataset)} records of {tasks} workloads ({outcomes or 'none ok'}); {len(self.skipped)} skipped"
+        return (
+            f"{len(self.dataset)} records of {tasks} workloads ({outcomes or 'none ok'}); "
+            f"{len(self.skipped)} skipped"
+        )
 
 
 def import_ansor(paths: str | Path | Iterable[str | Path], device: str | Target) -> Imported:
@@ -132,7 +135,8 @@ class _Reader:
         for number, extent in extents:
             if steps[number][3] not in (None, expected := evaluate(extent)):
                 raise InputError(
-                    f"step {number} splits a loop of {steps[number][3]}, where {sketch.name} has {expected}: "
+                    f"step {number} splits a loop of {steps[number][3]}, "
+                    f"where {sketch.name} has {expected}: "
                     "the key means another workload in this log"
                 )
         return Candidate(sketch, tuple(knobs[name] for name in sketch.knobs))

@@ -29,15 +29,19 @@ APPLICATION_ID = 0x63696E6E  # "cinn"
 BUSY_SECONDS = 60
 CLAIM_SECONDS = 600  # A claim from another host is given up after this long without news.
 TABLES = (
-    "CREATE TABLE sketches (id INTEGER PRIMARY KEY, task TEXT, workload TEXT, target TEXT, trace TEXT,"
+    "CREATE TABLE sketches (id INTEGER PRIMARY KEY, task TEXT, "
+    "workload TEXT, target TEXT, trace TEXT,"
     " UNIQUE (workload, target, trace))",
     "CREATE TABLE records (id INTEGER PRIMARY KEY, sketch INTEGER REFERENCES sketches, knobs TEXT,"
-    " outcome TEXT, seconds REAL, timings TEXT, message TEXT, method TEXT, machine TEXT, compiler TEXT,"
-    " source_hash TEXT, registers INTEGER, spilled_bytes INTEGER, control_seconds REAL, origin TEXT,"
+    " outcome TEXT, seconds REAL, timings TEXT, message TEXT, "
+    "method TEXT, machine TEXT, compiler TEXT,"
+    " source_hash TEXT, registers INTEGER, spilled_bytes INTEGER, "
+    "control_seconds REAL, origin TEXT,"
     " run TEXT, trial INTEGER, source TEXT, line INTEGER)",
     "CREATE INDEX records_by_sketch ON records (sketch)",
     "CREATE TABLE runs (id TEXT PRIMARY KEY, task TEXT, started REAL, finished REAL)",
-    "CREATE TABLE claims (task TEXT, candidate TEXT, run TEXT, host TEXT, process INTEGER, renewed REAL,"
+    "CREATE TABLE claims (task TEXT, candidate TEXT, run TEXT, "
+    "host TEXT, process INTEGER, renewed REAL,"
     " PRIMARY KEY (task, candidate))",
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT}",

@@ -77,7 +77,8 @@ def _device_in(path: Path) -> str:
 def _accept(imported: Imported) -> Dataset:
     if imported.skipped and not len(imported.dataset):
         raise InputError(
-            f"no record could be read; the first of {len(imported.skipped)} faults is {imported.skipped[0]}"
+            f"no record could be read; the first of {len(imported.skipped)} "
+            f"faults is {imported.skipped[0]}"
         )
     if imported.skipped:
         warnings.warn(

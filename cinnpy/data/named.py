@@ -137,8 +137,10 @@ def _download(name: str, base: str, path: str, digest: str) -> Path:
         raise SetupError(f"{url} does not have the expected SHA-256, so it was not used") from None
     except OSError as error:
         raise SetupError(
-            f"cannot download {name} from {base} ({type(error).__name__}: {cause_of(error)[:80]}). Connect to the "
-            f"network, or get its logs from github.com/{PUBLIC[name].repository} at {PUBLIC[name].commit[:8]} "
+            f"cannot download {name} from {base} ({type(error).__name__}: "
+            f"{cause_of(error)[:80]}). Connect to the "
+            f"network, or get its logs from github.com/{PUBLIC[name].repository} "
+            f"at {PUBLIC[name].commit[:8]} "
             "and set CINNPY_MIRROR to the folder that holds them"
         ) from None
 

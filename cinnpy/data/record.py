@@ -29,7 +29,8 @@ class Record:
     @staticmethod
     def from_row(candidate: Candidate, row: dict[str, Any]) -> "Record":
         measured = {name: row[name] for name in MEASUREMENT_FIELDS if row[name] is not None}
-        measurement = Measurement(**measured | {"timings": tuple(row["timings"])})
+        measured["timings"] = tuple(row["timings"])
+        measurement = Measurement(**measured)
         return Record(candidate, measurement, *(row[name] for name in OWN_FIELDS))
 
 

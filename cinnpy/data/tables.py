@@ -23,7 +23,8 @@ from cinnpy.space import Candidate, Table
 
 UNITS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 TIME_NAME = re.compile(
-    r"(?:(?:run|kernel)?[ _]?time|latency|duration)(?:[ _]*[(\[]?(s|ms|us|ns)[)\]]?)?|(s)econds|(ms|us|ns)"
+    r"(?:(?:run|kernel)?[ _]?time|latency|duration)(?:[ _]*[(\[]?(s|ms|us|ns)[)\]]?)?"
+    r"|(s)econds|(ms|us|ns)"
 )
 NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 FAILURES = {

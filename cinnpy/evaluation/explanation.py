@@ -45,7 +45,8 @@ class Explanation:
         return f"The model {opinion}: a scores {a:.3f} and b scores {b:.3f}."
 
     def __repr__(self) -> str:
-        return f"{self.verdict}\n{self.features.head(SHOWN_FEATURES).to_string(float_format='{:.4g}'.format)}"
+        table = self.features.head(SHOWN_FEATURES).to_string(float_format="{:.4g}".format)
+        return f"{self.verdict}\n{table}"
 
     def _repr_html_(self) -> str:
         parts = [

@@ -80,7 +80,10 @@ class Evaluation:
 
     @property
     def caption(self) -> str:
-        return f"{len(set(self.data.tasks))} held-out workloads, {len(self.data)} ok records; mean ± standard error"
+        return (
+            f"{len(set(self.data.tasks))} held-out workloads, {len(self.data)} "
+            "ok records; mean ± standard error"
+        )
 
     def __repr__(self) -> str:
         return f"{self.caption}\n{self.table.rename_axis(None).to_string()}"

@@ -41,10 +41,12 @@ class Replay:
         }
 
     def __repr__(self) -> str:
-        return (
-            "share of the optimum after {trials} trials, over {seeds} seeds: {share_of_optimum:.3f} ± {spread:.3f}"
-            " (random: {random_share_of_optimum:.3f} ± {random_spread:.3f})"
-        ).format(**self.summary())
+        ours, random = (
+            f"{c[:, -1].mean():.3f} ± {c[:, -1].std():.3f}"
+            for c in (self.curves, self.random_curves)
+        )
+        seeds, trials = self.curves.shape
+        return f"share of the optimum in {trials} trials, {seeds} seeds: {ours} (random: {random})"
 
 
 def replay(
@@ -61,7 +63,8 @@ def replay(
         raise InputError("trials and seeds must be at least 1")
     if len(set(dataset.tasks)) != 1 or not np.isfinite(dataset.seconds).any():
         raise InputError(
-            f"a replay needs one task with an ok record; this data has {len(set(dataset.tasks))} tasks"
+            "a replay needs one task with an ok record; this data "
+            f"has {len(set(dataset.tasks))} tasks"
         )
     if model is not None and priors:
         raise InputError("give either a model or priors, which make one")

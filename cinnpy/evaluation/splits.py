@@ -19,7 +19,8 @@ def assign_folds(data: Dataset, folds: int | str | Path = 5) -> np.ndarray:
         keys, numbers = np.unique(data.workloads, return_inverse=True)
         if min(folds, len(keys)) < 2:
             raise InputError(
-                f"holding workloads out needs 2 folds and 2 workloads; there are {folds} and {len(keys)}"
+                "holding workloads out needs 2 folds and 2 workloads; "
+                f"there are {folds} and {len(keys)}"
             )
         return numbers % folds
     listed, sources = _read_folds(folds), data.column("source")

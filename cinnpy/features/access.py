@@ -18,6 +18,9 @@ Terms = list[tuple[ir.Expr, Column]]  # Atoms and their coefficients.
 Counts = Mapping[str, Column]  # How many values each of the running loops takes.
 
 
+UNIT: Column = 1.0
+
+
 def product(columns: Iterable[Column]) -> Column:
     return reduce(np.multiply, columns, 1.0)
 
@@ -37,7 +40,9 @@ def share(part: Column, whole: Column) -> Column:
 
 def alignment(*columns: Column, most: int) -> Column:
     """The largest power of two, up to `most`, that divides them all."""
-    bits = reduce(np.bitwise_or, (np.asarray(column).astype(np.int64) for column in columns), most)
+    bits: Column = most
+    for column in columns:
+        bits = bits | np.asarray(column).astype(np.int64)
     return (bits & -bits) * 1.0
 
 
@@ -170,7 +175,7 @@ class Access:
         return cells * self.bytes
 
     def footprint(self, counts: Counts) -> Footprint:
-        cells = run = row_cells = row_span = 1.0
+        cells = run = row_cells = row_span = UNIT
         whole: Column = True  # Whether the dimensions so far are covered from end to end.
         for terms, extent in zip(self.terms[::-1], self.shape[::-1], strict=True):
             values, span, dense = (

@@ -3,6 +3,7 @@
 import numpy as np
 
 from cinnpy.features.access import (
+    UNIT,
     Access,
     Statement,
     alignment,
@@ -101,7 +102,7 @@ def _instructions(s: Statement, target: Target) -> dict[str, Column]:
     pieces = np.where(s.store.footprint(lane).run >= s.lanes, pieces, s.lanes)
     cells, straight = s.loop.trips * s.live, product(s.straight.values())
     steps, blocks = cells / s.lanes * pieces, cells / straight
-    loads = gathers = unaligned = operands = stride = 0.0
+    loads = gathers = unaligned = operands = stride = 0 * UNIT
     for access in s.loads:
         across, near = access.footprint(lane), access.footprint(s.straight)
         scattered = (across.run < across.cells) | (

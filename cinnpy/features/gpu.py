@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cinnpy.features.access import (
+    UNIT,
     Access,
     Statement,
     alignment,
@@ -47,7 +48,11 @@ class SharedUse:
     @property
     def cycles(self) -> Column:
         """A wide access spreads over more banks, so it has fewer conflicts for each cell."""
-        return self.kept / self.width * np.maximum(self.conflicts, np.ceil(self.words * self.width / 32))
+        return (
+            self.kept
+            / self.width
+            * np.maximum(self.conflicts, np.ceil(self.words * self.width / 32))
+        )
 
     @property
     def eager_cycles(self) -> Column:
@@ -128,7 +133,7 @@ def _work(walk: KernelWalk, stores: list[Statement]) -> dict[str, Column]:
 
     def chain(s: Statement) -> Column:
         """Updates of other cells between two updates of one cell."""
-        apart, inside = 1.0, np.True_
+        apart, inside = UNIT, np.True_
         for loop in reversed(s.serial):
             inside = inside & ((loop.name in s.store.loops) | (loop.length == 1))
             apart = apart * np.where(inside, loop.length, 1)
@@ -165,7 +170,9 @@ def _eager(s: Statement) -> dict[str, Column]:
     counts, steps = {}, 1.0
     for loop in reversed(s.serial):
         steps = steps * loop.length
-        counts[loop.name] = np.where(steps <= EAGER_STEPS, loop.length, s.straight.get(loop.name, 1.0))
+        counts[loop.name] = np.where(
+            steps <= EAGER_STEPS, loop.length, s.straight.get(loop.name, 1.0)
+        )
     return counts
 
 
@@ -178,12 +185,25 @@ def _shared_use(s: Statement, access: Access, walk: KernelWalk, warp: Warp) -> S
         """With these loops unrolled. Neighbouring cells merge if their alignment can be proved."""
         counts = {name: count for name, count in counts.items() if name in step}
         near = access.footprint(counts)
-        width = alignment(near.run, *(c * (c >= near.run) for c in strides), most=16 // access.bytes)
+        width = alignment(
+            near.run, *(c * (c >= near.run) for c in strides), most=16 // access.bytes
+        )
         return s.loop.trips * near.cells / product(counts.values()), width
 
     kept, width = loads(s.straight)
     request = warp.request(access)
-    use = SharedUse(access, s.loop.trips, kept, kept, width, request.bank_conflicts(), request.distinct(4), 0.0, kept / width, width)
+    use = SharedUse(
+        access,
+        s.loop.trips,
+        kept,
+        kept,
+        width,
+        request.bank_conflicts(),
+        request.distinct(4),
+        0.0,
+        kept / width,
+        width,
+    )
     if access.writes:
         return use
     eager, eager_width = loads(_eager(s))
@@ -220,7 +240,9 @@ def _global_use(
     near, sectors = access.footprint(s.straight), request.distinct(SECTOR_BYTES)
     cells = s.loop.trips * near.cells / product(s.straight.values())
     if access.writes:  # Stores pass straight through L1, so each partial sector travels alone.
-        l2 = np.maximum(l2, cells / width * sectors * SECTOR_BYTES * f["warps_per_block"] * f["blocks"])
+        l2 = np.maximum(
+            l2, cells / width * sectors * SECTOR_BYTES * f["warps_per_block"] * f["blocks"]
+        )
     return GlobalUse(
         access,
         cells,
@@ -240,10 +262,14 @@ def _global_use(
     )
 
 
-def _registers(f: dict[str, Column], shared: list[SharedUse], stores: list[Statement], target: Target) -> dict[str, Column]:
+def _registers(
+    f: dict[str, Column], shared: list[SharedUse], stores: list[Statement], target: Target
+) -> dict[str, Column]:
     operands = sum(use.held for use in shared)
     # The addresses of an unrolled copy do not change from one tile to the next, so they are kept.
-    addresses = sum(np.minimum(product(s.straight.values()), 32) for s in stores if s.store.scope == "shared")
+    addresses = sum(
+        np.minimum(product(s.straight.values()), 32) for s in stores if s.store.scope == "shared"
+    )
     wanted = BASE_REGISTERS + f["local_bytes"] / 4 + operands + addresses
     warp_threads = f["warps_per_block"] * target.warp_size
     cap = np.minimum(
@@ -291,12 +317,18 @@ def _occupancy(f: dict[str, Column], target: Target) -> dict[str, Column]:
 
 
 def _spills(f: dict[str, Column], stores: list[Statement], target: Target) -> dict[str, Column]:
-    """Accumulators that do not fit in registers live in memory, behind whichever cache holds them."""
-    spilled = np.where(f["accumulator_pressure"] > 1.25, 1, np.maximum(1 - 1 / f["register_pressure"], 0))
+    """Accumulators that do not fit in registers live in memory, behind whichever cache holds
+    them.
+    """
+    spilled = np.where(
+        f["accumulator_pressure"] > 1.25, 1, np.maximum(1 - 1 / f["register_pressure"], 0)
+    )
     moves: Column = 0.0
     for s in (s for s in stores if s.store.scope == "local" and s.updates):
         eager = _eager(s)
-        moves = moves + 2 * spilled * s.loop.trips * s.store.footprint(eager).cells / product(eager.values())
+        moves = moves + 2 * spilled * s.loop.trips * s.store.footprint(eager).cells / product(
+            eager.values()
+        )
     held = spilled * f["local_bytes"] * f["active_warps"] * target.warp_size
     return {
         "spills_per_work": moves / f["thread_work"],
@@ -334,7 +366,7 @@ def _shared_memory(f: dict[str, Column], uses: list[SharedUse]) -> dict[str, Col
 
 
 def _global_memory(f: dict[str, Column], uses: list[GlobalUse]) -> dict[str, Column]:
-    features = {}
+    features: dict[str, Column] = {}
     for name, writes in (("load", False), ("store", True)):
         some = [u for u in uses if u.access.writes == writes]
         weights = [u.l2_bytes for u in some]
@@ -366,7 +398,9 @@ def _global_memory(f: dict[str, Column], uses: list[GlobalUse]) -> dict[str, Col
     }
 
 
-def _copies(f: dict[str, Column], stores: list[Statement], uses: list[GlobalUse]) -> dict[str, Column]:
+def _copies(
+    f: dict[str, Column], stores: list[Statement], uses: list[GlobalUse]
+) -> dict[str, Column]:
     copies = [s for s in stores if s.store.scope == "shared"]
     cells = [product(s.store.shape) for s in copies]
     turns = [product(x.length for x in s.serial if x.name in s.store.loops) for s in copies]
@@ -386,7 +420,12 @@ def _copies(f: dict[str, Column], stores: list[Statement], uses: list[GlobalUse]
         for s, turn, fault in zip(copies, turns, broken, strict=True)
     ]
     most = largest(cells)
-    major = {name: largest(np.where(n == most, copy[name], 0) for n, copy in zip(cells, each, strict=True)) for name in ("cells", "lanes", "fill", "broken", "sectors", "tests", "straight")}
+    major = {
+        name: largest(
+            np.where(n == most, copy[name], 0) for n, copy in zip(cells, each, strict=True)
+        )
+        for name in ("cells", "lanes", "fill", "broken", "sectors", "tests", "straight")
+    }
     return {f"major_copy_{name}": value for name, value in major.items()} | {
         "copy_balance": share(smallest(cells), most),
         "copy_instructions_per_work": sum(_copy_instructions(s) for s in copies) / f["thread_work"],
@@ -425,7 +464,9 @@ def _copy_instructions(s: Statement) -> Column:
     """An index that straight-line code can keep from one tile to the next is worked out once."""
     own = [x for x in s.serial if x.name in s.store.loops]
     turns = product(x.length for x in own)
-    kept = (turns <= 16) | (product(np.where(x.unrolled, x.length, 1) for x in own) == turns) & (turns <= 32)
+    kept = (turns <= 16) | (product(np.where(x.unrolled, x.length, 1) for x in own) == turns) & (
+        turns <= 32
+    )
     index = 4 + 4 * _divisions(s) + 2 * s.selects
     return s.loop.trips * (1 + s.guards + s.selects) + np.where(kept, turns, s.loop.trips) * index
 
@@ -440,8 +481,12 @@ def _roofline(
     work, hertz = f["thread_work"], target.ghz * 1e9
     spills = f["spills_per_work"] * work
     spill_bytes = 4 * spills * f["threads_per_block"] * f["blocks"]
-    beyond_l1, beyond_l2 = (np.clip(f[f"spills_over_{cache}"] - 0.5, 0, 1) for cache in ("l1", "l2"))
-    indexing = f["copy_instructions_per_work"] * work + sum(s.loop.trips for s in stores if s.store.scope == "global")
+    beyond_l1, beyond_l2 = (
+        np.clip(f[f"spills_over_{cache}"] - 0.5, 0, 1) for cache in ("l1", "l2")
+    )
+    indexing = f["copy_instructions_per_work"] * work + sum(
+        s.loop.trips for s in stores if s.store.scope == "global"
+    )
     overheads = (
         f["guards_per_work"] + 2 * f["branches_per_work"] + 2 * f["shuffles_per_work"]
     ) * work
@@ -461,7 +506,8 @@ def _roofline(
         "issue": warps * instructions * target.warp_size / max(lanes, 32 * SCHEDULERS) / hertz,
         "shared": warps * sum(u.eager_cycles for u in shared) * target.warp_size / 32 / hertz,
         "l1": warps * cache_cycles * target.warp_size / 32 / hertz,
-        "l2": (f["global_traffic"] + spill_bytes * np.maximum(beyond_l1, 0.5)) / (L2_OVER_DRAM * target.gbps * 1e9),
+        "l2": (f["global_traffic"] + spill_bytes * np.maximum(beyond_l1, 0.5))
+        / (L2_OVER_DRAM * target.gbps * 1e9),
         "memory": (f["memory_traffic"] + spill_bytes * beyond_l2) / (target.gbps * 1e9),
         "latency": np.ceil(f["waves"]) * (waits + INSTRUCTION_LATENCY * instructions) / hertz,
     }

@@ -70,7 +70,9 @@ def describe_features(features: str = "full") -> pd.DataFrame:
 
 
 def extract_features(candidates: Iterable[Candidate] | Any, features: str = "full") -> pd.DataFrame:
-    """A row for each candidate, or for each record of a dataset, and a named column for each feature."""
+    """A row for each candidate, or for each record of a dataset, and a named column for each
+    feature.
+    """
     population = Candidates.of(candidates)
     if features == KNOBS:
         return _knob_features(population)
@@ -103,7 +105,8 @@ def extract_columns(population: Candidates, names: Sequence[str]) -> pd.DataFram
                         (walk.size,),
                     ):
                         raise InputError(
-                            f"the set {each.name} must give {name!r} as one number for each candidate"
+                            f"the set {each.name} must give {name!r} as one "
+                            "number for each candidate"
                         )
                     matrix[place[name], where] = columns[name]
     return pd.DataFrame(matrix.T, columns=list(names), copy=False)

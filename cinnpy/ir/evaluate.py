@@ -9,7 +9,7 @@ import numpy as np
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.dtypes import numpy_dtype
 
-OPERATORS = {**ir.OPERATORS, "min": np.minimum, "max": np.maximum}
+OPERATORS: dict[str, Any] = {**ir.OPERATORS, "min": np.minimum, "max": np.maximum}
 FUNCTIONS: dict[str, Callable[[Any], Any]] = {
     "neg": np.negative,
     "not": np.logical_not,

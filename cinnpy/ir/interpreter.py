@@ -15,7 +15,7 @@ from cinnpy.errors import InputError
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.analysis import launch_shape
 from cinnpy.ir.dtypes import is_float, numpy_dtype
-from cinnpy.ir.evaluate import OPERATORS, Evaluator, apply
+from cinnpy.ir.evaluate import Evaluator, apply
 from cinnpy.ir.printer import show
 from cinnpy.ir.visitor import specialise
 
@@ -49,7 +49,10 @@ class _Launch:
         lane = np.arange(self.lanes)
         self.axes = dict(zip(order, np.unravel_index(lane, [shape[a] for a in order]), strict=True))
         self.row = shape["threadIdx.x"]
-        self.copy_of = {"local": lane, "shared": lane // math.prod(map(shape.get, ir.THREAD_AXES))}
+        self.copy_of = {
+            "local": lane,
+            "shared": lane // math.prod(shape[axis] for axis in ir.THREAD_AXES),
+        }
         self.copies: dict[str, np.ndarray] = {}
         self.variables: dict[str, Any] = {}
         self.memory, self.operations = memory, operations
@@ -80,9 +83,9 @@ class _Launch:
                 values = np.broadcast_to(self.value(value, active), self.lanes)
                 self.memory[target.buffer][self.cells(target, active)] = values[active]
             case ir.AllReduce(op, target):
-                combine = {"+": np.add, "*": np.multiply}.get(ir.REDUCTIONS[op], OPERATORS.get(op))
+                combine = getattr(np, op)
                 rows = self.value(target, active).reshape(-1, self.row)
-                totals = combine.reduce(rows, axis=1)  # type: ignore[union-attr]
+                totals = combine(rows, axis=1)
                 self.memory[target.buffer][self.cells(target, active)] = totals.repeat(self.row)
 
     def cells(self, access: ir.Load, active: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -78,7 +78,7 @@ class Facts:
 
     def assuming(self, condition: Expr) -> Facts:
         ceilings = dict(self.ceilings)
-        for form in filter(None, map(slack, conjuncts(condition))):
+        for form in (form for form in map(slack, conjuncts(condition)) if form and form.terms):
             key = frozenset(form.terms.items())
             ceilings[key] = min(-form.offset, ceilings.get(key, -form.offset))
         return replace(self, ceilings=ceilings)

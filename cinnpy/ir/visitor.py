@@ -13,8 +13,8 @@ from cinnpy.ir.nodes import (
     Knob,
     Load,
     Program,
-    Select,
     Requirement,
+    Select,
     Size,
     Stmt,
     Var,
@@ -58,7 +58,8 @@ def walk(node: Node) -> Iterator[Node]:
 
 def find(node: Node, kind: type[T]) -> list[T]:
     """All nodes of one class, parents first. A search for statements skips the expressions."""
-    found, stack = [], [node]
+    found: list[Any] = []
+    stack = [node]
     skip = Expr if issubclass(kind, Stmt) else ()
     while stack:
         top = stack.pop()

@@ -83,7 +83,8 @@ def build_library(source: str) -> bytes:
             [
                 *compiler_command(),
                 *C_FLAGS,
-                "-pipe", "-shared",
+                "-pipe",
+                "-shared",
                 "-fPIC",
                 str(code),
                 "-o",
@@ -112,7 +113,8 @@ def run_compiler(command: Sequence[str], scratch: str) -> str:
         )
     except OSError as error:
         raise SetupError(
-            f"cannot run the compiler {command[0]!r} ({error.strerror}); install one, or name it in $CC"
+            f"cannot run the compiler {command[0]!r} ({error.strerror}); "
+            "install one, or name it in $CC"
         ) from None
     try:
         output, _ = process.communicate(timeout=BUILD_SECONDS)

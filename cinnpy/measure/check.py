@@ -24,7 +24,7 @@ def make_inputs(workload: Workload, signed: bool = True) -> list[np.ndarray]:
     """No value is near zero, so that a term that is dropped or doubled always shows."""
     rng, arrays = np.random.default_rng(0), []
     for buffer in workload.inputs:
-        values = rng.random(
+        values: Any = rng.random(
             static_shape(buffer), np.float64 if buffer.dtype == "float64" else np.float32
         )
         values = np.asarray(values - 0.5 + np.copysign(values.dtype.type(0.5), values - 0.5))
@@ -85,7 +85,8 @@ class Expected:
             if len(wrong):
                 place = np.unravel_index(answer.cells[wrong[0]], static_shape(buffer))
                 return (
-                    f"{buffer.name}{list(map(int, place))} is {got[wrong[0]]}, not {answer.values[wrong[0]]}; "
+                    f"{buffer.name}{list(map(int, place))} is {got[wrong[0]]}, "
+                    f"not {answer.values[wrong[0]]}; "
                     f"{len(wrong)} of {len(got)} checked cells are wrong"
                 )
         return None

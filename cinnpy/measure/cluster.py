@@ -25,16 +25,26 @@ def _describe(name: str) -> tuple[str, Target]:
 class RayWorker:
     def __init__(self, ray: Any, node: str, **resources: float) -> None:
         place = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
-        self._ray, self._kind = ray, ray.remote(_Actor).options(scheduling_strategy=place, **resources)
+        self._ray, self._kind = (
+            ray,
+            ray.remote(_Actor).options(scheduling_strategy=place, **resources),
+        )
         self._actor: Any = None
 
-    def call(self, function: Callable[..., Any], *arguments: Any, timeout: float | None = None) -> Any:
+    def call(
+        self, function: Callable[..., Any], *arguments: Any, timeout: float | None = None
+    ) -> Any:
         ray, errors = self._ray, self._ray.exceptions
         try:
             if self._actor is None:
                 self._actor = self._kind.remote()
-                if not ray.wait([self._actor.call.remote(_describe, "cpu")], timeout=START_SECONDS)[0]:
-                    raise SetupError(f"no Ray worker started in {START_SECONDS} s; is another job holding its device?")
+                if not ray.wait([self._actor.call.remote(_describe, "cpu")], timeout=START_SECONDS)[
+                    0
+                ]:
+                    raise SetupError(
+                        f"no Ray worker started in {START_SECONDS} s; "
+                        "is another job holding its device?"
+                    )
             return ray.get(self._actor.call.remote(function, *arguments), timeout=timeout)
         except errors.GetTimeoutError:
             self.stop()
@@ -44,7 +54,9 @@ class RayWorker:
         except errors.RayError as error:
             self.stop()
             # Ray does not say which signal it was, so the candidate may be innocent.
-            raise WorkerLost("crash", f"the worker died: {cause_of(error)}", certain=False) from None
+            raise WorkerLost(
+                "crash", f"the worker died: {cause_of(error)}", certain=False
+            ) from None
 
     def stop(self) -> None:
         actor, self._actor = self._actor, None
@@ -68,7 +80,9 @@ class RayPool:
             if self._connected:
                 ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
         except (OSError, RuntimeError, ValueError) as error:
-            raise SetupError(f"cannot reach a Ray cluster at {address}: {cause_of(error)}") from None
+            raise SetupError(
+                f"cannot reach a Ray cluster at {address}: {cause_of(error)}"
+            ) from None
         try:
             self._enlist(target)
         except BaseException:
@@ -84,20 +98,29 @@ class RayPool:
             if not (gpus if on_gpu else cores):
                 continue
             share = {"num_cpus": 0, "num_gpus": 1} if on_gpu else {"num_cpus": cores}
-            timers = [RayWorker(self._ray, node["NodeID"], **share) for _ in range(gpus if on_gpu else 1)]
+            timers = [
+                RayWorker(self._ray, node["NodeID"], **share) for _ in range(gpus if on_gpu else 1)
+            ]
             host, device = timers[0].call(_describe, "cuda" if on_gpu else "cpu")
             threads = wanted.cores if wanted else device.cores
             wanted = wanted or device
-            alike = (device.name, device.arch) == (wanted.name, wanted.arch) and device.cores >= threads
+            alike = (device.name, device.arch) == (
+                wanted.name,
+                wanted.arch,
+            ) and device.cores >= threads
             # Two Ray nodes on one host would share its cores.
             if alike and (on_gpu or host not in hosts):
                 hosts.add(host)
                 self.timers += timers
-                self.builders += [RayWorker(self._ray, node["NodeID"], num_cpus=0) for _ in range(max(cores, 1))]
+                self.builders += [
+                    RayWorker(self._ray, node["NodeID"], num_cpus=0) for _ in range(max(cores, 1))
+                ]
             else:
                 timers[0].stop()
         if not self.timers or wanted is None:
-            raise SetupError(f"no node of the Ray cluster has the device {wanted.key if wanted else target}")
+            raise SetupError(
+                f"no node of the Ray cluster has the device {wanted.key if wanted else target}"
+            )
         self.target = wanted
 
     def close(self) -> None:

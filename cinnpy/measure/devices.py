@@ -33,7 +33,7 @@ class Cpu:
         return raw[start : start + cells * dtype.itemsize].view(dtype)
 
     def dense(self, array: Any) -> Any:
-        return np.require(array, requirements="CA")
+        return np.require(array, requirements=["C", "A"])
 
     def load(self, binary: Binary) -> Bind:
         with tempfile.NamedTemporaryFile(prefix="cinnpy-", suffix=".so") as file:

@@ -38,7 +38,9 @@ SIGNALS = {
 RUN_SECONDS = 120
 
 
-def emulate(candidate: Candidate, shapes: Sequence[Mapping[str, int]] = ({},), source: str | None = None) -> str | None:
+def emulate(
+    candidate: Candidate, shapes: Sequence[Mapping[str, int]] = ({},), source: str | None = None
+) -> str | None:
     """What is wrong with a GPU candidate, or None.
 
     `shapes` are values for its dynamic sizes, and `source` stands in for its generated text.
@@ -46,29 +48,56 @@ def emulate(candidate: Candidate, shapes: Sequence[Mapping[str, int]] = ({},), s
     sketch, program = candidate.sketch, candidate.program
     if not sketch.target.is_gpu:
         raise InputError("the emulator is for GPU candidates; a CPU runs its own")
-    cases = [{size.name: shape.get(size.name, size.typical) for size in sketch.workload.sizes} for shape in shapes]
+    cases = [
+        {size.name: shape.get(size.name, size.typical) for size in sketch.workload.sizes}
+        for shape in shapes
+    ]
     generated = generate(program, sketch.target)
     with tempfile.TemporaryDirectory(prefix="cinnpy-") as folder:
-        code, runtime, binary = (Path(folder, name) for name in ("kernel.cpp", "runtime.o", "emulator"))
+        code, runtime, binary = (
+            Path(folder, name) for name in ("kernel.cpp", "runtime.o", "emulator")
+        )
         text = re.sub(r"(?m)^#include <(cuda_|hip/).*$", "", source or generated.source)
-        code.write_text(f'#include "emulator.h"\n{text}\n{_launches(generated, program, cases, sketch.target.warp_size)}')
+        code.write_text(
+            "#include "
+            f'"emulator.h"\n{text}\n{_launches(generated, program, cases, sketch.target.warp_size)}'
+        )
         runtime.write_bytes(_runtime())
-        run_compiler([*compiler_command("CXX", "c++"), *FLAGS, f"-I{HERE}", str(code), str(runtime), "-o", str(binary)], folder)
+        run_compiler(
+            [
+                *compiler_command("CXX", "c++"),
+                *FLAGS,
+                f"-I{HERE}",
+                str(code),
+                str(runtime),
+                "-o",
+                str(binary),
+            ],
+            folder,
+        )
         for (number, sizes), order in product(enumerate(cases), ("forward", "backward")):
-            if fault := _check([str(binary), order, str(number)], program, sketch.workload.at(sizes), sizes, folder):
+            if fault := _check(
+                [str(binary), order, str(number)], program, sketch.workload.at(sizes), sizes, folder
+            ):
                 return f"{fault} (threads run {order}{f', at {sizes}' * bool(sizes)})"
     return None
 
 
-def _check(command: list[str], program: Program, work: Workload, sizes: Mapping[str, int], folder: str) -> str | None:
+def _check(
+    command: list[str], program: Program, work: Workload, sizes: Mapping[str, int], folder: str
+) -> str | None:
     expected, first = _expected(work), len(program.inputs)
     files = [Path(folder, f"array{number}") for number in range(len(program.buffers))]
     for file, array in zip(files, make_inputs(work, expected.signed), strict=False):
         file.write_bytes(array.tobytes())
     for file, buffer in zip(files[first:], program.buffers[first:], strict=True):
-        np.full(math.prod(static_shape(buffer, sizes)), poison(buffer.dtype), bits_of(buffer.dtype)).tofile(file)
+        np.full(
+            math.prod(static_shape(buffer, sizes)), poison(buffer.dtype), bits_of(buffer.dtype)
+        ).tofile(file)
     outputs = zip(files[first:], program.outputs, strict=False)
-    return _run([*command, *map(str, files)]) or expected.fault([np.fromfile(f, bits_of(b.dtype)) for f, b in outputs])
+    return _run([*command, *map(str, files)]) or expected.fault(
+        [np.fromfile(f, bits_of(b.dtype)) for f, b in outputs]
+    )
 
 
 def _run(command: list[str]) -> str | None:
@@ -83,12 +112,18 @@ def _run(command: list[str]) -> str | None:
     return done.stderr if done.returncode else None
 
 
-def _launches(generated: Generated, program: Program, cases: Sequence[Mapping[str, int]], warp_size: int) -> str:
+def _launches(
+    generated: Generated, program: Program, cases: Sequence[Mapping[str, int]], warp_size: int
+) -> str:
     """The table that the runtime reads: every kernel's launch, for each case in turn."""
     arrays = [f"Any{{a[{number}]}}" for number in range(len(program.buffers))]
     rows = [
         "{{[](char** a) {{ {}({}); }}, {{{}, {}, {}}}, {{{}, {}, {}}}, {}}}".format(
-            launch.name, ", ".join([*arrays, *map(str, sizes.values())]), *launch.blocks(sizes), *launch.block, launch.shared_bytes
+            launch.name,
+            ", ".join([*arrays, *map(str, sizes.values())]),
+            *launch.blocks(sizes),
+            *launch.block,
+            launch.shared_bytes,
         )
         for sizes in cases
         for launch in generated.launches

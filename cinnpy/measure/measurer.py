@@ -30,6 +30,7 @@ from cinnpy.workloads.reference import terms_per_cell
 Shapes = Sequence[tuple[Mapping[str, int], float]]  # Values of the dynamic sizes, with weights.
 
 DRIFT = 1.15  # A control this much slower than usual means that the machine is busy.
+DISTURBED = 1.5  # Beside a control this much slower, a candidate is timed once more.
 SETUP_TRIES = 3  # One failure may be chance; this many in a row are the set-up's fault.
 TRIALS_PER_WORKER = 1000  # Loaded libraries stay mapped, so a worker does not live for ever.
 KEPT_BINARIES, KEPT_CASES = 512, 256
@@ -49,7 +50,7 @@ class Measurer:
         self._timers = _Crew([_Timer(worker, self) for worker in self._pool.timers])
         self._built: dict[int, Built] = {}
         self._cases: dict[tuple, Case] = {}
-        self._best: dict[tuple, float] = {}
+        self.best_seconds: dict[tuple, float] = {}
         try:
             self.control = self._prove_setup()
             self.compiler = self._builders.submit(
@@ -119,9 +120,9 @@ class Measurer:
         def in_turns(timer: _Timer) -> list[Measurement]:
             results: list[list[Measurement]] = [[] for _ in entries]
             for _ in range(rounds):
-                for earlier, entry in zip(results, entries, strict=True):
+                for earlier, (subject, cases) in zip(results, entries, strict=True):
                     if all(m.ok for m in earlier):
-                        earlier.append(timer.run(*entry, in_turns=True))
+                        earlier.append(timer.run(subject, cases, in_turns=True))
             return [_pooled(each) for each in results]
 
         return self._timers.submit(in_turns).result()
@@ -152,7 +153,8 @@ class Measurer:
         sketch = candidate.sketch
         text = (sketch.workload.json, sketch.target.json, sketch.schedule.json)
         try:
-            result = call_surely(worker, trial.build_candidate, text, candidate.values, timeout=2 * BUILD_SECONDS
+            result = call_surely(
+                worker, trial.build_candidate, text, candidate.values, timeout=2 * BUILD_SECONDS
             )
         except WorkerLost as lost:
             result = Measurement("build_error", message=str(lost))
@@ -196,25 +198,13 @@ class _Timer:
     ) -> Measurement:
         if isinstance(subject, Measurement):
             return subject
-        target, timing, bests = self.measurer.target, self.measurer.timing, self.measurer._best
-        problem = tuple(case.workload.key for case in cases)
-        control = self.prepare(problem, cases)
-        best = math.inf if in_turns else bests.get(problem, math.inf)
-        timing = replace(timing, budget=timing.budget / 2) if in_turns else timing
-        try:
-            limit = timing.timeout or _default_timeout(cases, target)
-            result = call_surely(self.worker, trial.try_subject, target, subject, cases, timing, best, timeout=limit
-            )
-        except WorkerLost as lost:
-            result = Measurement(lost.outcome, message=str(lost), machine=self.machine)
-        self.trials += 1
-        # Whatever failed may have damaged the worker's memory, or its CUDA context.
-        if not result.ok or self.trials % TRIALS_PER_WORKER == 0:
-            self.worker.stop()
-            self.ready_for = None
+        result = self.attempt(subject, cases, in_turns)
+        if result.ok and result.control_seconds > DISTURBED * typical(self.controls):
+            result = self.attempt(subject, cases, in_turns)
         if not isinstance(subject, Built):
-            return replace(result, control_seconds=control)
+            return result
         if result.ok:
+            bests, problem = self.measurer.best_seconds, _problem(cases)
             bests[problem] = min(bests.get(problem, math.inf), result.seconds)
         binary = subject.binary
         return replace(
@@ -223,8 +213,26 @@ class _Timer:
             source_hash=digest(binary.generated.source),
             registers=binary.registers,
             spilled_bytes=binary.spilled_bytes,
-            control_seconds=control,
         )
+
+    def attempt(self, subject: Built | Vendor, cases: list[Case], in_turns: bool) -> Measurement:
+        target, timing, problem = self.measurer.target, self.measurer.timing, _problem(cases)
+        control = self.prepare(problem, cases)
+        best = math.inf if in_turns else self.measurer.best_seconds.get(problem, math.inf)
+        timing = replace(timing, budget=timing.budget / 2) if in_turns else timing
+        limit = timing.timeout or _default_timeout(cases, target)
+        try:
+            result = call_surely(
+                self.worker, trial.try_subject, target, subject, cases, timing, best, timeout=limit
+            )
+        except WorkerLost as lost:
+            result = Measurement(lost.outcome, message=str(lost), machine=self.machine)
+        self.trials += 1
+        # Whatever failed may have damaged the worker's memory, or its CUDA context.
+        if not result.ok or self.trials % TRIALS_PER_WORKER == 0:
+            self.worker.stop()
+            self.ready_for = None
+        return replace(result, control_seconds=control)
 
     def prepare(self, problem: tuple, cases: list[Case]) -> float:
         """A worker lost here was lost to no candidate: try another, then blame the set-up."""
@@ -243,7 +251,9 @@ class _Timer:
     def calm_control(self) -> float:
         """Times are never scaled by the control: kernels suffer differently from a busy machine."""
         calm = DRIFT * typical(self.controls) if self.controls else 0.0
-        seconds = self.worker.call(trial.time_control, self.measurer.target, self.measurer.control, calm, timeout=60)
+        seconds = self.worker.call(
+            trial.time_control, self.measurer.target, self.measurer.control, calm, timeout=60
+        )
         self.controls = [*self.controls[-63:], seconds]
         return seconds
 
@@ -280,6 +290,10 @@ def _open_pool(target: Target | str, ray: str | None) -> Pool:
     if wanted.name != here.name:
         raise SetupError(f"the target is {wanted.name}, but this machine has {here.name}")
     return LocalPool(wanted)
+
+
+def _problem(cases: Sequence[Case]) -> tuple[str, ...]:
+    return tuple(case.workload.key for case in cases)
 
 
 def _default_timeout(cases: Sequence[Case], target: Target) -> float:

@@ -1,6 +1,7 @@
 """What worker processes do. Each call brings all that it needs, so any worker can be replaced."""
 
 import math
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
@@ -83,6 +84,9 @@ def allocate(buffer: Buffer, sizes: Mapping[str, int], device: Cpu) -> Any:
 
 def prepare(target: Target, cases: Sequence[Case]) -> str:
     """Set the arrays up, outside any candidate's time limit. Returns the device's name."""
+    # Left to the system, two threads may wake on one core, and a short kernel then takes a
+    # hundred times as long. OpenMP reads this when the first kernel is loaded.
+    os.environ.setdefault("OMP_PROC_BIND", "spread" if target.cores > 1 else "false")
     device = device_for(target)
     _arrays.keep_only(cases)
     for case in cases:
@@ -180,7 +184,9 @@ def _cold(device: Cpu, stopwatch: Callable[[], float]) -> float:
 
 
 def time_control(target: Target, control: Binary, calm: float) -> float:
-    """Waits a little for the time to fall to `calm`, by running on: a core that sleeps cools down."""
+    """Waits a little for the time to fall to `calm`, by running on: a core that sleeps cools
+    down.
+    """
     stopwatch, start = _control_stopwatch(target, control), time.perf_counter()
     while (seconds := typical([stopwatch() for _ in range(5)])) > calm:
         if time.perf_counter() - start > PATIENCE:

@@ -36,7 +36,9 @@ class Worker(Protocol):
     def stop(self) -> None: ...
 
 
-def call_surely(worker: Worker, function: Callable[..., Any], *arguments: Any, timeout: float) -> Any:
+def call_surely(
+    worker: Worker, function: Callable[..., Any], *arguments: Any, timeout: float
+) -> Any:
     """A call is blamed for a death that may have come from outside only if that happens twice."""
     try:
         return worker.call(function, *arguments, timeout=timeout)
@@ -97,7 +99,11 @@ class LocalWorker:
         except loky.BrokenProcessPool as error:
             self.stop()
             cause = re.search(r"\{(.*)\}", str(error))
-            raise WorkerLost("crash", f"the worker died: {cause[1] if cause else error}", certain="SIGKILL" not in str(error)) from None
+            raise WorkerLost(
+                "crash",
+                f"the worker died: {cause[1] if cause else error}",
+                certain="SIGKILL" not in str(error),
+            ) from None
 
     def stop(self) -> None:
         executor, self._executor = self._executor, None

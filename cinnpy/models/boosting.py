@@ -16,7 +16,8 @@ OBJECTIVES = ("centred", "regression", "ranking")
 
 
 class XGBoostEstimator(RegressorMixin, BaseEstimator):
-    """The objective "centred" is Huber regression that forgives each group a constant of its own, so
+    """The objective "centred" is Huber regression that forgives each group a constant of
+    its own, so
     no tree is spent on telling workloads apart. "regression" and "ranking" are XGBoost's squared
     error and pairwise loss.
     """
@@ -35,7 +36,9 @@ class XGBoostEstimator(RegressorMixin, BaseEstimator):
         self.objective, self.rounds, self.depth, self.rate = objective, rounds, depth, rate
         self.rows, self.columns, self.leaf_size, self.seed = rows, columns, leaf_size, seed
 
-    def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> XGBoostEstimator:
+    def fit(
+        self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None
+    ) -> XGBoostEstimator:
         if self.objective not in OBJECTIVES:
             raise InputError(
                 f"the objective must be one of {', '.join(OBJECTIVES)}, not {self.objective!r}"
@@ -43,8 +46,10 @@ class XGBoostEstimator(RegressorMixin, BaseEstimator):
         group = np.zeros(len(X), int) if groups is None else pd.factorize(np.asarray(groups))[0]
         order = np.argsort(group, kind="stable")
         group, labels = group[order], np.asarray(y, float)[order]
-        weights = np.ones(len(X)) if sample_weight is None else np.asarray(sample_weight, float)[order]
-        settings = {
+        weights = (
+            np.ones(len(X)) if sample_weight is None else np.asarray(sample_weight, float)[order]
+        )
+        settings: dict[str, Any] = {
             "max_depth": self.depth,
             "eta": self.rate,
             "subsample": self.rows,
@@ -71,7 +76,11 @@ class XGBoostEstimator(RegressorMixin, BaseEstimator):
 
         queries = group if self.objective == "ranking" else None
         matrix = xgboost.QuantileDMatrix(
-            np.asarray(X, np.float32)[order], labels, qid=queries, weight=weights if queries is None else None, max_bin=64
+            np.asarray(X, np.float32)[order],
+            labels,
+            qid=queries,
+            weight=weights if queries is None else None,
+            max_bin=64,
         )
         self.booster_ = xgboost.train(
             settings, matrix, self.rounds, obj=centred if self.objective == "centred" else None

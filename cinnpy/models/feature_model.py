@@ -32,8 +32,8 @@ class FeatureModel:
     """`fit` trains the estimator on many tasks, and `update` then corrects it for one task.
 
     A model that was never fitted trains a copy of its estimator on each task's updates instead.
-    The estimator is any scikit-learn regressor; it gets `groups` and `sample_weight` if it takes them.
-    `columns` narrows the set to some of its features.
+    The estimator is any scikit-learn regressor; it gets `groups` and `sample_weight` if it takes
+    them. `columns` narrows the set to some of its features.
     """
 
     def __init__(
@@ -70,7 +70,9 @@ class FeatureModel:
         # A column that never varies teaches nothing, and would only slow prediction down.
         self.columns = [name for name in names if frame[name].min() < frame[name].max()] or names
         extras = {"groups": tasks, "sample_weight": self.weights(seconds, tasks)}
-        self.estimator = _fit(self.estimator, frame[self.columns], self.labels(seconds, tasks), extras)
+        self.estimator = _fit(
+            self.estimator, frame[self.columns], self.labels(seconds, tasks), extras
+        )
         if clock and self._anchored:
             ok = np.isfinite(seconds)
             excess = np.log(seconds[ok] / frame[ANCHOR][ok])
@@ -91,7 +93,11 @@ class FeatureModel:
         A failure is a little worse than its task's slowest candidate.
         """
         speed = pd.Series(relative_speed(seconds, tasks))
-        label = 0.55 * speed + 0.2 * np.log(speed.clip(1e-3)) + 0.3 * speed.groupby(tasks).rank(pct=True)
+        label = (
+            0.55 * speed
+            + 0.2 * np.log(speed.clip(1e-3))
+            + 0.3 * speed.groupby(tasks).rank(pct=True)
+        )
         return label.fillna(label.groupby(tasks).transform("min") - 0.1).fillna(0).to_numpy()
 
     def weights(self, seconds: np.ndarray, tasks: np.ndarray) -> np.ndarray:
@@ -168,7 +174,9 @@ class FeatureModel:
         )
 
     def save(self, path: str | Path) -> None:
-        """XGBoost's own UBJSON, or a skops archive for other estimators; .xz or .gz compresses it."""
+        """XGBoost's own UBJSON, or a skops archive for other estimators; .xz or .gz compresses
+        it.
+        """
         histories = {
             task: {
                 "keys": list(h.rows),
@@ -191,7 +199,10 @@ class FeatureModel:
         state = (
             f"fitted on {self.card.get('records', 'some')} records" if self.fitted else "not fitted"
         )
-        return f"<model: {len(self.columns)} features of {self.features}, {type(self.estimator).__name__}, {state}>"
+        return (
+            f"<model: {len(self.columns)} features of {self.features}, "
+            f"{type(self.estimator).__name__}, {state}>"
+        )
 
     @property
     def _anchored(self) -> bool:
@@ -233,9 +244,15 @@ class FeatureModel:
         if not self.fitted:
             estimator = clone(estimator)
             if isinstance(estimator, XGBoostEstimator) and estimator.rounds > ONLINE_ROUNDS:
-                estimator.set_params(rounds=ONLINE_ROUNDS, depth=min(estimator.depth, 5), rate=0.15, rows=0.8)
+                estimator.set_params(
+                    rounds=ONLINE_ROUNDS, depth=min(estimator.depth, 5), rate=0.15, rows=0.8
+                )
             estimator = _fit(
-                estimator, pd.DataFrame(seen, columns=self.columns), labels, {"groups": np.zeros(len(seen))})
+                estimator,
+                pd.DataFrame(seen, columns=self.columns),
+                labels,
+                {"groups": np.zeros(len(seen))},
+            )
         weights = getattr(estimator, "feature_importances_", np.ones(len(self.columns)))
         varied = np.flatnonzero(np.ptp(seen, axis=0) > 0)
         chosen = varied[np.argsort(-weights[varied], kind="stable")[:CORRECTED_FEATURES]]
@@ -246,7 +263,11 @@ class FeatureModel:
         spread = np.maximum(np.arcsinh(seen[:, chosen] / unit).std(axis=0), 0.2)
 
         def encode(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            hints = HINT_SCALE * self._ask(estimator, rows)[:, None] if self.fitted else np.zeros((len(rows), 0))
+            hints = (
+                HINT_SCALE * self._ask(estimator, rows)[:, None]
+                if self.fitted
+                else np.zeros((len(rows), 0))
+            )
             return np.arcsinh(rows[:, chosen] / unit) / spread, hints
 
         process = fit_correction(*encode(seen), labels)
@@ -266,7 +287,11 @@ def default_features(candidates: Candidates) -> str:
 
 def _fit(estimator: Any, frame: pd.DataFrame, labels: np.ndarray, extras: dict[str, Any]) -> Any:
     fresh = clone(estimator)
-    fresh.fit(frame, labels, **{name: value for name, value in extras.items() if has_fit_parameter(fresh, name)})
+    fresh.fit(
+        frame,
+        labels,
+        **{name: value for name, value in extras.items() if has_fit_parameter(fresh, name)},
+    )
     return fresh
 
 

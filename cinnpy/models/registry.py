@@ -52,7 +52,9 @@ MODELS: dict[str, Callable[[], Any]] = {
 
 
 def register_model(factory: Factory) -> Factory:
-    """Make a class with `update` and `predict`, or a function that gives one, available by its name."""
+    """Make a class with `update` and `predict`, or a function that gives one, available by its
+    name.
+    """
     MODELS[factory.__name__] = factory
     return factory
 
@@ -100,7 +102,8 @@ def load_model(path: str | Path) -> FeatureModel:
     try:
         if about["features"] != KNOBS and (unknown := unknown_features(about["columns"])):
             raise InputError(
-                f"{path} needs features that are unknown here: {', '.join(unknown)}. Load their plugin, or upgrade"
+                f"{path} needs features that are unknown here: {', '.join(unknown)}. "
+                "Load their plugin, or upgrade"
             )
         model = FeatureModel(about["features"], saved.estimator, about["columns"])
         model.fitted, model.card, model.clock = about["fitted"], about["card"], saved.clock

@@ -144,7 +144,8 @@ def _read_skops(data: bytes, path: str | Path) -> tuple[dict[str, Any], Any]:
     types = skops.io.get_untrusted_types(data=data)
     if strangers := [t for t in types if t not in trusted_types and not _is_library_class(t)]:
         raise InputError(
-            f"{path} holds a {strangers[0]}; to trust it, load the code that calls register_estimator on it"
+            f"{path} holds a {strangers[0]}; to trust it, load the code "
+            "that calls register_estimator on it"
         )
     content = skops.io.loads(data, trusted=types)
     return json.loads(content["about"]), content["estimator"]

@@ -46,7 +46,9 @@ class TablePrior:
         )
         if (missing := np.isnan(found)).any():
             frame = extract_features(population[new][missing], KNOBS)
-            found[missing] = self._trees.predict(frame.reindex(columns=self._frame.columns, fill_value=0))
+            found[missing] = self._trees.predict(
+                frame.reindex(columns=self._frame.columns, fill_value=0)
+            )
         self._by_key |= zip((keys[row] for row in new), found, strict=True)
         return np.array([self._by_key[key] for key in keys])
 
@@ -101,7 +103,9 @@ class TableModel:
 
 @cache
 def _coordinates(levels: tuple[int | float | str, ...]) -> np.ndarray:
-    """A row for each level: its rank and, since hardware likes them, whether it is a power of two."""
+    """A row for each level: its rank and, since hardware likes them, whether it is a power of
+    two.
+    """
     if any(isinstance(level, str) for level in levels):
         return np.eye(len(levels)) * 1.5
     ranks = np.arange(len(levels))

@@ -1,4 +1,6 @@
-"""One task's own measurements, and the correction that they make to whatever was believed before."""
+"""One task's own measurements, and the correction that they make to whatever was believed
+before.
+"""
 
 from dataclasses import dataclass, field
 

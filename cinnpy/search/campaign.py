@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from cinnpy.data import Database, Dataset
@@ -73,8 +74,8 @@ def collect(
         campaign = _Campaign(target, database, deadline, trials or math.inf)
         saved = time.monotonic()
         try:
-            options = {"model": guide, "database": database, "settings": SETTINGS}
-            tuners = [Tuner(w, target.target, seed=seed + len(earlier), **options) for w in works]  # type: ignore[arg-type]
+            start = partial(Tuner, model=guide, database=database, seed=seed + len(earlier), settings=SETTINGS)
+            tuners = [start(work, target.target) for work in works]
             for _ in campaign.run(tuners):
                 if time.monotonic() - saved > SAVE_SECONDS:
                     (data := database.dataset()).save(output)
@@ -113,7 +114,9 @@ class _Campaign:
                 batches = (ahead and ahead.result()) or self.plan(tuners, [])
 
     def plan(self, tuners: list[Tuner], under_way: list[Batch]) -> list[Batch]:
-        """Batches for the workloads that have the fewest trials: enough to keep all builders busy."""
+        """Batches for the workloads that have the fewest trials: enough to keep all builders
+        busy.
+        """
         size, batches = 2 * max(self.measurer.builders, 4), list[Batch]()
         busy = [tuner for tuner, _ in under_way]
         for tuner in sorted(

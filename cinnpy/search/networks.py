@@ -47,7 +47,8 @@ def mobilenet(batch: int) -> Iterator[str]:
         (1024, 2),
         (1024, 1),
     ):
-        yield f"depthwise_conv2d:n={batch},c={channels},h={size},w={size},kh=3,kw=3,stride={stride},pad=1"
+        image = f"n={batch},c={channels},h={size},w={size}"
+        yield f"depthwise_conv2d:{image},kh=3,kw=3,stride={stride},pad=1"
         size //= stride
         yield _conv(batch, channels, size, width, 1)
         channels = width

@@ -50,7 +50,9 @@ class TaskOptimizer:
         if (left := budget - tuner.trials) <= 0:
             return
         # Early results teach the model the most, so batches start small and grow.
-        size = tuner.search.settings.batch * (1 if tuner.trials < 4 * tuner.search.settings.batch else 2)
+        size = tuner.search.settings.batch * (
+            1 if tuner.trials < 4 * tuner.search.settings.batch else 2
+        )
         batch = tuner.ask(min(left, size), budget)
         for candidate, result in zip(batch, measurer.measure(batch), strict=True):
             tuner.tell([candidate], [result])
@@ -96,7 +98,8 @@ class TaskOptimizer:
             return self._result(None)
         pick, estimate = picks[0], None
         with suppress(InputError, AttributeError):  # Only some models can estimate seconds.
-            estimate = float(self.tuner.model.predict_seconds([pick])[0])  # type: ignore[attr-defined]
+            # type: ignore[attr-defined]
+            estimate = float(self.tuner.model.predict_seconds([pick])[0])
         return self._result(None, Contender("evolved", Kernel(pick), None, "predicted"), estimate)
 
     @cached_property
@@ -114,7 +117,9 @@ class TaskOptimizer:
         )
 
     def _finalists(self, measurer: Measurer, compared: set[int]) -> list[Record]:
-        """None once the leader's time is a repeat that still holds: one timing flatters a winner."""
+        """None once the leader's time is a repeat that still holds: one timing flatters a
+        winner.
+        """
         ranking = self.tuner.ranking() if self.mode == "tune" else []
         if not ranking or (leader := ranking[0]).candidate.key in compared:
             return []
@@ -138,7 +143,8 @@ class TaskOptimizer:
         other = "cold" if measurer.timing.cache == "warm" else "warm"
         if any(f"{other} cache" in record.measurement.method for record in self.tuner.records):
             raise InputError(
-                f"this task's records were timed with a {other} cache, and times of the two modes do not "
+                f"this task's records were timed with a {other} cache, "
+                "and times of the two modes do not "
                 "compare; use that mode, or another database"
             )
 
@@ -186,7 +192,8 @@ class TaskOptimizer:
         if vendor:
             contenders.append(contender("vendor", vendor))
         elif self.mode == "library":
-            contenders.append(Contender("vendor", VendorKernel(tuner.workload, tuner.target), None, "unmeasured"),
+            contenders.append(
+                Contender("vendor", VendorKernel(tuner.workload, tuner.target), None, "unmeasured"),
             )
         rejected = getattr(tuner.space, "rejected", {})
         result = TuneResult(
@@ -194,13 +201,17 @@ class TaskOptimizer:
             tuner.trials,
             tuner.new_trials,
             Dataset.of(tuner.records),
-            rejected, estimate, self.mode)
+            rejected,
+            estimate,
+            self.mode,
+        )
         if result.seconds is None and result.best.status not in ("predicted", "unmeasured"):
             failures = [r.measurement for r in tuner.records if not r.measurement.ok]
             counts = ", ".join(
                 f"{n} {outcome}" for outcome, n in Counter(m.outcome for m in failures).items()
             )
             raise NoKernelError(
-                f"no candidate for {tuner.workload.name} worked ({counts}); the first said: {failures[0].message[:300]}"
+                f"no candidate for {tuner.workload.name} worked ({counts}); "
+                f"the first said: {failures[0].message[:300]}"
             )
         return result

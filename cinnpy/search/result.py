@@ -42,7 +42,11 @@ class TuneResult:
     @property
     def winner(self) -> Contender:
         """The fastest of all, which may be the vendor's library; that, for a library call."""
-        if self.mode == "library" and self.contenders["vendor"].status in ("measured", "stored", "unmeasured"):
+        if self.mode == "library" and self.contenders["vendor"].status in (
+            "measured",
+            "stored",
+            "unmeasured",
+        ):
             return self.contenders["vendor"]
         return _fastest(list(self.contenders.values()))
 

@@ -85,10 +85,11 @@ def tune(
     A rerun with the same database resumes. With no trials it needs no device, and gives the
     stored best or the model's pick. The default model is the pretrained one for the target.
     """
-    options = {"seed": seed, "model": model, "database": database, "settings": settings}
-    return tune_tasks(
-        [Task(work)], target, trials, timing=timing, ray=ray, progress=progress, **options
-    )[0]  # type: ignore[arg-type]
+    (result,) = tune_tasks(
+        [Task(work)], target, trials, seed=seed, model=model, database=database,
+        settings=settings, timing=timing, ray=ray, progress=progress,
+    )  # fmt: skip
+    return result
 
 
 def tune_tasks(

@@ -28,7 +28,9 @@ class Candidate:
 
     def __post_init__(self) -> None:
         if len(self.values) != len(self.template.knobs):
-            raise InputError(f"the knobs {self.template.knobs} cannot take the values {self.values}")
+            raise InputError(
+                f"the knobs {self.template.knobs} cannot take the values {self.values}"
+            )
 
     @property
     def sketch(self) -> Sketch:

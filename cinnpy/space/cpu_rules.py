@@ -88,11 +88,15 @@ def fuse_rows(draft: Draft, stage: str) -> bool:
     if reducing_rows(draft.state, stage) is None:
         return False
     widths = [_lanes(draft, stage) * n // 2 for n in (1, 2, 4, 8, 16)]
-    vectorise_rows(draft, stage, lambda: _rows_knob(draft, stage), lambda name: _width(draft, name, widths))
+    vectorise_rows(
+        draft, stage, lambda: _rows_knob(draft, stage), lambda name: _width(draft, name, widths)
+    )
     return True
 
 
-def vectorise_rows(draft: Draft, stage: str, rows: Callable[[], ir.Expr], width: Callable[[str], ir.Expr]) -> None:
+def vectorise_rows(
+    draft: Draft, stage: str, rows: Callable[[], ir.Expr], width: Callable[[str], ir.Expr]
+) -> None:
     """`rows()` rows to a task, and each stage in vectors of `width(its name)` cells."""
     depth, group = reducing_rows(draft.state, stage) or (len(draft.definition(stage).axes) - 1, [])
     if depth:
@@ -100,7 +104,10 @@ def vectorise_rows(draft: Draft, stage: str, rows: Callable[[], ir.Expr], width:
     for name in list(group):
         buffer = draft.definition(name).buffer
         # A row that would not fit on the stack is computed again wherever it is read.
-        if draft.estimate(*map(largest, buffer.shape[depth:])) * BYTES[buffer.dtype] > draft.target.local_bytes // 4:
+        if (
+            draft.estimate(*map(largest, buffer.shape[depth:])) * BYTES[buffer.dtype]
+            > draft.target.local_bytes // 4
+        ):
             draft.schedule = draft.schedule.inline(name)
             group.remove(name)
         else:

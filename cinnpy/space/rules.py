@@ -1,4 +1,6 @@
-"""From a workload to its sketches: each kernel, last first, is scheduled by every rule that fits."""
+"""From a workload to its sketches: each kernel, last first, is scheduled by every rule that
+fits.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy

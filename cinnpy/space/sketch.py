@@ -13,6 +13,7 @@ from cinnpy.ir import nodes as ir
 from cinnpy.ir.analysis import allocated_bytes, largest, launch_shape, shared_layout, structural_key
 from cinnpy.ir.evaluate import Evaluator
 from cinnpy.ir.serial import digest
+from cinnpy.ir.visitor import Node
 from cinnpy.schedule import Schedule
 from cinnpy.targets import Target
 from cinnpy.workloads import Workload
@@ -64,7 +65,7 @@ class Sketch:
     def key(self) -> str:
         """Equal for equal programs on one device, whatever their tensors are called."""
         program = self.program
-        nodes = [*map(ir.Knob, self.knobs), *program.buffers, *program.kernels]
+        nodes: list[Node] = [*map(ir.Knob, self.knobs), *program.buffers, *program.kernels]
         return digest(self.device + structural_key(nodes))
 
     def evaluator(self, values: np.ndarray) -> Evaluator:

@@ -41,8 +41,8 @@ class Family:
     preferences: tuple[Requirement, ...] = ()  # Beyond what is legal: what is worth trying.
     listed: bool = False  # Its one choice lists the candidates themselves, so all are valid.
 
-    def columns(self, choice: Choice) -> list[int]:
-        return [self.template.knobs.index(knob) for knob in choice.knobs]
+    def columns(self, choice: Choice) -> np.ndarray:
+        return np.array([self.template.knobs.index(knob) for knob in choice.knobs], int)
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         values = np.zeros((count, len(self.template.knobs)), int, order="F")

@@ -20,7 +20,9 @@ Range = tuple[int, int]
 
 @dataclass(frozen=True)
 class Dimension:
-    """Bounds are inclusive. A static dimension gets a kernel for each size, a dynamic one for all."""
+    """Bounds are inclusive. A static dimension gets a kernel for each size, a dynamic one for
+    all.
+    """
 
     kind: str  # S or R
     low: int
@@ -30,7 +32,9 @@ class Dimension:
     def __post_init__(self) -> None:
         typed = type(self.low) is type(self.high) is int and type(self.dynamic) is bool
         if self.kind not in ("S", "R") or not typed or not 0 <= self.low <= self.high <= UNBOUNDED:
-            raise InputError(f"a dimension is S or R with bounds from 0 to {UNBOUNDED}, low first; not {self!r}")
+            raise InputError(
+                f"a dimension is S or R with bounds from 0 to {UNBOUNDED}, low first; not {self!r}"
+            )
 
     def __str__(self) -> str:
         return f"{self.low}+" if self.high == UNBOUNDED else f"{self.low}-{self.high}"
@@ -49,7 +53,8 @@ def holds(where: Bucket, rows: int, cols: int) -> bool:
     """A bucket with no R dimension is for programs that reduce nothing: all cells are spatial."""
     shape = (rows * cols,) if len(where) == 1 else (rows, cols)
     return len(where) == len(shape) and all(
-        d.low <= n and (n <= d.high or d.high == UNBOUNDED) for d, n in zip(where, shape, strict=True)
+        d.low <= n and (n <= d.high or d.high == UNBOUNDED)
+        for d, n in zip(where, shape, strict=True)
     )
 
 
@@ -59,12 +64,23 @@ def paddle_grid(dynamic: Sequence[str] = AXES, large: bool = True) -> list[Bucke
     return [bucket(rows, cols, dynamic) for area in areas for rows, cols in product(*area)]
 
 
-def grid(rows: Range = (1, UNBOUNDED), cols: Range = (1, UNBOUNDED), dynamic: Sequence[str] = AXES) -> list[Bucket]:
-    """CINN's grid, extended so that each shape is in exactly one bucket, and cut to these ranges."""
+def grid(
+    rows: Range = (1, UNBOUNDED), cols: Range = (1, UNBOUNDED), dynamic: Sequence[str] = AXES
+) -> list[Bucket]:
+    """CINN's grid, extended so that each shape is in exactly one bucket, and cut to these
+    ranges.
+    """
     known, window = paddle_grid(dynamic), bucket(rows, cols)
-    rest = [bucket(s, r, dynamic) for s, r in product(EVERY_RANGE, repeat=2) if not any(holds(b, s[0], r[0]) for b in known)]
+    rest = [
+        bucket(s, r, dynamic)
+        for s, r in product(EVERY_RANGE, repeat=2)
+        if not any(holds(b, s[0], r[0]) for b in known)
+    ]
     return [
-        tuple(replace(d, low=max(d.low, w.low), high=min(d.high, w.high)) for d, w in zip(each, window, strict=True))
+        tuple(
+            replace(d, low=max(d.low, w.low), high=min(d.high, w.high))
+            for d, w in zip(each, window, strict=True)
+        )
         for each in known + rest
         if all(d.low <= w.high and w.low <= d.high for d, w in zip(each, window, strict=True))
     ]

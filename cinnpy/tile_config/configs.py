@@ -11,7 +11,11 @@ Constraint = Callable[[Config, int, int], bool]  # Also takes the bucket's lowes
 
 GPU_KNOBS = ("warp_num", "tree_reduce_num", "spatial_inner_num")
 GPU_RANGES = dict(zip(GPU_KNOBS, (range(1, 33), range(1, 1025), range(1, 9)), strict=True))
-CPU_RANGES = {"rows_per_task": (1, 4, 16, 64), "reduce_lanes": (4, 8, 16, 32, 64), "map_lanes": (4, 8, 16, 32, 64)}
+CPU_RANGES = {
+    "rows_per_task": (1, 4, 16, 64),
+    "reduce_lanes": (4, 8, 16, 32, 64),
+    "map_lanes": (4, 8, 16, 32, 64),
+}
 
 
 def _most_inner(s: int, r: int) -> int:
@@ -21,8 +25,9 @@ def _most_inner(s: int, r: int) -> int:
     return 8 if max(s, r) > 4096 else 1
 
 
-def meets_cinn_constraints(w: int, t: int, p: int, s: int, r: int) -> bool:
+def meets_cinn_constraints(config: Sequence[int], s: int, r: int) -> bool:
     """CINN's ten, on (warp_num, tree_reduce_num, spatial_inner_num) for s rows and r columns."""
+    w, t, p = config
     return (
         32 * w <= 1024
         and (t == 1 or (t % 32 == 0 and t < 256) or (t % 128 == 0 and t <= 512) or t % 256 == 0)
@@ -38,7 +43,11 @@ def meets_cinn_constraints(w: int, t: int, p: int, s: int, r: int) -> bool:
 
 
 def valid_configs(
-    s: int, r: int, on_gpu: bool = True, ranges: Mapping[str, Iterable[int]] | None = None, constraints: Sequence[Constraint] = ()
+    s: int,
+    r: int,
+    on_gpu: bool = True,
+    ranges: Mapping[str, Iterable[int]] | None = None,
+    constraints: Sequence[Constraint] = (),
 ) -> list[Config]:
     """In the order of the ranges, with the last knob varying fastest."""
     usual: Mapping[str, Iterable[int]] = GPU_RANGES if on_gpu else CPU_RANGES
@@ -47,7 +56,9 @@ def valid_configs(
     values = {knob: list(each) for knob, each in {**usual, **(ranges or {})}.items()}
     if any(value < 1 for each in values.values() for value in each):
         raise InputError("a knob's values must be at least 1")
-    rows = [row for row in product(*values.values()) if not on_gpu or meets_cinn_constraints(*row, s, r)]  # type: ignore[call-arg]
+    rows = [
+        row for row in product(*values.values()) if not on_gpu or meets_cinn_constraints(row, s, r)
+    ]
     configs = [dict(zip(values, row, strict=True)) for row in rows]
     return [config for config in configs if all(rule(config, s, r) for rule in constraints)]
 
@@ -55,11 +66,17 @@ def valid_configs(
 def heuristic(rows: int, cols: int, dynamic: Sequence[str], target: Target) -> Config:
     if not target.is_gpu:
         lanes = target.vector_bytes // 4
-        return {"rows_per_task": 1, "reduce_lanes": lanes * (4 if cols >= 32 * lanes else 1), "map_lanes": lanes}
+        return {
+            "rows_per_task": 1,
+            "reduce_lanes": lanes * (4 if cols >= 32 * lanes else 1),
+            "map_lanes": lanes,
+        }
     return dict(zip(GPU_KNOBS, _cinn_heuristic(rows, cols, dynamic, target.cores), strict=True))
 
 
-def _cinn_heuristic(rows: int, cols: int, dynamic: Sequence[str], cores: int) -> tuple[int, int, int]:
+def _cinn_heuristic(
+    rows: int, cols: int, dynamic: Sequence[str], cores: int
+) -> tuple[int, int, int]:
     if "cols" in dynamic:
         return (8, 256, 1) if "rows" not in dynamic and cols <= 2048 else (32, 1024, 1)
     if cols == 1:
@@ -68,7 +85,11 @@ def _cinn_heuristic(rows: int, cols: int, dynamic: Sequence[str], cores: int) ->
         warps = min(-(-cols // 256), 32) if cols <= 2048 else 32
         return (8, 32, 256 // _power_of_two(cols)) if cols <= 256 else (warps, 32 * warps, 1)
     q = -(-cols // 32)
-    w, t = (min(rows, 8), 32) if (q <= 8 and rows > 1) or rows > 128 * q else (min(q, 32), 32 * min(q, 32))
+    w, t = (
+        (min(rows, 8), 32)
+        if (q <= 8 and rows > 1) or rows > 128 * q
+        else (min(q, 32), 32 * min(q, 32))
+    )
     blocks = -(-rows // (32 * w // t))
     return w, t, 1 if cols > t else _power_of_two(min(max(blocks // (4 * cores), 1), 4))
 

@@ -10,7 +10,9 @@ from cinnpy.space import Candidates
 
 
 class BucketGuide:
-    """One Gaussian process over knobs and shapes together, with a cost model's score as its hint."""
+    """One Gaussian process over knobs and shapes together, with a cost model's score as its
+    hint.
+    """
 
     def __init__(self, prior: CostModel) -> None:
         self.prior = prior
@@ -20,12 +22,20 @@ class BucketGuide:
         self._beliefs: dict[int, tuple[float, float]] = {}
 
     def enter(self, candidates: Candidates, knobs: np.ndarray, shape: Sequence[float]) -> None:
-        """Move on to a bucket: all of its candidates, their configs' values, and its usual shape."""
+        """Move on to a bucket: all of its candidates, their configs' values, and its usual
+        shape.
+        """
         if self._times:
             self._earlier.append(self._current())
         hints = np.asarray(self.prior.predict(candidates), float)
         inputs = np.log2(np.hstack([knobs, np.tile(shape, (len(knobs), 1))])) / 1.5
-        self._rows = dict(zip(candidates.keys.tolist(), np.column_stack([inputs, hints - hints.max()]), strict=True))
+        self._rows = dict(
+            zip(
+                candidates.keys.tolist(),
+                np.column_stack([inputs, hints - hints.max()]),
+                strict=True,
+            )
+        )
         self._times = {}
         self._learn()
 
@@ -41,7 +51,9 @@ class BucketGuide:
 
     def _current(self) -> tuple[np.ndarray, np.ndarray]:
         seconds = np.array(list(self._times.values()))
-        return np.array([self._rows[key] for key in self._times]), speed_labels(seconds, np.fmin.reduce(seconds))
+        return np.array([self._rows[key] for key in self._times]), speed_labels(
+            seconds, np.fmin.reduce(seconds)
+        )
 
     def _learn(self) -> None:
         rows = np.array(list(self._rows.values()))

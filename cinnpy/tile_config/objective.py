@@ -41,12 +41,20 @@ class Objective:
         if seen := {s: n for s, n in (self.histogram or {}).items() if n > 0 and holds(where, *s)}:
             if len(seen) <= self.most_shapes:
                 return seen
-            picks = rng.choice(len(seen), self.most_shapes, p=np.divide(list(seen.values()), sum(seen.values())))
+            picks = rng.choice(
+                len(seen), self.most_shapes, p=np.divide(list(seen.values()), sum(seen.values()))
+            )
             return dict(Counter(list(seen)[pick] for pick in picks))
         if self.weights is not None and len(self.weights) != len(where):
             raise InputError(f"weights needs one sequence for each of the {len(where)} dimensions")
-        odds = [self._odds(d, None if self.weights is None else self.weights[n]) for n, d in enumerate(where)]
-        count = min(max(math.floor(self.probability * math.prod(o.sum() for o in odds)), 1), self.most_shapes)
+        odds = [
+            self._odds(d, None if self.weights is None else self.weights[n])
+            for n, d in enumerate(where)
+        ]
+        count = min(
+            max(math.floor(self.probability * math.prod(o.sum() for o in odds)), 1),
+            self.most_shapes,
+        )
         sizes = []
         for d, weights in zip(where, odds, strict=True):
             drawn = max(d.low, 1) + rng.choice(len(weights), count, p=weights / weights.sum())
@@ -59,8 +67,13 @@ class Objective:
         if given is None:
             return np.full(length, VALUE_WEIGHT if d.dynamic else 1 / length) * (1 + 1e-12)
         odds = np.asarray(given, float)
-        if odds.shape != (length,) or not (np.isfinite(odds).all() and odds.min() >= 0 and odds.sum() > 0):
-            raise InputError(f"the range {d} needs {length} weights, none negative and not all 0; it got {odds.size}")
+        if odds.shape != (length,) or not (
+            np.isfinite(odds).all() and odds.min() >= 0 and odds.sum() > 0
+        ):
+            raise InputError(
+                f"the range {d} needs {length} weights, none negative "
+                f"and not all 0; it got {odds.size}"
+            )
         return odds
 
 
@@ -69,8 +82,14 @@ def read_histogram(path: str | Path) -> dict[Shape, float]:
     try:
         text = read_document(path).decode("utf-8-sig")
         delimiter = max(",;\t", key=text.count)
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-        lines = [(reader.line_num, [c.strip().lower() for c in cells]) for cells in reader if any(map(str.strip, cells))]
+        reader = csv.reader(
+            io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
+        )
+        lines = [
+            (reader.line_num, [c.strip().lower() for c in cells])
+            for cells in reader
+            if any(map(str.strip, cells))
+        ]
     except (UnicodeError, csv.Error) as error:
         raise InputError(f"{path} is not a CSV file in UTF-8: {error}") from None
     start = next((n for n, (_, cells) in enumerate(lines) if {"rows", "cols"} <= set(cells)), None)
@@ -84,9 +103,17 @@ def read_histogram(path: str | Path) -> dict[Shape, float]:
         row = {"count": "1" * ("count" not in header)} | dict(zip(header, cells, strict=False))
         try:
             rows, cols, count = (float(row[name]) for name in ("rows", "cols", "count"))
-            if any(cells[len(header) :]) or not (rows.is_integer() and cols.is_integer() and min(rows, cols) >= 1 and 0 <= count < math.inf):
+            if any(cells[len(header) :]) or not (
+                rows.is_integer()
+                and cols.is_integer()
+                and min(rows, cols) >= 1
+                and 0 <= count < math.inf
+            ):
                 raise ValueError
         except (KeyError, ValueError):
-            raise InputError(f"{path}:{line}: rows and cols must be integers from 1 up, and count a number from 0 up") from None
+            raise InputError(
+                f"{path}:{line}: rows and cols must be integers from 1 up, "
+                "and count a number from 0 up"
+            ) from None
         histogram[int(rows), int(cols)] = histogram.get((int(rows), int(cols)), 0) + count
     return histogram

@@ -1,4 +1,6 @@
-"""Paddle's files: ROOT/NVGPU_DEVICE/S_R_EREBE/Sdynamic_Rstatic.json, with one object on each line."""
+"""Paddle's files: ROOT/NVGPU_DEVICE/S_R_EREBE/Sdynamic_Rstatic.json, with one object on each
+line.
+"""
 
 import json
 import re
@@ -27,7 +29,11 @@ def load_configs(path: str | Path) -> Store:
 def import_paddle(path: str | Path) -> Store:
     """It does not hold entries to the search's constraints, which Paddle's own files break."""
     path = Path(path).absolute()
-    files = sorted(f for f in path.rglob("*.json") if f.parent.name.endswith(SUFFIX)) if path.is_dir() else [path]
+    files = (
+        sorted(f for f in path.rglob("*.json") if f.parent.name.endswith(SUFFIX))
+        if path.is_dir()
+        else [path]
+    )
     if not files:
         raise InputError(f"{path} holds no tile configs: no folder *{SUFFIX} with .json files")
     entries = []
@@ -53,7 +59,12 @@ def _integer(value: Any) -> int:
 
 def _entry(device: str, data: dict[str, Any]) -> Entry:
     where = tuple(
-        Dimension(d["iterType"], _integer(d.get("lowerBound", 0)), _integer(d.get("upperBound", 0)), d.get("isDynamic", False))
+        Dimension(
+            d["iterType"],
+            _integer(d.get("lowerBound", 0)),
+            _integer(d.get("upperBound", 0)),
+            d.get("isDynamic", False),
+        )
         for d in data["bucketInfo"]["dimension"]
     )
     config = {knob: _integer(data["tileConfig"][name]) for knob, name in FIELDS.items()}
@@ -67,16 +78,22 @@ def export_paddle(store: Store, root: str | Path, device: str | None = None) -> 
     lines = defaultdict(list)
     for entry in store.entries:
         if set(entry.config) != set(GPU_KNOBS):
-            raise InputError(f"Paddle's format holds {', '.join(GPU_KNOBS)}, which {entry.device} does not have")
+            raise InputError(
+                f"Paddle's format holds {', '.join(GPU_KNOBS)}, which {entry.device} does not have"
+            )
         name = (device or entry.device.rpartition(":")[2]).removeprefix("NVGPU_")
         kinds = "_".join(d.kind for d in entry.bucket) + SUFFIX
         modes = "_".join(f"{d.kind}{'dynamic' if d.dynamic else 'static'}" for d in entry.bucket)
-        lines[Path(root, "NVGPU_" + re.sub(r"\W", "_", name), kinds, f"{modes}.json")].append(_line(entry))
+        lines[Path(root, "NVGPU_" + re.sub(r"\W", "_", name), kinds, f"{modes}.json")].append(
+            _line(entry)
+        )
     for file, new in lines.items():
         file.parent.mkdir(parents=True, exist_ok=True)
         old = [_line(entry) for entry in import_paddle(file).entries] if file.exists() else []
         with replacing(file) as draft:
-            draft.write_text("".join(line + "\n" for line in [*(x for x in old if x not in new), *new]))
+            draft.write_text(
+                "".join(line + "\n" for line in [*(x for x in old if x not in new), *new])
+            )
     return list(lines)
 
 
@@ -84,6 +101,19 @@ def _line(entry: Entry) -> str:
     def set_only(fields: dict[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in fields.items() if value}
 
-    dimensions = [set_only({"lowerBound": d.low, "upperBound": d.high, "iterType": d.kind, "isDynamic": d.dynamic}) for d in entry.bucket]
+    dimensions = [
+        set_only(
+            {"lowerBound": d.low, "upperBound": d.high, "iterType": d.kind, "isDynamic": d.dynamic}
+        )
+        for d in entry.bucket
+    ]
     config = {name: str(entry.config[knob]) for knob, name in FIELDS.items()}
-    return to_json(set_only({"priority": entry.priority, "bucketInfo": {"dimension": dimensions}, "tileConfig": config}))
+    return to_json(
+        set_only(
+            {
+                "priority": entry.priority,
+                "bucketInfo": {"dimension": dimensions},
+                "tileConfig": config,
+            }
+        )
+    )

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -37,49 +38,89 @@ FINALISTS = 3
 class Problem:
     """One bucket: its valid configs, and the kernels and shapes that score one."""
 
-    def __init__(self, objectives: Sequence[Objective], where: Bucket, target: Target, configs: Sequence[Config]) -> None:
+    def __init__(
+        self,
+        objectives: Sequence[Objective],
+        where: Bucket,
+        target: Target,
+        configs: Sequence[Config],
+    ) -> None:
         self.bucket, self.target = where, target
         self.parts: list[tuple[Workload, Shapes, float]] = []
         for objective in objectives:
             shapes, groups = objective.shapes(where), defaultdict(list)
             for (rows, cols), weight in shapes.items():
-                groups[instantiate(objective.program, where, rows, cols)].append(({"rows": rows, "cols": cols}, weight))
-            self.parts += [(w, cases, sum(n for _, n in cases) / sum(shapes.values())) for w, cases in groups.items()]
-        self.shape = np.mean([list(sizes.values()) for _, cases, _ in self.parts for sizes, _ in cases], axis=0)
+                groups[instantiate(objective.program, where, rows, cols)].append(
+                    ({"rows": rows, "cols": cols}, weight)
+                )
+            self.parts += [
+                (w, cases, sum(n for _, n in cases) / sum(shapes.values()))
+                for w, cases in groups.items()
+            ]
+        self.shape = np.mean(
+            [list(sizes.values()) for _, cases, _ in self.parts for sizes, _ in cases], axis=0
+        )
         self.key = digest(repr([target.key, [(work.key, cases) for work, cases, _ in self.parts]]))
         # A knob that the first program does not use would make several configs one candidate.
-        self.configs = {candidate_for(self.parts[0][0], target, c).key: c for c in reversed(configs)}
+        self.configs = {
+            candidate_for(self.parts[0][0], target, c).key: c for c in reversed(configs)
+        }
         self.configs = dict(reversed(self.configs.items()))
         if not configs:
             raise InputError(f"no config is valid in the bucket {' x '.join(map(str, where))}")
 
     def candidates(self, configs: Iterable[Config], part: int = 0) -> Candidates:
-        return Candidates.of(candidate_for(self.parts[part][0], self.target, config) for config in configs)
+        return Candidates.of(
+            candidate_for(self.parts[part][0], self.target, config) for config in configs
+        )
 
-    def score(self, measurer: Measurer, configs: Sequence[Config], in_turns: bool = False) -> np.ndarray:
+    def score(
+        self, measurer: Measurer, configs: Sequence[Config], in_turns: bool = False
+    ) -> np.ndarray:
         """The sum over the objectives, in seconds; NaN where any kernel failed."""
         total = np.zeros(len(configs))
         for part, (_, shapes, weight) in enumerate(self.parts):
             candidates = self.candidates(configs, part)
-            results = measurer.compare(list(candidates), shapes) if in_turns else measurer.measure(candidates, shapes)
+            results = (
+                measurer.compare(list(candidates), shapes)
+                if in_turns
+                else measurer.measure(candidates, shapes)
+            )
             total += weight * np.array([result.seconds for result in results])
         return total
 
 
 def explore(
-    problem: Problem, trials: list[Trial], score: Callable[[list[Config]], np.ndarray], budget: int, guide: BucketGuide | None, seed: int
+    problem: Problem,
+    trials: list[Trial],
+    score: Callable[[list[Config]], np.ndarray],
+    budget: int,
+    guide: BucketGuide | None,
+    seed: int,
 ) -> Iterator[None]:
     """Add to `trials` until there are `budget` of them, and yield after each batch."""
     everything = problem.candidates(problem.configs.values())
     if guide:
-        guide.enter(everything, np.array([list(c.values()) for c in problem.configs.values()]), problem.shape)
+        guide.enter(
+            everything,
+            np.array([list(c.values()) for c in problem.configs.values()]),
+            problem.shape,
+        )
     search = Search(listed_space(everything), guide or RandomModel(), seed, SETTINGS)
-    earlier = [(config, seconds) for config, seconds in trials if config in problem.configs.values()]
-    search.observe(problem.candidates(c for c, _ in earlier), np.array([s for _, s in earlier], float))
-    while batch := search.propose(max(min(SETTINGS.batch, budget - len(search.measured)), 0)).candidates:
+    earlier = [
+        (config, seconds) for config, seconds in trials if config in problem.configs.values()
+    ]
+    search.observe(
+        problem.candidates(c for c, _ in earlier), np.array([s for _, s in earlier], float)
+    )
+    while batch := search.propose(
+        max(min(SETTINGS.batch, budget - len(search.measured)), 0)
+    ).candidates:
         configs = [problem.configs[key] for key in batch.keys.tolist()]
         seconds = score(configs)
-        trials += [(c, s if s > 0 else None) for c, s in zip(configs, seconds.tolist(), strict=True)]
+        trials += [
+            (c, s if s > 0 else None) for c, s in zip(configs, seconds.tolist(), strict=True)
+        ]
         search.observe(batch, seconds)
         yield
 
@@ -88,7 +129,10 @@ def ranked(problem: Problem, trials: list[Trial]) -> list[Config]:
     """The configs that worked, fastest first. Of equals, the first in the ranges' order wins."""
     scores = {frozenset(config.items()): seconds for config, seconds in trials}
     timed = [(scores.get(frozenset(config.items())), config) for config in problem.configs.values()]
-    return [config for _, config in sorted((pair for pair in timed if pair[0]), key=lambda pair: pair[0] or 0)]
+    return [
+        config
+        for _, config in sorted((pair for pair in timed if pair[0]), key=lambda pair: pair[0] or 0)
+    ]
 
 
 def search(
@@ -112,13 +156,22 @@ def search(
     is saved after every batch, and a rerun goes on from it.
     """
     if strategy not in STRATEGIES or not 0 < share <= 1:
-        raise InputError(f"the strategy must be one of {', '.join(STRATEGIES)}, and the share above 0 and up to 1")
-    given = objectives if isinstance(objectives, list | tuple) else [objectives]
+        raise InputError(
+            f"the strategy must be one of {', '.join(STRATEGIES)}, "
+            "and the share above 0 and up to 1"
+        )
+    given: Any = objectives if isinstance(objectives, list | tuple) else [objectives]
     goals = [each if isinstance(each, Objective) else Objective(each) for each in given]
     if not goals or not buckets:
         raise InputError("a search needs at least one objective and one bucket")
     path = None if store is None or isinstance(store, Store) else check_writable(store)
-    found = store if isinstance(store, Store) else Store.load(path) if path and path.exists() else Store()
+    found = (
+        store
+        if isinstance(store, Store)
+        else Store.load(path)
+        if path and path.exists()
+        else Store()
+    )
     ranges = {knob: list(values) for knob, values in (ranges or {}).items()}
 
     def save() -> None:
@@ -131,23 +184,40 @@ def search(
         for where in buckets:
             configs = valid_configs(where[0].low, where[1].low, device.is_gpu, ranges, constraints)
             problem = Problem(goals, where, device, configs)
-            trials, score = found.trials.setdefault(problem.key, []), partial(problem.score, measurer)
-            budget, before = max(math.floor(len(configs) * (1 if strategy == "exhaustive" else share)), 1), len(trials)
+            trials, score = (
+                found.trials.setdefault(problem.key, []),
+                partial(problem.score, measurer),
+            )
+            budget, before = (
+                max(math.floor(len(configs) * (1 if strategy == "exhaustive" else share)), 1),
+                len(trials),
+            )
             for _ in explore(problem, trials, score, budget, guide, seed):
                 save()
             # The number of trials is in the key, so more of them call for a new decision.
             decision = f"{problem.key}:{len(trials)}:{digest(repr(configs))}"
-            if not any(entry.search == decision and entry.bucket == where for entry in found.entries):
-                found.add([_decide(problem, ranked(problem, trials)[:FINALISTS], measurer, decision)])
+            if not any(
+                entry.search == decision and entry.bucket == where for entry in found.entries
+            ):
+                found.add(
+                    [_decide(problem, ranked(problem, trials)[:FINALISTS], measurer, decision)]
+                )
                 save()
             entry = next(e for e in found.entries if e.search == decision and e.bucket == where)
-            report(f"{where[0]} x {where[1]}: {dict(entry.config)}, {format_seconds(entry.seconds)}, {len(trials) - before} new trials")
+            report(
+                f"{where[0]} x {where[1]}: {dict(entry.config)}, "
+                f"{format_seconds(entry.seconds)}, {len(trials) - before} new trials"
+            )
     return found
 
 
 def _decide(problem: Problem, finalists: list[Config], measurer: Measurer, decision: str) -> Entry:
     seconds = problem.score(measurer, finalists, in_turns=True)
     if not np.isfinite(seconds).any():
-        raise NoKernelError(f"no config worked in the bucket {' x '.join(map(str, problem.bucket))}")
+        raise NoKernelError(
+            f"no config worked in the bucket {' x '.join(map(str, problem.bucket))}"
+        )
     best = int(np.nanargmin(seconds))
-    return Entry(problem.target.key, problem.bucket, finalists[best], 0, float(seconds[best]), decision)
+    return Entry(
+        problem.target.key, problem.bucket, finalists[best], 0, float(seconds[best]), decision
+    )

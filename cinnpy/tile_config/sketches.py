@@ -15,7 +15,8 @@ from cinnpy.tile_config.buckets import AXES, Bucket
 from cinnpy.tile_config.configs import CPU_RANGES, GPU_KNOBS, Config
 from cinnpy.workloads import Workload, workload
 
-# An operator that takes rows and cols, as "softmax" or "rms_norm:dtype=float16", or such a function.
+# An operator that takes rows and cols, as "softmax" or "rms_norm:dtype=float16", or such a
+# function.
 Program = str | Callable[..., Workload]
 
 
@@ -37,9 +38,17 @@ def tile_sketch(work: Workload, target: Target) -> Sketch:
         spread_rows(draft, last, across, warps * 32 // across, after, 1)
     else:
         rows, reduce_lanes, map_lanes = map(Knob, CPU_RANGES)
-        vectorise_rows(draft, last, lambda: rows, lambda name: reduce_lanes if draft.definition(name).reduce_axes else map_lanes)
+        vectorise_rows(
+            draft,
+            last,
+            lambda: rows,
+            lambda name: reduce_lanes if draft.definition(name).reduce_axes else map_lanes,
+        )
     if len(draft.schedule.program.kernels) > 1:
-        raise InputError(f"{work.name} is not row-wise: a row of its output must need only that row of each stage")
+        raise InputError(
+            f"{work.name} is not row-wise: a row of its output must "
+            "need only that row of each stage"
+        )
     return Sketch(draft.schedule, target)
 
 
@@ -47,6 +56,10 @@ def candidate_for(work: Workload, target: Target, config: Config) -> Candidate:
     sketch = tile_sketch(work, target)
     if missing := set(sketch.knobs) - set(config):
         raise InputError(f"a config for {target.key} needs {', '.join(sorted(missing))}")
-    if min(config.values()) < 1 or (target.is_gpu and 32 * config["warp_num"] < config["tree_reduce_num"]):
-        raise InputError(f"{dict(config)} has a value below 1, or more threads in a row than in a block")
+    if min(config.values()) < 1 or (
+        target.is_gpu and 32 * config["warp_num"] < config["tree_reduce_num"]
+    ):
+        raise InputError(
+            f"{dict(config)} has a value below 1, or more threads in a row than in a block"
+        )
     return Candidate(sketch, tuple(config[knob] for knob in sketch.knobs))

@@ -33,8 +33,14 @@ class Entry:
 
     def __post_init__(self) -> None:
         numbers = (self.priority, *self.config.values())
-        if not (self.bucket and isinstance(self.device, str) and all(type(n) is int and abs(n) < 2**31 for n in numbers)):
-            raise InputError("an entry needs a bucket, and 32-bit integers for its knobs and priority")
+        if not (
+            self.bucket
+            and isinstance(self.device, str)
+            and all(type(n) is int and abs(n) < 2**31 for n in numbers)
+        ):
+            raise InputError(
+                "an entry needs a bucket, and 32-bit integers for its knobs and priority"
+            )
 
     @property
     def dynamic(self) -> tuple[str, ...]:
@@ -43,20 +49,26 @@ class Entry:
     def is_for(self, target: Target) -> bool:
         """Paddle's folder names spell a GPU out, as in NVGPU_Tesla_V100_SXM2_32GB."""
         words = "_".join(re.split(r"[\W_]+", target.name.lower()))
-        named = self.device.startswith("NVGPU_") and re.search(rf"_{words}(_|$)", re.sub(r"(?<=[rg]tx)_", "", self.device.lower()))
+        named = self.device.startswith("NVGPU_") and re.search(
+            rf"_{words}(_|$)", re.sub(r"(?<=[rg]tx)_", "", self.device.lower())
+        )
         return self.device == target.key or bool(named)
 
 
 @dataclass
 class Store:
     entries: list[Entry] = field(default_factory=list)
-    trials: dict[str, list[Trial]] = field(default_factory=dict)  # By search, so that it can resume.
+    trials: dict[str, list[Trial]] = field(
+        default_factory=dict
+    )  # By search, so that it can resume.
 
     def add(self, entries: Iterable[Entry]) -> None:
         """Each takes the place of older ones with its device, bucket and priority."""
         new = list(entries)
         places = {(entry.device, entry.bucket, entry.priority) for entry in new}
-        self.entries = [e for e in self.entries if (e.device, e.bucket, e.priority) not in places] + new
+        self.entries = [
+            e for e in self.entries if (e.device, e.bucket, e.priority) not in places
+        ] + new
 
     def lookup(self, rows: int, cols: int) -> Entry | None:
         """Of the entries that hold the shape, the highest priority wins, and then the newest."""
@@ -72,7 +84,11 @@ class Store:
         )
 
     def save(self, path: str | Path) -> None:
-        data = {FORMAT_KEY: FORMAT, "entries": [asdict(entry) for entry in self.entries], "trials": self.trials}
+        data = {
+            FORMAT_KEY: FORMAT,
+            "entries": [asdict(entry) for entry in self.entries],
+            "trials": self.trials,
+        }
         with replacing(path) as draft:
             draft.write_text(json.dumps(data) + "\n")
 
@@ -81,8 +97,14 @@ class Store:
         try:
             data = json.loads(read_document(path))
             check_version(path, "tile-config store", data.get(FORMAT_KEY), FORMAT)
-            entries = [Entry(**e | {"bucket": tuple(Dimension(**d) for d in e["bucket"])}) for e in data["entries"]]
-            return Store(entries, {key: [(dict(c), s) for c, s in trials] for key, trials in data["trials"].items()})
+            entries = [
+                Entry(**e | {"bucket": tuple(Dimension(**d) for d in e["bucket"])})
+                for e in data["entries"]
+            ]
+            return Store(
+                entries,
+                {key: [(dict(c), s) for c, s in trials] for key, trials in data["trials"].items()},
+            )
         except (AttributeError, KeyError, TypeError, ValueError, RecursionError) as error:
             if str(error).startswith(str(path)):
                 raise

@@ -73,13 +73,18 @@ class Workload:
 
     def __post_init__(self) -> None:
         buffers: dict[str, ir.Buffer] = {}
-        for item in (*self.inputs, *self.stages):
-            if isinstance(item, Definition):
-                _check_stage(item, buffers)
-            if item.name in buffers:
-                raise InputError(f"two tensors are called {item.name!r}")
-            buffers[item.name] = item.buffer if isinstance(item, Definition) else item
-            _check_shape(buffers[item.name])
+
+        def declare(buffer: ir.Buffer) -> None:
+            if buffer.name in buffers:
+                raise InputError(f"two tensors are called {buffer.name!r}")
+            _check_shape(buffer)
+            buffers[buffer.name] = buffer
+
+        for buffer in self.inputs:
+            declare(buffer)
+        for stage in self.stages:
+            _check_stage(stage, buffers)
+            declare(stage.buffer)
         computed = {stage.name for stage in self.stages}
         if not self.output_names or len(computed & set(self.output_names)) < len(self.output_names):
             raise InputError("a workload's outputs must be distinct computed tensors")

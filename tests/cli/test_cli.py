@@ -30,7 +30,11 @@ def test_help_imports_nothing_heavy():
 
 
 def test_from_logs_to_predictions(run, tmp_path):
-    lines = [log_line(["matmul_layer", m, 8, 24], tiled_steps(m, 24, 8, unroll=n), [m + n]) for m in (16, 32) for n in range(5)]
+    lines = [
+        log_line(["matmul_layer", m, 8, 24], tiled_steps(m, 24, 8, unroll=n), [m + n])
+        for m in (16, 32)
+        for n in range(5)
+    ]
     (tmp_path / "=a.log").write_text("".join([*lines, "broken\n", log_line(error=4)]))
     printed = run("import ansor =a.log --device v100 -o d.parquet")
     assert "=a.log:11: skipped: damaged" in printed.err and "11 records" in printed.out
@@ -38,9 +42,16 @@ def test_from_logs_to_predictions(run, tmp_path):
     run("train d.parquet --features cinn -o m.ubj")
     run("predict m.ubj d.parquet -o p.csv")
     features, predictions = pd.read_csv("f.csv"), pd.read_csv("p.csv")
-    assert features["line"].tolist() == list(range(1, 11)) and set(features["threads_per_block"]) == {8}
-    assert set(predictions["source"]) == {"'=a.log"} and predictions[["seconds", "score"]].notna().all(axis=None)
-    assert set(json.loads(run("evaluate d.parquet --model cinn --json").out)["models"]) == {"cinn", "random"}
+    assert features["line"].tolist() == list(range(1, 11)) and set(
+        features["threads_per_block"]
+    ) == {8}
+    assert set(predictions["source"]) == {"'=a.log"} and predictions[
+        ["seconds", "score"]
+    ].notna().all(axis=None)
+    assert set(json.loads(run("evaluate d.parquet --model cinn --json").out)["models"]) == {
+        "cinn",
+        "random",
+    }
     assert "auto_unroll(c_local, 0)" in run("explain d.parquet").out
     run("report d.parquet -o r.html")
 
@@ -48,14 +59,22 @@ def test_from_logs_to_predictions(run, tmp_path):
 def test_tune_collect_and_export(run, tmp_path):
     printed = run("tune relu:shape=999 --trials 3 --db runs.db --json --export relu.c")
     result = json.loads(printed.out)
-    assert (result["trials"], result["new_trials"]) == (3, 3) and result["seconds"] > 0 and "trial 3/3" in printed.err
+    assert (
+        (result["trials"], result["new_trials"]) == (3, 3)
+        and result["seconds"] > 0
+        and "trial 3/3" in printed.err
+    )
     assert "relu_kernel" in (tmp_path / "relu.h").read_text()
-    assert len(json.loads(run("tune bert_layer --target h100 --trials 0 --json").out)["tasks"]) == len(cinnpy.network("bert_layer"))
+    assert len(
+        json.loads(run("tune bert_layer --target h100 --trials 0 --json").out)["tasks"]
+    ) == len(cinnpy.network("bert_layer"))
     assert "3 records" in run("collect relu:shape=999 --trials 2 -o c.parquet").out
 
 
 def test_a_table_is_trained_on_and_replayed(run, tmp_path):
-    (tmp_path / "t.csv").write_text("tile,time\n" + "".join(f"{n},{abs(n - 9) + 1}\n" for n in range(30)))
+    (tmp_path / "t.csv").write_text(
+        "tile,time\n" + "".join(f"{n},{abs(n - 9) + 1}\n" for n in range(30))
+    )
     run("train t.csv -o m.ubj")
     run("predict m.ubj t.csv -o p.csv")
     assert abs(pd.read_csv("p.csv")["score"].argmax() - 9) <= 1
@@ -63,16 +82,34 @@ def test_a_table_is_trained_on_and_replayed(run, tmp_path):
 
 
 def test_tile_config_commands(run):
-    run("tile-config search rms_norm --rows 2..9 --cols 2..9 --range map_lanes=8 --share 0.1 -o s.json")
-    assert json.loads(run("tile-config lookup s.json --rows 3 --cols 3 --json").out)["map_lanes"] == 8
+    run(
+        "tile-config search rms_norm --rows 2..9 --cols 2..9 --range "
+        "map_lanes=8 --share 0.1 -o s.json"
+    )
+    assert (
+        json.loads(run("tile-config lookup s.json --rows 3 --cols 3 --json").out)["map_lanes"] == 8
+    )
     run("tile-config plot s.json -o s.png")
     assert "Paddle's format holds" in run("tile-config export s.json -o out", 1).err
-    line = {"bucketInfo": {"dimension": [{"lowerBound": 2, "upperBound": 9, "iterType": kind, "isDynamic": True} for kind in "SR"]}}
+    line = {
+        "bucketInfo": {
+            "dimension": [
+                {"lowerBound": 2, "upperBound": 9, "iterType": kind, "isDynamic": True}
+                for kind in "SR"
+            ]
+        }
+    }
     with open("p.json", "w") as file:
-        json.dump(line | {"tileConfig": {"warpNum": "2", "treeReduceNum": "64", "spatialInnerNum": "1"}}, file)
+        json.dump(
+            line | {"tileConfig": {"warpNum": "2", "treeReduceNum": "64", "spatialInnerNum": "1"}},
+            file,
+        )
     run("tile-config import p.json -o ours.json")
     for file in ("p.json", "ours.json"):
-        found = [json.loads(run(f"tile-config lookup {file} --rows {n} --cols 9 --json").out) for n in (9, 10)]
+        found = [
+            json.loads(run(f"tile-config lookup {file} --rows {n} --cols 9 --json").out)
+            for n in (9, 10)
+        ]
         assert [each["tree_reduce_num"] for each in found] == [64, 1024]
 
 
@@ -104,4 +141,7 @@ def test_a_mistake_gets_one_message(line, cause, run, tmp_path):
 
 def test_datasets_are_listed_with_their_credit(run):
     listing = run("datasets").out
-    assert all(word in listing for word in ("shipped", "roller-v100", "MIT", "microsoft/nnfusion", "cuda:v100"))
+    assert all(
+        word in listing
+        for word in ("shipped", "roller-v100", "MIT", "microsoft/nnfusion", "cuda:v100")
+    )

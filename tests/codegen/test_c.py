@@ -25,10 +25,14 @@ def test_tiles_are_explicit_vectors_and_whole_ones_have_no_guard():
 
 def test_vector_exp_over_its_whole_range():
     x = cinnpy.placeholder((4096,))
-    s = cinnpy.Schedule.of(cinnpy.define("e", [x], cinnpy.compute((4096,), lambda i: cinnpy.exp(x[i]), "y"))).vectorize("y.i")
+    s = cinnpy.Schedule.of(
+        cinnpy.define("e", [x], cinnpy.compute((4096,), lambda i: cinnpy.exp(x[i]), "y"))
+    ).vectorize("y.i")
     values = np.append(np.linspace(-110, 100, 4092), [np.inf, -np.inf, np.nan, 0]).astype("float32")
     with np.errstate(over="ignore"):
-        np.testing.assert_allclose(cinnpy.Kernel(by_hand(s))(values), np.exp(values), rtol=5e-7, atol=1e-44)
+        np.testing.assert_allclose(
+            cinnpy.Kernel(by_hand(s))(values), np.exp(values), rtol=5e-7, atol=1e-44
+        )
 
 
 def test_names_stay_text(measurer):
@@ -44,11 +48,17 @@ def test_names_stay_text(measurer):
 
 
 def test_an_export_works_without_cinnpy(tmp_path):
-    cinnpy.Kernel(cinnpy.search_space("row_sum:rows=2,cols=1..100").sample(1, 0)[0]).export(tmp_path / "sum.c")
+    cinnpy.Kernel(cinnpy.search_space("row_sum:rows=2,cols=1..100").sample(1, 0)[0]).export(
+        tmp_path / "sum.c"
+    )
     (tmp_path / "main.c").write_text(
         '#include <stdio.h>\n#include "sum.h"\n'
         "int main(void) { float x[] = {1, 2, 3, 4, 5, 6}, y[2]; row_sum_kernel(x, y, 3);"
         ' printf("%g %g", y[0], y[1]); }'
     )
-    subprocess.run(["cc", "-O2", "-march=native", "-fopenmp", "main.c", "sum.c", "-lm"], cwd=tmp_path, check=True)
+    subprocess.run(
+        ["cc", "-O2", "-march=native", "-fopenmp", "main.c", "sum.c", "-lm"],
+        cwd=tmp_path,
+        check=True,
+    )
     assert subprocess.check_output([tmp_path / "a.out"], text=True) == "6 15"

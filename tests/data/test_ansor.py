@@ -26,10 +26,22 @@ def test_records_of_one_step_list_share_a_sketch_and_compute_the_workload(tmp_pa
 @pytest.mark.parametrize(
     ("key", "steps"),
     [
-        (["reduction_layer", [6, 5, 7], [1, 2], False], [["FU", 1, [1, 2]], ["SP", 1, 1, 35, [8], 1], ["AN", 1, 2, 6], ["AN", 1, 0, 5]]),
-        (["reduction_layer", [6, 35], 1, True], [["SP", 1, 2, 35, [4], 0], ["RF", 1, 2, 0], ["AN", 1, 0, 6]]),
-        (["pool_layer", "avg", 1, 2, 5, 5, 3, 3, 2, "SAME"], [["CI", 1], ["FU", 3, [0, 1, 2, 3]], ["AN", 3, 0, 6], ["CA", 2, 3, 0]]),
-        (["conv2d_layer", 1, 2, 4, 4, 3, 1, 1, 1, "VALID"], [["CHR", 1, "shared", [3]], ["CA", 2, 4, 1], ["CI", 1], ["AN", 4, 1, 5]]),
+        (
+            ["reduction_layer", [6, 5, 7], [1, 2], False],
+            [["FU", 1, [1, 2]], ["SP", 1, 1, 35, [8], 1], ["AN", 1, 2, 6], ["AN", 1, 0, 5]],
+        ),
+        (
+            ["reduction_layer", [6, 35], 1, True],
+            [["SP", 1, 2, 35, [4], 0], ["RF", 1, 2, 0], ["AN", 1, 0, 6]],
+        ),
+        (
+            ["pool_layer", "avg", 1, 2, 5, 5, 3, 3, 2, "SAME"],
+            [["CI", 1], ["FU", 3, [0, 1, 2, 3]], ["AN", 3, 0, 6], ["CA", 2, 3, 0]],
+        ),
+        (
+            ["conv2d_layer", 1, 2, 4, 4, 3, 1, 1, 1, "VALID"],
+            [["CHR", 1, "shared", [3]], ["CA", 2, 4, 1], ["CI", 1], ["AN", 4, 1, 5]],
+        ),
     ],
 )
 def test_other_step_lists(key, steps, tmp_path):
@@ -55,7 +67,10 @@ def test_a_bad_line_costs_only_itself(tmp_path, monkeypatch):
         "cannot be from cuda:v100": log_line().replace("cuda -keys", "llvm -keys"),
     }
     result = imported(tmp_path, log_line(), *bad.values(), "\n", log_line(costs=[1e10], error=7))
-    assert [(r.line, r.measurement.outcome) for r in result.dataset] == [(1, "ok"), (len(bad) + 3, "timeout")]
+    assert [(r.line, r.measurement.outcome) for r in result.dataset] == [
+        (1, "ok"),
+        (len(bad) + 3, "timeout"),
+    ]
     for number, (cause, skipped) in enumerate(zip(bad, result.skipped, strict=True), 2):
         assert cause in skipped.reason and str(skipped).startswith(f"{tmp_path}/a.log:{number}: ")
 
@@ -72,13 +87,22 @@ def test_compressed_files_and_one_cut_short(tmp_path):
 
 def test_a_users_own_key(tmp_path, monkeypatch):
     monkeypatch.setitem(ansor_keys.KEYS, "dense", None)
-    cinnpy.register_ansor_key("dense", lambda a, b: cinnpy.workload("matmul", m=a[0], k=a[1], n=b[1]))
-    assert imported(tmp_path, log_line(["dense", [16, 8], [8, 24]])).dataset[0].candidate.template.name == "matmul:m=16,n=24,k=8"
+    cinnpy.register_ansor_key(
+        "dense", lambda a, b: cinnpy.workload("matmul", m=a[0], k=a[1], n=b[1])
+    )
+    assert (
+        imported(tmp_path, log_line(["dense", [16, 8], [8, 24]])).dataset[0].candidate.template.name
+        == "matmul:m=16,n=24,k=8"
+    )
 
 
 @pytest.mark.parametrize(
     ("name", "device", "counts", "limit"),
-    [("roller-mi50/pooling", "mi50", None, 65536), ("roller-v100", "v100", (79210, 78528), 49152), ("mmperf-sm80", "a100", (30080, 28603), 49152)],
+    [
+        ("roller-mi50/pooling", "mi50", None, 65536),
+        ("roller-v100", "v100", (79210, 78528), 49152),
+        ("mmperf-sm80", "a100", (30080, 28603), 49152),
+    ],
 )
 def test_public_logs_import_whole_and_fit_their_limits(public_data, name, device, counts, limit):
     result = cinnpy.import_ansor(public_data / name, device)

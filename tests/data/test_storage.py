@@ -34,8 +34,13 @@ def test_a_dataset_and_a_database_give_back_what_went_in(small_data, tmp_path):
 
 def test_a_fresh_process_rebuilds_the_program_from_the_record_alone(small_data, tmp_path):
     small_data.ok[5:6].save(tmp_path / "one.parquet")
-    code = "import cinnpy, sys; print(cinnpy.load_dataset(sys.argv[1])[0].candidate.source(), end='')"
-    assert subprocess.check_output([sys.executable, "-c", code, tmp_path / "one.parquet"], text=True) == small_data.ok[5].candidate.source()
+    code = (
+        "import cinnpy, sys; print(cinnpy.load_dataset(sys.argv[1])[0].candidate.source(), end='')"
+    )
+    assert (
+        subprocess.check_output([sys.executable, "-c", code, tmp_path / "one.parquet"], text=True)
+        == small_data.ok[5].candidate.source()
+    )
 
 
 def test_traces_hold_numbers_and_replay(small_data):
@@ -51,7 +56,10 @@ def test_newer_foreign_and_damaged_files_are_refused_and_left_alone(small_data, 
     (cut := tmp_path / "cut.parquet").write_bytes(newer.read_bytes()[:-99])
     pq.write_table(pq.read_table(newer).replace_schema_metadata({"cinnpy.dataset": "99"}), newer)
     cinnpy.Database(tmp_path / "newer.db").close()
-    for name, statement in (("newer.db", "PRAGMA user_version = 99"), ("other.db", "CREATE TABLE mine (x)")):
+    for name, statement in (
+        ("newer.db", "PRAGMA user_version = 99"),
+        ("other.db", "CREATE TABLE mine (x)"),
+    ):
         with closing(sqlite3.connect(tmp_path / name)) as connection:
             connection.execute(statement)
     (tmp_path / "notes.db").write_text("some notes " * 99)
@@ -98,7 +106,9 @@ def upstream(tmp_path, monkeypatch):
 
 
 def test_a_public_dataset_is_downloaded_checked_and_cached(upstream, tmp_path, monkeypatch):
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "site")) as server:
+    with ThreadingHTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "site")
+    ) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         monkeypatch.setenv("CINNPY_MIRROR", f"http://127.0.0.1:{server.server_port}")
         good = upstream.read_text()
@@ -122,5 +132,8 @@ def test_a_folder_stands_in_for_the_download(upstream):
 
 @pytest.mark.parametrize("name", named.PUBLIC)
 def test_the_registries_match_the_public_files(name, public_data):
-    files = {named._local_copy(name, str(public_data), path, digest) for digest, path in named.registry(name)}
+    files = {
+        named._local_copy(name, str(public_data), path, digest)
+        for digest, path in named.registry(name)
+    }
     assert files == set((public_data / name).rglob("*.xz"))

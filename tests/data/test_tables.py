@@ -33,8 +33,12 @@ def test_a_table_as_people_save_it(text, tmp_path):
 
 
 def test_a_parquet_table_and_a_round_trip(tmp_path):
-    pd.DataFrame(KNOBS, index=[5, 3, 9]).assign(cost=[1500, 250, None]).to_parquet(tmp_path / "t.parquet")
-    cinnpy.import_table(tmp_path / "t.parquet", time="cost", unit="us").dataset.save(tmp_path / "ours.parquet")
+    pd.DataFrame(KNOBS, index=[5, 3, 9]).assign(cost=[1500, 250, None]).to_parquet(
+        tmp_path / "t.parquet"
+    )
+    cinnpy.import_table(tmp_path / "t.parquet", time="cost", unit="us").dataset.save(
+        tmp_path / "ours.parquet"
+    )
     assert_plain(data := cinnpy.load_dataset(tmp_path / "ours.parquet"))
     assert list(cinnpy.extract_features(data, "knobs")) == ["tile", "layout=col", "layout=row"]
 
@@ -58,8 +62,18 @@ def test_an_unclear_table_is_refused(content, cause, tmp_path):
 
 def test_a_kernel_tuner_cache_even_if_never_closed(tmp_path):
     times = [1.5, 0.25, "RuntimeFailedConfig", -1]
-    cache = {str(n): knobs | {"time": time} for n, (knobs, time) in enumerate(zip([*KNOBS, KNOBS[0]], times, strict=True))}
-    text = json.dumps({"device_name": "G", "kernel_name": "k", "tune_params_keys": ["tile", "layout"], "cache": cache})
+    cache = {
+        str(n): knobs | {"time": time}
+        for n, (knobs, time) in enumerate(zip([*KNOBS, KNOBS[0]], times, strict=True))
+    }
+    text = json.dumps(
+        {
+            "device_name": "G",
+            "kernel_name": "k",
+            "tune_params_keys": ["tile", "layout"],
+            "cache": cache,
+        }
+    )
     for content in (text, text[:-2] + ","):
         (tmp_path / "k.json").write_text(content)
         result = cinnpy.import_kernel_tuner(tmp_path / "k.json")

@@ -17,16 +17,26 @@ SMALL = cinnpy.FeatureModel("hardware", cinnpy.XGBoostEstimator(rounds=40, rate=
 def test_metrics_by_hand():
     seconds = np.array([4.0, 2, 8, 8, 5, 6, 1])
     found = task_metrics(seconds, np.array([7.0, 6, 5, 4, 3, 2, 1]), RNG)
-    assert (found["top-1"], found["top-5"], found["pairwise"]) == (1 / 4, 1 / 2, pytest.approx(9 / 20))
+    assert (found["top-1"], found["top-5"], found["pairwise"]) == (
+        1 / 4,
+        1 / 2,
+        pytest.approx(9 / 20),
+    )
     late = task_metrics(np.append(np.arange(2.0, 66), 1), -np.arange(65.0), RNG)
     assert (late["top-1"], late["cold top-1"], late["cold pairwise"]) == (0.5, 1, pytest.approx(1))
 
 
 def test_pairwise_equals_counting_and_ties_in_score_earn_nothing():
     seconds, rank = RNG.integers(1, 9, 40).astype(float), RNG.permutation(40)
-    right = [(seconds[a] < seconds[b]) == (rank[a] < rank[b]) for a, b in itertools.combinations(range(40), 2) if seconds[a] != seconds[b]]
+    right = [
+        (seconds[a] < seconds[b]) == (rank[a] < rank[b])
+        for a, b in itertools.combinations(range(40), 2)
+        if seconds[a] != seconds[b]
+    ]
     assert pairwise(seconds, rank) == pytest.approx(np.mean(right))
-    assert task_metrics(np.arange(1.0, 2000), np.zeros(1999), RNG)["pairwise"] == pytest.approx(0.5, abs=0.03)
+    assert task_metrics(np.arange(1.0, 2000), np.zeros(1999), RNG)["pairwise"] == pytest.approx(
+        0.5, abs=0.03
+    )
 
 
 class Memoriser:
@@ -58,7 +68,11 @@ def test_folds_from_a_file(tmp_path):
     data, folds = cinnpy.import_ansor(tmp_path, "v100").dataset, tmp_path / "folds.tsv"
     folds.write_text(f"file\tfold\n{tmp_path.name}/a.log.xz\t0\nb.log\t1\nelsewhere/c.log\t2\n")
     assert assign_folds(data, folds).tolist() == [0, 1, -1, 0]
-    for text, cause in [("a.log\t0\ntwin.log\t1\n", "two folds"), ("z.log\t0\n", "names none"), ("a.log\tone\n", "folds.tsv:1")]:
+    for text, cause in [
+        ("a.log\t0\ntwin.log\t1\n", "two folds"),
+        ("z.log\t0\n", "names none"),
+        ("a.log\tone\n", "folds.tsv:1"),
+    ]:
         folds.write_text(text)
         with pytest.raises(cinnpy.InputError, match=cause):
             assign_folds(data, folds)
@@ -67,7 +81,9 @@ def test_folds_from_a_file(tmp_path):
 def bowl(path, centre, failing=False):
     """A made-up table with one best row."""
     table = pd.DataFrame(itertools.product(range(12), repeat=3), columns=list("abc"))
-    table["time"] = (1 + ((table - centre) ** 2).sum(axis=1) / 4).mask(failing & (table["a"] % 2 == 1))
+    table["time"] = (1 + ((table - centre) ** 2).sum(axis=1) / 4).mask(
+        failing & (table["a"] % 2 == 1)
+    )
     table.to_csv(path, index=False)
     return path
 
@@ -76,18 +92,27 @@ def test_a_replay_is_honest_and_beats_random(tmp_path):
     data = cinnpy.load_dataset(bowl(tmp_path / "t.csv", 4, failing=True))
     result = cinnpy.replay(data, trials=60, seeds=3)
     assert all(len(set(rows)) == len(rows) == 60 for rows in result.picks)
-    assert result.share_of_optimum == pytest.approx(np.mean([1 / np.nanmin(data.seconds[rows]) for rows in result.picks]))
+    assert result.share_of_optimum == pytest.approx(
+        np.mean([1 / np.nanmin(data.seconds[rows]) for rows in result.picks])
+    )
     assert result.share_of_optimum > result.summary()["random_share_of_optimum"]
     assert len(cinnpy.replay(data[:5], trials=60, seeds=1).picks[0]) == 5
 
 
 def test_a_prior_helps_at_once(tmp_path):
-    assert cinnpy.replay(bowl(tmp_path / "t.csv", 4), 12, 2, [bowl(tmp_path / "p.csv", (4, 4, 5))]).share_of_optimum == 1
+    assert (
+        cinnpy.replay(
+            bowl(tmp_path / "t.csv", 4), 12, 2, [bowl(tmp_path / "p.csv", (4, 4, 5))]
+        ).share_of_optimum
+        == 1
+    )
 
 
 def test_contributions_add_up_to_the_difference(small_data):
     explanation = cinnpy.explain(*small_data.ok.candidates[:2])
-    assert explanation.features["effect"].sum() == pytest.approx(np.diff(explanation.scores)[0], abs=1e-4)
+    assert explanation.features["effect"].sum() == pytest.approx(
+        np.diff(explanation.scores)[0], abs=1e-4
+    )
     assert "&lt;math.h&gt;" in explanation._repr_html_()
 
 
@@ -115,4 +140,6 @@ def test_a_report_stands_alone_and_keeps_names_as_text(evaluation, small_data, t
     for subject in (evaluation, small_data[:50], cinnpy.load_dataset(tmp_path / "t.csv")):
         cinnpy.write_report(subject, tmp_path / "r.html")
         page = (tmp_path / "r.html").read_text(encoding="utf-8")
-        assert "data:image/png" in page and not any(text in page for text in ("<script>", "<b>", "<memory>", "http:", "https:"))
+        assert "data:image/png" in page and not any(
+            text in page for text in ("<script>", "<b>", "<memory>", "http:", "https:")
+        )

@@ -25,7 +25,11 @@ def body_of(shape, element):
 def test_regions_of_a_broadcast_add():
     body = body_of((32, 128), lambda a, b, i, j: a[i] + b[j])
     reads, writes = analysis.regions(body)
-    assert list(map(str, reads + writes)) == ["A[C.i0(0:32)]", "B[C.i1(0:128)]", "C[C.i0(0:32), C.i1(0:128)]"]
+    assert list(map(str, reads + writes)) == [
+        "A[C.i0(0:32)]",
+        "B[C.i1(0:128)]",
+        "C[C.i0(0:32), C.i1(0:128)]",
+    ]
     assert analysis.needs_multi_level_tiling(body)
 
 
@@ -33,7 +37,10 @@ def test_a_shifted_index_still_uses_its_loop():
     assert not analysis.needs_multi_level_tiling(body_of((128,), lambda a, b, i: b[i + 1]))
 
 
-@pytest.mark.parametrize(("name", "needs"), [("matmul:m=4,n=4,k=4", True), ("add:shape=4x4", False), ("row_sum:rows=4,cols=4", False)])
+@pytest.mark.parametrize(
+    ("name", "needs"),
+    [("matmul:m=4,n=4,k=4", True), ("add:shape=4x4", False), ("row_sum:rows=4,cols=4", False)],
+)
 def test_needs_multi_level_tiling(name, needs):
     assert analysis.needs_multi_level_tiling(program_of(name).kernels[0].body) == needs
 
@@ -48,7 +55,10 @@ def test_contains_output_names_and_rebuild():
 
 
 def test_shared_buffers_are_aligned():
-    halves, floats = ir.Buffer("h", (ir.Const(3),), "float16", "shared"), ir.Buffer("f", (ir.Const(2),), "float32", "shared")
+    halves, floats = (
+        ir.Buffer("h", (ir.Const(3),), "float16", "shared"),
+        ir.Buffer("f", (ir.Const(2),), "float32", "shared"),
+    )
     kernel = ir.Kernel("k", ir.Allocate(halves, ir.Allocate(floats, ir.Seq())))
     assert analysis.shared_layout(kernel) == ({"h": ir.Const(0), "f": ir.Const(16)}, ir.Const(24))
     assert analysis.allocated_bytes(kernel, "shared") == ir.Const(14)

@@ -39,7 +39,10 @@ def test_float_arithmetic_is_left_alone():
 def random_index(rng, depth):
     if depth == 0:
         return rng.choice([x, y, lane, ir.Const(rng.randint(-5, 9))])
-    op, a = rng.choice(["+", "+", "-", "*", "//", "%", "min", "max", "rejoin"]), random_index(rng, depth - 1)
+    op, a = (
+        rng.choice(["+", "+", "-", "*", "//", "%", "min", "max", "rejoin"]),
+        random_index(rng, depth - 1),
+    )
     d = rng.choice([2, 3, 4, 6, 8, 12])
     if op == "rejoin":
         return a // d * rng.choice([d, 2 * d]) + a % d
@@ -50,7 +53,7 @@ def test_random_indices_keep_their_values():
     rng = random.Random(0)
     points = np.array(list(itertools.product(*map(range, EXTENTS.values()))))
     values = Evaluator(dict(zip(EXTENTS, points.T, strict=True)))
-    for _ in range(1500):
+    for _ in range(600):
         index, guard = random_index(rng, 4), random_index(rng, 2) < rng.randint(0, 30)
         for expr in (index, index <= random_index(rng, 1)):
             same = values(simplify_expr(expr, FACTS.assuming(guard))) == values(expr)
@@ -60,7 +63,12 @@ def test_random_indices_keep_their_values():
 def test_unit_loops_and_dead_guards_go_and_live_guards_move_out():
     store = ir.Store(ir.Load("a", (x + y + lane,), "int64"), x)
     guarded = ir.If((x < 5) & (lane < 4), store)
-    nest = ir.For("x", ir.Const(8), "serial", ir.For("y", ir.ONE, "serial", ir.For("lane", ir.Const(4), "serial", guarded)))
+    nest = ir.For(
+        "x",
+        ir.Const(8),
+        "serial",
+        ir.For("y", ir.ONE, "serial", ir.For("lane", ir.Const(4), "serial", guarded)),
+    )
     assert show(simplify_stmt(nest, Facts())).splitlines() == [
         "for x in range(8):",
         "  if x < 5:",

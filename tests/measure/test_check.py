@@ -33,5 +33,9 @@ def test_a_large_output_is_checked_at_its_edges_and_scanned_whole():
 
 def test_a_long_sum_of_one_sign_may_round_as_it_does_in_order():
     x = cinnpy.placeholder((1 << 21,))
-    work = cinnpy.define("f", [x], cinnpy.compute((1,), lambda i: cinnpy.reduce("sum", x.shape, lambda k: x[k] * x[k])))
+    work = cinnpy.define(
+        "f",
+        [x],
+        cinnpy.compute((1,), lambda i: cinnpy.reduce("sum", x.shape, lambda k: x[k] * x[k])),
+    )
     assert verdict(work, np.cumsum(make_inputs(work)[0] ** 2, dtype="float32")[-1:]) is None

@@ -11,15 +11,25 @@ def test_a_real_cluster_survives_a_worker_killed_mid_batch(monkeypatch):
     ray = pytest.importorskip("ray", reason="Ray is not installed")
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO", "0")
-    ray.init("local", num_cpus=2, include_dashboard=False, object_store_memory=100 << 20, _node_ip_address="127.0.0.1")
+    ray.init(
+        "local",
+        num_cpus=2,
+        include_dashboard=False,
+        object_store_memory=100 << 20,
+        _node_ip_address="127.0.0.1",
+    )
     try:
         with cinnpy.Measurer("cpu", QUICK, ray="auto") as measurer:
             (timer,) = measurer._pool.timers
             results = []
-            for result in measurer.measure(cinnpy.search_space("matmul:m=32,n=96,k=8").sample(6, 0)):
+            for result in measurer.measure(
+                cinnpy.search_space("matmul:m=32,n=96,k=8").sample(6, 0)
+            ):
                 results.append(result)
                 if len(results) == 2:
-                    assert ray.available_resources().get("CPU", 0) == 0  # Nothing can share the device.
+                    assert (
+                        ray.available_resources().get("CPU", 0) == 0
+                    )  # Nothing can share the device.
                     os.kill(timer.call(os.getpid), signal.SIGKILL)
         assert [r.outcome for r in results] == ["ok"] * 6 and all(r.machine for r in results)
         assert cinnpy.tune("relu:shape=64", trials=2, timing=QUICK, ray="auto").seconds > 0

@@ -29,7 +29,9 @@ def test_no_device_is_named(cupy):
 
 def test_a_launch_avoids_cupys_traps(cupy):
     launch = Launch("big", ((Size("rows") + 3) // 4, ONE, ONE), (64, 2, 1), 50_000)
-    run = Gpu(cinnpy.get_target("h100")).load(Binary(Generated("big", "", "", False, (launch,)), b"cubin", ""))(["x"], {"rows": 9})
+    run = Gpu(cinnpy.get_target("h100")).load(
+        Binary(Generated("big", "", "", False, (launch,)), b"cubin", "")
+    )(["x"], {"rows": 9})
     module = cupy.cuda.function.Module.return_value
     module.load.assert_called_once_with(b"cubin")
     assert cupy.cuda.driver.funcSetAttribute.call_args.args[2] == 50_000
@@ -59,4 +61,6 @@ def test_sampled_candidates_on_a_real_gpu():
             results = list(measurer.measure(cinnpy.search_space(work, target).sample(4, 0)))
             assert [r.message for r in results] == [""] * 4 and results[0].registers
     a = np.ones((64, 64), "float32")
-    np.testing.assert_array_equal(cinnpy.tune("matmul:m=64,n=64,k=64", target, 8).kernel(a, a), a @ a)
+    np.testing.assert_array_equal(
+        cinnpy.tune("matmul:m=64,n=64,k=64", target, 8).kernel(a, a), a @ a
+    )

@@ -14,17 +14,30 @@ from tests.helpers import QUICK, sabotage
 
 
 def workers():
-    return {p.pid for p in psutil.Process().children(recursive=True) if p.status() != "zombie" and "resource_tracker" not in str(p.cmdline())}
+    return {
+        p.pid
+        for p in psutil.Process().children(recursive=True)
+        if p.status() != "zombie" and "resource_tracker" not in str(p.cmdline())
+    }
 
 
-def test_300_candidates_with_faults_get_their_true_outcomes_and_leave_nothing(tmp_path, monkeypatch):
+def test_300_candidates_with_faults_get_their_true_outcomes_and_leave_nothing(
+    tmp_path, monkeypatch
+):
     truth, before = sabotage(tmp_path, monkeypatch, "number % 70"), workers()
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
-    result = cinnpy.tune("matmul:m=32,n=96,k=8", trials=300, model="random", timing=cinnpy.Timing(budget=0.001, timeout=3))
+    result = cinnpy.tune(
+        "matmul:m=32,n=96,k=8",
+        trials=300,
+        model="random",
+        timing=cinnpy.Timing(budget=0.001, timeout=3),
+    )
     records, faults = [r for r in result.history if r.origin == "random"], truth()
     assert len({r.candidate.key for r in records}) == len(records) == 300
-    assert [r.measurement.outcome for r in records] == [faults[digest(r.candidate.source())] for r in records]
+    assert [r.measurement.outcome for r in records] == [
+        faults[digest(r.candidate.source())] for r in records
+    ]
     assert Counter(r.measurement.outcome for r in records)["ok"] < 297
     assert faults[digest(result.source)] == "ok"
     assert workers() == before and not list(scratch.iterdir())
@@ -32,16 +45,28 @@ def test_300_candidates_with_faults_get_their_true_outcomes_and_leave_nothing(tm
 
 def test_good_crashing_endless_wrong_unbuildable_good(tmp_path, monkeypatch):
     sabotage(tmp_path, monkeypatch, "$(sed -n 's/.*x: float32.\\([0-9]*\\).*/\\1/p' $file) - 10")
-    candidates = [cinnpy.search_space(f"relu:shape={n}").sample(1, 0)[0] for n in (9, 10, 11, 12, 13, 14)]
+    candidates = [
+        cinnpy.search_space(f"relu:shape={n}").sample(1, 0)[0] for n in (9, 10, 11, 12, 13, 14)
+    ]
     with cinnpy.Measurer("cpu", cinnpy.Timing(budget=0.001, timeout=3)) as measurer:
         results = list(measurer.measure(candidates))
-    assert [r.outcome for r in results] == ["ok", "crash", "timeout", "wrong_result", "build_error", "ok"]
+    assert [r.outcome for r in results] == [
+        "ok",
+        "crash",
+        "timeout",
+        "wrong_result",
+        "build_error",
+        "ok",
+    ]
     assert "SIGILL" in results[1].message or "SIGTRAP" in results[1].message
     assert results[-1].seconds in results[-1].timings and results[-1].control_seconds > 0
     assert np.isnan([r.seconds for r in results[1:-1]]).all()
 
 
-@pytest.mark.parametrize(("compiler", "cause"), [("no-such-cc", "cannot run the compiler 'no-such-cc'"), ("false", "trivial kernel")])
+@pytest.mark.parametrize(
+    ("compiler", "cause"),
+    [("no-such-cc", "cannot run the compiler 'no-such-cc'"), ("false", "trivial kernel")],
+)
 def test_a_broken_set_up_stops_the_run(compiler, cause, monkeypatch):
     monkeypatch.setenv("CC", compiler)
     with pytest.raises(cinnpy.SetupError, match=cause):
@@ -77,7 +102,9 @@ def test_sampling_adapts(monkeypatch):
 
 
 def test_a_record_states_its_cache_mode_and_modes_do_not_mix(tmp_path):
-    cold = cinnpy.tune("relu:shape=64", trials=1, database=tmp_path / "db", timing=cinnpy.Timing("cold", 0.001))
+    cold = cinnpy.tune(
+        "relu:shape=64", trials=1, database=tmp_path / "db", timing=cinnpy.Timing("cold", 0.001)
+    )
     assert all("cold cache" in record.measurement.method for record in cold.history)
     with pytest.raises(cinnpy.InputError, match="timed with a cold cache"):
         cinnpy.tune("relu:shape=64", trials=2, database=tmp_path / "db", timing=QUICK)
@@ -85,7 +112,10 @@ def test_a_record_states_its_cache_mode_and_modes_do_not_mix(tmp_path):
 
 def test_a_kernel_takes_any_memory_order_and_refuses_the_rest():
     kernel = cinnpy.Kernel(cinnpy.search_space("matmul:m=1..9,n=6,k=4").sample(1, 0)[0])
-    a, b = np.arange(24, dtype="float32").reshape(3, 8)[::-1, ::2], np.asfortranarray(np.ones((4, 6), "float32"))
+    a, b = (
+        np.arange(24, dtype="float32").reshape(3, 8)[::-1, ::2],
+        np.asfortranarray(np.ones((4, 6), "float32")),
+    )
     np.testing.assert_array_equal(kernel(a, b), a @ b)
     for arguments, cause in [
         ((a,), "takes 2 arrays"),

@@ -21,7 +21,10 @@ CONV = cinnpy.search_space("conv2d:n=1,c=16,h=28,w=28,f=32,kh=3,kw=3", "h100").s
 
 
 def made_up_seconds(candidates):
-    return 1e-4 * (1 + np.abs(np.log2(cinnpy.extract_features(candidates)["threads_per_block"].to_numpy() / 128)))
+    return 1e-4 * (
+        1
+        + np.abs(np.log2(cinnpy.extract_features(candidates)["threads_per_block"].to_numpy() / 128))
+    )
 
 
 @pytest.mark.parametrize(
@@ -34,7 +37,10 @@ def made_up_seconds(candidates):
     ],
 )
 def test_a_model_learns_and_survives_saving(estimator, name, small_data, tmp_path):
-    model, one = FeatureModel("full", estimator).fit(small_data), small_data.ok[small_data.ok.tasks == small_data.tasks[0]]
+    model, one = (
+        FeatureModel("full", estimator).fit(small_data),
+        small_data.ok[small_data.ok.tasks == small_data.tasks[0]],
+    )
     assert spearmanr(model.predict(one), -one.seconds).statistic > 0.6
     assert np.median(np.abs(np.log(model.predict_seconds(one) / one.seconds))) < 0.3
     model.update(CONV[:9], np.append(made_up_seconds(CONV[:8]), np.nan))
@@ -62,7 +68,9 @@ def test_unknown_features_and_newer_or_damaged_files_are_refused(small_data, tmp
 
 
 def test_a_saved_model_cannot_smuggle_a_function(tmp_path):
-    FeatureModel("cinn", make_pipeline(FunctionTransformer(print), Ridge())).save(tmp_path / "m.skops")
+    FeatureModel("cinn", make_pipeline(FunctionTransformer(print), Ridge())).save(
+        tmp_path / "m.skops"
+    )
     with pytest.raises(cinnpy.InputError, match=r"builtins\.print"):
         cinnpy.load_model(tmp_path / "m.skops")
 
@@ -76,11 +84,16 @@ def test_updates_correct_the_model_and_failures_rank_last(name):
     assert np.median(scores[failing]) < np.quantile(scores[~failing], 0.1)
     assert spearmanr(scores[~failing], -seconds[~failing]).statistic > 0.5
     assert model.uncertainty(CONV[:100]).mean() < model.uncertainty(CONV[100:]).mean()
-    assert np.median(model.predict_seconds(CONV[100:])[~failing] / seconds[~failing]) == pytest.approx(1, abs=0.4)
+    assert np.median(
+        model.predict_seconds(CONV[100:])[~failing] / seconds[~failing]
+    ) == pytest.approx(1, abs=0.4)
 
 
 def test_one_tasks_updates_leave_another_alone():
-    model, other = cinnpy.load_model("pretrained-gpu"), cinnpy.search_space("relu:shape=99999", "h100").sample(9, 0)
+    model, other = (
+        cinnpy.load_model("pretrained-gpu"),
+        cinnpy.search_space("relu:shape=99999", "h100").sample(9, 0),
+    )
     before = model.predict(other)
     model.update(CONV[:4], [np.nan] * 4)
     assert (model.predict(other) == before).all() and np.isfinite(model.predict(CONV)).all()
@@ -96,8 +109,12 @@ def test_estimators_and_frames_work_with_scikit_learn(small_data):
 
 def test_the_centred_objective_ignores_each_groups_offset():
     x = pd.DataFrame({"x": np.tile(np.linspace(0, 1, 100), 2), "group": np.repeat([0, 1], 100)})
-    estimator = XGBoostEstimator(rounds=50, rate=0.3, rows=1, columns=1).fit(x, x["x"] + 50 * x["group"], groups=x["group"])
-    assert estimator.feature_importances_[1] < 0.01 and np.ptp(estimator.predict(x)) == pytest.approx(1, abs=0.15)
+    estimator = XGBoostEstimator(rounds=50, rate=0.3, rows=1, columns=1).fit(
+        x, x["x"] + 50 * x["group"], groups=x["group"]
+    )
+    assert estimator.feature_importances_[1] < 0.01 and np.ptp(
+        estimator.predict(x)
+    ) == pytest.approx(1, abs=0.15)
 
 
 def test_the_gaussian_process_finds_the_input_that_matters():
@@ -108,7 +125,9 @@ def test_the_gaussian_process_finds_the_input_that_matters():
     assert np.median(np.abs(process.predict(inputs[60:], none[60:])[0] - labels[60:])) < 0.1
 
 
-@pytest.mark.parametrize(("scores", "cause"), [([1, 2], "shape"), ([np.nan] * 300, "not finite"), ("fast", "numbers")])
+@pytest.mark.parametrize(
+    ("scores", "cause"), [([1, 2], "shape"), ([np.nan] * 300, "not finite"), ("fast", "numbers")]
+)
 def test_a_model_that_breaks_the_protocol_is_named(scores, cause):
     with pytest.raises(cinnpy.InputError, match=f"Mine.predict.*{cause}"):
         checked_scores(type("Mine", (), {"predict": lambda *_: scores})(), CONV)

@@ -17,7 +17,9 @@ def test_a_campaign_is_even_marks_its_records_and_adds_to_its_file(measurer, tmp
     both = cinnpy.load_dataset(tmp_path / "d.parquet")
     assert (both.seconds[: len(first)] == first.seconds).all()
     tried = both[[origin in ("random", "model") for origin in both.column("origin")]]
-    assert list(Counter(tried.tasks).values()) == [12, 12] and len(tried.candidates.distinct()) == 24
+    assert (
+        list(Counter(tried.tasks).values()) == [12, 12] and len(tried.candidates.distinct()) == 24
+    )
 
 
 def test_it_stops_on_time_and_saves_when_interrupted(measurer, tmp_path, monkeypatch):

@@ -20,7 +20,10 @@ class Nearness:
 
 def test_evolution_beats_sampling_as_many():
     search = Search(SPACE, Nearness(), 0, SearchSettings(population=500, generations=8, eps=0))
-    assert Nearness().predict(search.propose(1).candidates)[0] > Nearness().predict(SPACE.sample(6000, 0)).max()
+    assert (
+        Nearness().predict(search.propose(1).candidates)[0]
+        > Nearness().predict(SPACE.sample(6000, 0)).max()
+    )
 
 
 def test_batches_are_eps_greedy_new_and_seeded():
@@ -34,12 +37,22 @@ def test_batches_are_eps_greedy_new_and_seeded():
 
     (search, origins), (again, _) = run(), run()
     assert origins.count("random") == 4 and len(search.measured.distinct()) == 40
-    assert (search.measured.keys == again.measured.keys).all() and np.isnan(search.model.seconds[-1])
+    assert (search.measured.keys == again.measured.keys).all() and np.isnan(
+        search.model.seconds[-1]
+    )
 
 
 def test_ask_and_tell_with_two_tuners_on_one_database(tmp_path):
-    options = {"target": "h100", "model": "analytical", "database": tmp_path / "db", "settings": SearchSettings(population=32)}
-    with cinnpy.Tuner("row_sum:rows=999,cols=999", **options) as a, cinnpy.Tuner("row_sum:rows=999,cols=999", **options) as b:
+    options = {
+        "target": "h100",
+        "model": "analytical",
+        "database": tmp_path / "db",
+        "settings": SearchSettings(population=32),
+    }
+    with (
+        cinnpy.Tuner("row_sum:rows=999,cols=999", **options) as a,
+        cinnpy.Tuner("row_sum:rows=999,cols=999", **options) as b,
+    ):
         first, second = a.ask(4, budget=6), b.ask(4, budget=6)
         assert (len(first), len(second)) == (4, 2) and not set(first.keys) & set(second.keys)
         a.tell(first, [3.0, np.nan, 1.0, 2.0])
@@ -63,6 +76,16 @@ def test_schedulers():
 def test_networks():
     layers = [(cinnpy.workload(task.workload), task.weight) for task in cinnpy.network("resnet50")]
     assert sum(weight for work, weight in layers if "conv2d" in work.name) == 53
-    products = sum(weight * flops_and_bytes(work)[0] for work, weight in layers if "conv2d" in work.name) / 2
+    products = (
+        sum(weight * flops_and_bytes(work)[0] for work, weight in layers if "conv2d" in work.name)
+        / 2
+    )
     assert products == pytest.approx(4.09e9, rel=0.01)
-    assert sum(task.weight for task in cinnpy.network("bert_layer") if task.workload.startswith("matmul")) == 6
+    assert (
+        sum(
+            task.weight
+            for task in cinnpy.network("bert_layer")
+            if task.workload.startswith("matmul")
+        )
+        == 6
+    )

@@ -17,7 +17,9 @@ MATMUL = "matmul:m=32,n=96,k=8"
 
 
 def tune(trials, work=MATMUL, **options):
-    return cinnpy.tune(work, trials=trials, timing=QUICK, settings=cinnpy.SearchSettings(population=64), **options)
+    return cinnpy.tune(
+        work, trials=trials, timing=QUICK, settings=cinnpy.SearchSettings(population=64), **options
+    )
 
 
 def searched(path):
@@ -35,7 +37,11 @@ def test_three_contenders_each_measured_once_and_a_rerun_resumes(tmp_path):
 
     second = tune(20, database=tmp_path / "db")
     records = searched(tmp_path / "db")
-    assert (second.trials, second.new_trials, len({r.candidate.key for r in records})) == (20, 13, 20)
+    assert (second.trials, second.new_trials, len({r.candidate.key for r in records})) == (
+        20,
+        13,
+        20,
+    )
     origins = Counter(second.history.column("origin"))
     assert (origins["manual"], origins["vendor"]) == (1, 1) and origins["repeat"] >= 2
     evolved = second.contenders["evolved"]
@@ -70,13 +76,20 @@ model = Widest()
 result = cinnpy.tune("{MATMUL}", trials=10, model=model)
 print(model.seen, result.trials, list(result.history.column("origin")).count("model"))
 """)
-    assert subprocess.check_output([sys.executable, tmp_path / "script.py"], text=True) == "10 10 9\n"
+    assert (
+        subprocess.check_output([sys.executable, tmp_path / "script.py"], text=True) == "10 10 9\n"
+    )
 
 
 def test_a_small_space_is_used_up_and_a_small_budget_is_kept():
     three = listed_space(cinnpy.search_space(MATMUL).sample(3, 0))
     assert cinnpy.tune_tasks([Task(MATMUL, space=three)], trials=100, timing=QUICK)[0].trials == 3
-    assert cinnpy.tune(MATMUL, trials=5, timing=QUICK, settings=cinnpy.SearchSettings(batch=64, population=64)).trials == 5
+    assert (
+        cinnpy.tune(
+            MATMUL, trials=5, timing=QUICK, settings=cinnpy.SearchSettings(batch=64, population=64)
+        ).trials
+        == 5
+    )
 
 
 def test_when_everything_is_wrong_nothing_wins(tmp_path, monkeypatch):
@@ -87,18 +100,34 @@ def test_when_everything_is_wrong_nothing_wins(tmp_path, monkeypatch):
 
 
 def test_several_tasks_share_a_budget():
-    tasks = [Task(MATMUL), Task("matmul:m=64,n=96,k=64", 500), Task("relu:shape=99", mode="manual"), Task("add:shape=99", mode="library"), Task(MATMUL)]
+    tasks = [
+        Task(MATMUL),
+        Task("matmul:m=64,n=96,k=64", 500),
+        Task("relu:shape=99", mode="manual"),
+        Task("add:shape=99", mode="library"),
+        Task(MATMUL),
+    ]
     options = {"trials": 32, "timing": QUICK, "model": "random"}
     light, heavy, manual, library, twin = cinnpy.tune_tasks(tasks, **options)
     assert (light.trials, heavy.trials, manual.trials) == (8, 24, 0) and twin is light
     assert manual.best.name == "manual" and library.winner.name == "vendor"
-    assert [r.trials for r in cinnpy.tune_tasks(tasks[:2], scheduler="round_robin", **options)] == [16, 16]
+    assert [r.trials for r in cinnpy.tune_tasks(tasks[:2], scheduler="round_robin", **options)] == [
+        16,
+        16,
+    ]
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_run_loses_nothing(stop, tmp_path):
-    words = command("tune", MATMUL, "--trials", 24, "--db", tmp_path / "db", "--model", "random", "--json")
-    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as run:
+    words = command(
+        "tune", MATMUL, "--trials", 24, "--db", tmp_path / "db", "--model", "random", "--json"
+    )
+    with subprocess.Popen(
+        words,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as run:
         assert run.stderr.readline().startswith("trial 8/24")
         run.send_signal(stop)
         assert "Traceback" not in run.stderr.read()
@@ -110,7 +139,13 @@ def test_an_interrupted_run_loses_nothing(stop, tmp_path):
 
 
 def test_two_processes_share_a_database(tmp_path):
-    words = command("tune", MATMUL, "--trials", 24, "--db", tmp_path / "db", "--model", "random", "--json")
+    words = command(
+        "tune", MATMUL, "--trials", 24, "--db", tmp_path / "db", "--model", "random", "--json"
+    )
     runs = [subprocess.Popen(words, stdout=subprocess.PIPE) for _ in range(2)]
     results = [json.loads(run.communicate()[0]) for run in runs]
-    assert sum(r["new_trials"] for r in results) == len({r.candidate.key for r in searched(tmp_path / "db")}) == 24
+    assert (
+        sum(r["new_trials"] for r in results)
+        == len({r.candidate.key for r in searched(tmp_path / "db")})
+        == 24
+    )

@@ -22,29 +22,41 @@ def test_samples_are_distinct_and_within_the_limits():
     space = cinnpy.search_space(CONV, target)
     parents = space.sample(2000, seed=0)
     assert len(parents.distinct()) == 2000
-    assert {"too many threads", "too much shared memory", "too much local memory"} <= set(space.rejected)
+    assert {"too many threads", "too much shared memory", "too much local memory"} <= set(
+        space.rejected
+    )
     for population in (parents, space.mutate(parents, 0), space.crossover(parents, 0)):
         frame = cinnpy.extract_features(population)
         assert len(frame) > 500
-        assert (frame[["shared_bytes", "threads_per_block", "local_bytes"]].max() <= [8192, 256, 128]).all()
+        assert (
+            frame[["shared_bytes", "threads_per_block", "local_bytes"]].max() <= [8192, 256, 128]
+        ).all()
 
 
 def test_a_mutation_changes_one_choice():
     space = cinnpy.search_space("matmul:m=512,n=512,k=512", "h100")
     parent = space.sample(1, seed=0)
     for child in space.mutate(parent[np.zeros(200, int)], 0):
-        changed = {name.rpartition(".")[0] for name, value in child.knobs.items() if value != parent[0].knobs[name]}
+        changed = {
+            name.rpartition(".")[0]
+            for name, value in child.knobs.items()
+            if value != parent[0].knobs[name]
+        }
         assert len(changed) <= 1
     assert len(space.mutate(parent[np.zeros(200, int)], 0).distinct()) > 20
 
 
 @pytest.mark.parametrize("target", ["cpu", "h100"])
 def test_a_prime_extent_gets_guarded_tiles(target):
-    frame = cinnpy.extract_features(cinnpy.search_space("matmul:m=229,n=229,k=229", target).sample(300, 0).distinct())
+    frame = cinnpy.extract_features(
+        cinnpy.search_space("matmul:m=229,n=229,k=229", target).sample(300, 0).distinct()
+    )
     assert len(frame) == 300 and (frame["guards_per_work"] > 0).mean() > 0.5
 
 
-@pytest.mark.parametrize("name", ["softmax", "layer_norm", "rms_norm", "row_sum", "bias_gelu", "swiglu"])
+@pytest.mark.parametrize(
+    "name", ["softmax", "layer_norm", "rms_norm", "row_sum", "bias_gelu", "swiglu"]
+)
 @pytest.mark.parametrize("target", ["cpu", "h100"])
 def test_row_wise_programs_and_chains_are_one_kernel(name, target):
     space = cinnpy.search_space(f"{name}:rows=512,cols=1024", target)
@@ -69,15 +81,30 @@ def test_a_space_with_no_valid_candidate_says_why():
 
 
 def test_a_sketch_with_two_thread_extents_only_loses_those_candidates():
-    s = cinnpy.Schedule.of(cinnpy.workload("relu:shape=64")).split("y.i0", [cinnpy.Knob("t")]).bind("y.i0.1", "threadIdx.x")
-    s = s.cache_read("x", "shared", ["y"]).compute_at("x_shared", "y.i0.0").split("x_shared.d0", [32]).bind("x_shared.d0.1", "threadIdx.x")
-    space = SearchSpace([Family(cinnpy.Sketch(s, cinnpy.get_target("h100")), (one_of("t", [16, 32], 32),))])
+    s = (
+        cinnpy.Schedule.of(cinnpy.workload("relu:shape=64"))
+        .split("y.i0", [cinnpy.Knob("t")])
+        .bind("y.i0.1", "threadIdx.x")
+    )
+    s = (
+        s.cache_read("x", "shared", ["y"])
+        .compute_at("x_shared", "y.i0.0")
+        .split("x_shared.d0", [32])
+        .bind("x_shared.d0.1", "threadIdx.x")
+    )
+    space = SearchSpace(
+        [Family(cinnpy.Sketch(s, cinnpy.get_target("h100")), (one_of("t", [16, 32], 32),))]
+    )
     assert {c.knobs["t"] for c in space.sample(8, 0)} == {32}
     assert space.rejected["two extents for threadIdx.x"] > 0
 
 
 def test_one_seed_gives_the_same_samples_in_any_process():
     code = f"import cinnpy; print(cinnpy.search_space('{CONV}').sample(50, 3).keys.tolist())"
-    elsewhere = subprocess.check_output([sys.executable, "-c", code], env={**os.environ, "PYTHONHASHSEED": "7"}, text=True)
+    elsewhere = subprocess.check_output(
+        [sys.executable, "-c", code], env={**os.environ, "PYTHONHASHSEED": "7"}, text=True
+    )
     here = cinnpy.search_space(CONV).sample(50, 3)
-    assert elsewhere.strip() == str(here.keys.tolist()) == str([candidate.key for candidate in here])
+    assert (
+        elsewhere.strip() == str(here.keys.tolist()) == str([candidate.key for candidate in here])
+    )

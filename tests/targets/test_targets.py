@@ -15,10 +15,17 @@ def test_names():
 
 
 def test_a_file_describes_another_device(tmp_path):
-    file, text = tmp_path / "l4.toml", 'name = "l4"\nkind = "cuda"\ncores = 58\ngflops = 30300\ngbps = 300\n'
+    file, text = (
+        tmp_path / "l4.toml",
+        'name = "l4"\nkind = "cuda"\ncores = 58\ngflops = 30300\ngbps = 300\n',
+    )
     file.write_text(text)
     assert cinnpy.search_space("relu:shape=4096", file).sample(1)[0].sketch.device == "cuda:l4"
-    for bad, cause in [(text + "sms = 1", "sms"), (text.replace("58", "0"), "cores must be positive"), ("name = ", "l4.toml")]:
+    for bad, cause in [
+        (text + "sms = 1", "sms"),
+        (text.replace("58", "0"), "cores must be positive"),
+        ("name = ", "l4.toml"),
+    ]:
         file.write_text(bad)
         with pytest.raises(cinnpy.InputError, match=cause):
             cinnpy.get_target(file)

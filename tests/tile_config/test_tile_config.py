@@ -24,16 +24,28 @@ def config(*values):
 def test_the_grid_is_cinns_and_covers_every_shape_once():
     assert len(tiles.paddle_grid()) == 37 and set(tiles.paddle_grid()) < set(tiles.grid())
     edges = [1, 2, 127, 128, 511, 512, 1023, 1024, 4095, 4096, 32767, 32768, 2**31 + 5]
-    assert {sum(holds(b, s, r) for b in tiles.grid()) for s, r in itertools.product(edges, edges)} == {1}
+    assert {
+        sum(holds(b, s, r) for b in tiles.grid()) for s, r in itertools.product(edges, edges)
+    } == {1}
     assert len(tiles.grid((2, 1023), (2, 1023))) == 9
 
 
 def test_the_counts_of_valid_triples():
-    counts = {(2, 2): 4, (2, 4096): 11, (128, 128): 34, (1024, 1024): 49, (2048, 1024): 86, (2048, 2048): 123, (16384, 512): 156}
+    counts = {
+        (2, 2): 4,
+        (2, 4096): 11,
+        (128, 128): 34,
+        (1024, 1024): 49,
+        (2048, 1024): 86,
+        (2048, 2048): 123,
+        (16384, 512): 156,
+    }
     assert {shape: len(tiles.valid_configs(*shape)) for shape in counts} == counts
     quick = {"warp_num": [1], "tree_reduce_num": range(1, 33), "spatial_inner_num": [1]}
     assert tiles.valid_configs(2, 2, ranges=quick) == [config(1, 32, 1)]
-    assert tiles.valid_configs(2, 2, constraints=[lambda c, s, r: c["warp_num"] > 2]) == [config(4, 64, 1)]
+    assert tiles.valid_configs(2, 2, constraints=[lambda c, s, r: c["warp_num"] > 2]) == [
+        config(4, 64, 1)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -53,9 +65,16 @@ def test_the_heuristic(shape, dynamic, expected):
 
 def test_the_objectives_shapes():
     def count(cols, dynamic):
-        return sum(Objective("softmax", most_shapes=300).shapes(bucket((2, 127), cols, dynamic)).values())
+        return sum(
+            Objective("softmax", most_shapes=300).shapes(bucket((2, 127), cols, dynamic)).values()
+        )
 
-    assert [count((2, 127), ["rows"]), count((2, 127), ["rows", "cols"]), count((128, 511), ["rows", "cols"]), count((2, 2), [])] == [6, 39, 120, 1]
+    assert [
+        count((2, 127), ["rows"]),
+        count((2, 127), ["rows", "cols"]),
+        count((128, 511), ["rows", "cols"]),
+        count((2, 2), []),
+    ] == [6, 39, 120, 1]
     where = bucket((1, 3), (5, 6))
     assert list(Objective("softmax", weights=[[0, 0, 1], [1, 0]]).shapes(where)) == [(3, 5)]
     assert Objective("softmax", histogram={(2, 6): 7, (99, 5): 1}).shapes(where) == {(2, 6): 7}
@@ -71,14 +90,22 @@ def test_a_histogram_file(tmp_path):
         tiles.read_histogram(file)
 
 
-PAIRS = sorted({(c["warp_num"], c["tree_reduce_num"]) for r in (7680 * 7, 128) for c in tiles.valid_configs(16384, r)})
+PAIRS = sorted(
+    {
+        (c["warp_num"], c["tree_reduce_num"])
+        for r in (7680 * 7, 128)
+        for c in tiles.valid_configs(16384, r)
+    }
+)
 
 
 @pytest.mark.parametrize("part", range(4))
 def test_every_valid_pair_is_right_at_the_edges_and_where_nothing_divides(part):
     assert len(PAIRS) > 60
     for number, (warps, across) in list(enumerate(PAIRS))[part::4]:
-        work = instantiate(("layer_norm", "rms_norm", "softmax")[number % 3], bucket((2, 37), (2, 1031)), 0, 0)
+        work = instantiate(
+            ("layer_norm", "rms_norm", "softmax")[number % 3], bucket((2, 37), (2, 1031)), 0, 0
+        )
         candidate = candidate_for(work, A100, config(warps, across, (1, 2)[number % 2]))
         shapes = [{"rows": 2, "cols": 1031}, {"rows": 37, "cols": 2}, {"rows": 5, "cols": 67}]
         assert cinnpy.emulate(candidate, shapes) is None, candidate
@@ -86,10 +113,25 @@ def test_every_valid_pair_is_right_at_the_edges_and_where_nothing_divides(part):
 
 def test_priority_then_recency_wins_and_policies():
     everything = bucket((2, 99), (2, 99))
-    store = Store([Entry("d", everything, config(n, 32, 1), priority) for n, priority in ((1, 2), (2, 2), (3, 0))])
-    assert choose(store, 5, 5, A100).config == choose(store, 5, 5, A100, policy="optimal").config == config(2, 32, 1)
-    assert choose(store, 5, 5, A100, policy="default").config == choose(store, 1, 5, A100).config == config(32, 1024, 1)
-    assert choose(store, 5, 5, A100, policy="search", config=config(4, 64, 1)).config == config(4, 64, 1)
+    store = Store(
+        [
+            Entry("d", everything, config(n, 32, 1), priority)
+            for n, priority in ((1, 2), (2, 2), (3, 0))
+        ]
+    )
+    assert (
+        choose(store, 5, 5, A100).config
+        == choose(store, 5, 5, A100, policy="optimal").config
+        == config(2, 32, 1)
+    )
+    assert (
+        choose(store, 5, 5, A100, policy="default").config
+        == choose(store, 1, 5, A100).config
+        == config(32, 1024, 1)
+    )
+    assert choose(store, 5, 5, A100, policy="search", config=config(4, 64, 1)).config == config(
+        4, 64, 1
+    )
     with pytest.warns(UserWarning, match="gets the heuristic"):
         assert choose(store, 1, 5, A100, policy="optimal").device == "heuristic"
 
@@ -100,7 +142,12 @@ def test_what_we_write_is_paddles_format(tmp_path):
     assert file == tmp_path / "NVGPU_NVIDIA_H100_80GB___" / "S_R_EREBE" / "Sdynamic_Rstatic.json"
     assert json.loads(file.read_text()) == {
         "priority": 2,
-        "bucketInfo": {"dimension": [{"lowerBound": 128, "upperBound": 511, "iterType": "S", "isDynamic": True}, {"lowerBound": 512, "upperBound": 1023, "iterType": "R"}]},
+        "bucketInfo": {
+            "dimension": [
+                {"lowerBound": 128, "upperBound": 511, "iterType": "S", "isDynamic": True},
+                {"lowerBound": 512, "upperBound": 1023, "iterType": "R"},
+            ]
+        },
         "tileConfig": {"warpNum": "6", "treeReduceNum": "64", "spatialInnerNum": "1"},
     }
     assert tiles.load_configs(tmp_path).entries[0].is_for(cinnpy.get_target("h100"))
@@ -121,8 +168,17 @@ def test_paddles_own_files_round_trip(public_data, tmp_path):
 
 
 def test_a_cpu_search_resumes_and_its_dispatcher_is_right_on_200_shapes(tmp_path):
-    buckets = [bucket(rows, cols) for rows in ((2, 7), (8, 19), (20, 39)) for cols in ((2, 15), (16, 63), (64, 199))]
-    options = {"store": tmp_path / "s.json", "ranges": {"rows_per_task": [1, 4], "map_lanes": [8, 16]}, "share": 0.1, "timing": QUICK}
+    buckets = [
+        bucket(rows, cols)
+        for rows in ((2, 7), (8, 19), (20, 39))
+        for cols in ((2, 15), (16, 63), (64, 199))
+    ]
+    options = {
+        "store": tmp_path / "s.json",
+        "ranges": {"rows_per_task": [1, 4], "map_lanes": [8, 16]},
+        "share": 0.1,
+        "timing": QUICK,
+    }
     lines = []
 
     def stop_at_the_third(line):
@@ -134,7 +190,9 @@ def test_a_cpu_search_resumes_and_its_dispatcher_is_right_on_200_shapes(tmp_path
     with pytest.raises(KeyboardInterrupt):
         tiles.search(goal, buckets, report=stop_at_the_third, **options)
     store = tiles.search(goal, buckets, report=lines.append, **options)
-    assert [line.rpartition(", ")[2] for line in lines[3:]] == ["0 new trials"] * 3 + ["2 new trials"] * 6
+    assert [line.rpartition(", ")[2] for line in lines[3:]] == ["0 new trials"] * 3 + [
+        "2 new trials"
+    ] * 6
     assert tiles.heat_map(store).images[0].get_array().shape == (3, 3)
 
     dispatcher, rng = tiles.Dispatcher("softmax", tmp_path / "s.json"), np.random.default_rng(0)
@@ -146,10 +204,18 @@ def test_a_cpu_search_resumes_and_its_dispatcher_is_right_on_200_shapes(tmp_path
 
 def test_objectives_are_summed_and_static_sizes_get_their_own_kernels():
     where = bucket((2, 9), (30, 39), dynamic=["rows"])
-    options = {"strategy": "exhaustive", "ranges": {"rows_per_task": [1], "map_lanes": [8], "reduce_lanes": [4, 8]}, "timing": QUICK}
+    options = {
+        "strategy": "exhaustive",
+        "ranges": {"rows_per_task": [1], "map_lanes": [8], "reduce_lanes": [4, 8]},
+        "timing": QUICK,
+    }
     store = tiles.search(["layer_norm", "rms_norm"], [where], **options)
     assert [len(trials) for trials in store.trials.values()] == [2]
     dispatcher = tiles.Dispatcher("rms_norm", store, dynamic=["rows"])
-    assert dispatcher.kernel_for(2, 31) is dispatcher.kernel_for(9, 31) is not dispatcher.kernel_for(2, 32)
+    assert (
+        dispatcher.kernel_for(2, 31)
+        is dispatcher.kernel_for(9, 31)
+        is not dispatcher.kernel_for(2, 32)
+    )
     with pytest.raises(cinnpy.InputError, match="no config is valid"):
         tiles.search("softmax", [where], constraints=[lambda *_: False])

@@ -13,7 +13,11 @@ def test_a_definition_survives_json():
 
 def test_the_key_ignores_names_and_nothing_else():
     p, q = placeholder((4, 6), name="p"), placeholder((6, 5), name="q")
-    mine = define("mine", [p, q], compute((4, 5), lambda r, s: reduce("sum", [6], lambda t: p[r, t] * q[t, s])))
+    mine = define(
+        "mine",
+        [p, q],
+        compute((4, 5), lambda r, s: reduce("sum", [6], lambda t: p[r, t] * q[t, s])),
+    )
     assert mine.key == cinnpy.workload("matmul", m=4, n=5, k=6).key
     assert len({work.key for work in cases.everything()}) == len(cases.everything())
 
@@ -28,8 +32,15 @@ def test_shapes_are_not_flattened_into_the_key():
 
 def test_a_reduction_inside_an_expression_gets_its_own_stage():
     x = placeholder((3, 8))
-    work = define("centre", [x], compute((3, 8), lambda i, j: x[i, j] - reduce("max", [8], lambda k: x[i, k]), "y"))
-    assert list(map(str, work.stages)) == ["y_max[i] = max(x[i, k] for k in range(8))", "y[i, j] = x[i, j] - y_max[i]"]
+    work = define(
+        "centre",
+        [x],
+        compute((3, 8), lambda i, j: x[i, j] - reduce("max", [8], lambda k: x[i, k]), "y"),
+    )
+    assert list(map(str, work.stages)) == [
+        "y_max[i] = max(x[i, k] for k in range(8))",
+        "y[i, j] = x[i, j] - y_max[i]",
+    ]
 
 
 x = placeholder((8,))

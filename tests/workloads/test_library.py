@@ -22,16 +22,26 @@ FORMULAS = {
     "matmul:m=5,n=7,k=3": lambda a, b: a @ b,
     "matmul_bias_relu:m=5,n=7,k=3": lambda a, b, bias: np.maximum(a @ b + bias, 0),
     "batch_matmul:batch=2,m=5,n=7,k=3": lambda a, b: a @ b,
-    "conv2d:n=2,c=3,h=9,w=8,f=4,kh=3,kw=2,stride=2,pad=1": lambda x, w: np.einsum("nchwrs,fcrs->nfhw", windows(x, (3, 2), 2, ONE), w),
+    "conv2d:n=2,c=3,h=9,w=8,f=4,kh=3,kw=2,stride=2,pad=1": lambda x, w: np.einsum(
+        "nchwrs,fcrs->nfhw", windows(x, (3, 2), 2, ONE), w
+    ),
     "conv2d_bias_relu:n=1,c=2,h=6,w=6,f=3,kh=2,kw=4,pad=same": lambda x, w, bias: np.maximum(
-        np.einsum("nchwrs,fcrs->nfhw", windows(x, (2, 4), 1, [(1, 0), (2, 1)]), w) + bias[:, None, None], 0
+        np.einsum("nchwrs,fcrs->nfhw", windows(x, (2, 4), 1, [(1, 0), (2, 1)]), w)
+        + bias[:, None, None],
+        0,
     ),
     # More cells than NumPy's iterators buffer at once.
-    "depthwise_conv2d:n=2,c=7,h=27,w=25,kh=3,kw=3,pad=1": lambda x, w: np.einsum("nchwrs,crs->nchw", windows(x, (3, 3), 1, ONE), w[:, 0]),
-    "max_pool2d:n=1,c=2,h=7,w=7,kh=3,kw=3,stride=2,pad=1": lambda x: windows(x, (3, 3), 2, ONE, -np.inf).max((4, 5)),
+    "depthwise_conv2d:n=2,c=7,h=27,w=25,kh=3,kw=3,pad=1": lambda x, w: np.einsum(
+        "nchwrs,crs->nchw", windows(x, (3, 3), 1, ONE), w[:, 0]
+    ),
+    "max_pool2d:n=1,c=2,h=7,w=7,kh=3,kw=3,stride=2,pad=1": lambda x: windows(
+        x, (3, 3), 2, ONE, -np.inf
+    ).max((4, 5)),
     "avg_pool2d:n=1,c=2,h=7,w=7,kh=3,kw=3,pad=1": lambda x: windows(x, (3, 3), 1, ONE).mean((4, 5)),
     "softmax:rows=3,cols=9": lambda x: softmax(x, 1),
-    "layer_norm:rows=3,cols=9,affine=true": lambda x, g, b: (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-6) * g + b,
+    "layer_norm:rows=3,cols=9,affine=true": lambda x, g, b: (
+        (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-6) * g + b
+    ),
     "rms_norm:rows=3,cols=9": lambda x: x / np.sqrt((x * x).mean(1, keepdims=True) + 1e-6),
     "row_sum:rows=3,cols=9": lambda x: x.sum(1),
     "reduction:shape=3x4x5,axes=0x-1,op=min,keep_dims=true": lambda x: x.min((0, 2), keepdims=True),
@@ -48,7 +58,9 @@ def test_the_reference_equals_the_formula(name):
     work = cinnpy.workload(name)
     inputs = make_inputs(work)
     values, _ = Reference(work, inputs).whole(work.output_names[0])
-    np.testing.assert_allclose(values, FORMULAS[name](*(a.astype(float) for a in inputs)), atol=1e-12)
+    np.testing.assert_allclose(
+        values, FORMULAS[name](*(a.astype(float) for a in inputs)), atol=1e-12
+    )
 
 
 def test_every_operator_has_a_formula_and_an_awkward_case():
