@@ -14,7 +14,7 @@ _HOMES = {
     "targets": "Target get_target",
     "schedule": "Schedule",
     "space": "Candidate Candidates Sketch register_rule search_space",
-    "features": "describe_features extract_features loop_records loop_tensors register_features",
+    "features": "LOOP_COLUMNS describe_features extract_features loop_records loop_tensors register_features",
     "measure": "Kernel Measurer Timing emulate register_vendor",
     "data": "Database Dataset import_ansor import_kernel_tuner import_table list_datasets "
     "load_dataset register_ansor_key",
@@ -29,6 +29,8 @@ __all__ = sorted(_HOME_OF)
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("plots", "tile_config"):
+        return import_module(f"cinnpy.{name}")
     if name not in _HOME_OF:
         raise AttributeError(f"module 'cinnpy' has no attribute {name!r}")
     return getattr(import_module(f"cinnpy.{_HOME_OF[name]}"), name)

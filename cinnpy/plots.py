@@ -93,7 +93,9 @@ def best_so_far(
     """
     ax = _axes(ax)
     for name, runs in curves.items():
-        table = pd.DataFrame(list(runs) if np.ndim(runs[0]) else [runs]).ffill(axis=1)
+        table = pd.DataFrame(
+            [pd.Series(run) for run in (runs if np.ndim(runs[0]) else [runs])]
+        ).ffill(axis=1)
         trials = np.arange(1, table.shape[1] + 1)
         (line,) = ax.step(trials, table.mean(), where="post", label=_text(name))
         ax.fill_between(

@@ -45,7 +45,8 @@ TYPED = [
     "row_sum:rows=7,cols=45,dtype=bool",
     "transpose:rows=9,cols=12,dtype=bool",
 ]
-ALL = AWKWARD + ROUND + TYPED
+DYNAMIC = ["softmax:rows=2..40,cols=16..90", "matmul:m=1..3000,n=30..99,k=1..99"]
+ALL = AWKWARD + ROUND + TYPED + DYNAMIC
 
 
 def own_operators():

@@ -28,7 +28,6 @@ def contents(data):
             r.origin,
             r.measurement.outcome,
             list(r.measurement.timings),
-            r.candidate.key,
         ]
         for r in data
     ]

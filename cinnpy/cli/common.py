@@ -93,6 +93,7 @@ def writable(output: Path, inputs: Sequence[str | Path] | None = None) -> Path:
 def write_csv(data: Any, numbers: Any, output: Path) -> None:
     """A row for each record: where it is from, its time, and then the columns of `numbers`."""
     import pandas as pd
+    from pyarrow import Table, csv
 
     from cinnpy.files import replacing
 
@@ -102,8 +103,9 @@ def write_csv(data: Any, numbers: Any, output: Path) -> None:
 
     head = data.to_frame()[["source", "line", "workload", "device", "seconds"]]
     for name in ("source", "workload", "device"):
-        head[name] = head[name].map(inert)
+        head[name] = head[name].map(inert).astype(str)
     names = [inert(f"knob {name}" if name in head else name) for name in numbers]
     with replacing(output) as draft:
-        pd.concat([head, numbers.set_axis(names, axis=1)], axis=1).to_csv(draft, index=False)
+        table = pd.concat([head, numbers.set_axis(names, axis=1)], axis=1)
+        csv.write_csv(Table.from_pandas(table, preserve_index=False), draft)
     note(f"wrote {len(head)} rows to {output}")

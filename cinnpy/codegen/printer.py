@@ -10,6 +10,7 @@ import numpy as np
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.analysis import dynamic_sizes, largest
 from cinnpy.ir.dtypes import INDEX, is_float, is_half
+from cinnpy.ir.evaluate import Evaluator
 from cinnpy.ir.serial import unique_name
 from cinnpy.ir.simplify import Facts, is_index
 from cinnpy.targets import Target
@@ -176,7 +177,7 @@ class Printer:
 
     def allocate(self, buffer: ir.Buffer, name: str) -> str:
         """A dynamic extent gets room for its largest value: kernels have no heap."""
-        cells = Facts().bounds(largest(ir.product(buffer.shape)))[1]
+        cells = Evaluator({})(largest(ir.product(buffer.shape)))
         return f"{self.type(buffer.dtype)} {name}[{cells}];"
 
     def expr(self, expr: ir.Expr, scope: Scope, outer: int = 0) -> str:

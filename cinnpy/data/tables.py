@@ -5,6 +5,7 @@ import io
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +28,7 @@ TIME_NAME = re.compile(
     r"|(s)econds|(ms|us|ns)"
 )
 NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+SUMMARY_WORDS = ("total", "grand total", "average")
 FAILURES = {
     "CompilationFailedConfig": "build_error",
     "RuntimeFailedConfig": "run_error",
@@ -119,8 +121,12 @@ def import_table(
     for line, cells in lines:
         if len(cells) <= max(places) or any(cells[len(header) :]):
             raise InputError(f"{path}:{line}: {len(cells)} cells under {len(header)} column names")
-        if [str(cell).strip() for cell in cells] != header:
-            *values, taken = (_cell(cells[place], path, line) for place in places)
+        *values, taken = (_cell(cells[place], path, line) for place in places)
+        if not rows and (stated := _plain(str(taken)).strip("()[]")) in UNITS:
+            unit = stated  # A row of units under the header.
+        elif str(cells[0]).strip().lower().rstrip(":") in SUMMARY_WORDS:
+            raise InputError(f"{path}:{line}: a {cells[0]} row is no measurement; remove it")
+        elif [str(cell).strip() for cell in cells] != header:
             rows.append((line, values, taken))
     stem = Path(path).name.partition(".")[0]
     return _assemble(
@@ -191,7 +197,7 @@ def _csv_rows(path: str | Path, time: str | None) -> Iterator[tuple[int, list[An
 def _cell(value: Any, path: str | Path, line: int) -> Any:
     if not isinstance(value, str):
         return value
-    text = value.strip()
+    text = unicodedata.normalize("NFKC", value).strip()
     if NUMBER.fullmatch(text):
         return float(text)
     if re.fullmatch(r"[-+−]?\d+([,.'’\s]\d{3})*[,.]\d+|[-+−]?\d+(['’\s]\d{3})+", text):
@@ -206,7 +212,15 @@ def _level(value: Any) -> int | float | str:
 
 
 def _measurement(time: Any, source: _Source) -> Measurement:
-    if time is None or time != time or (isinstance(time, str) and not re.search(r"^\W*\d", time)):
+    if isinstance(time, str) and (
+        found := re.fullmatch(f"({NUMBER.pattern}) ?(s|ms|us|ns)?", _plain(time))
+    ):
+        time = float(found[1]) * UNITS.get(found[2], source.unit) / source.unit
+    if (
+        time is None
+        or time != time
+        or (isinstance(time, str) and not re.search(r"\d[.,]\d|^\W*\d", time))
+    ):
         return Measurement(
             FAILURES.get(str(time), "unknown"), message=time if isinstance(time, str) else ""
         )

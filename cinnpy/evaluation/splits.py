@@ -47,7 +47,7 @@ def _read_folds(path: str | Path) -> dict[tuple[str, ...], int]:
     listed: dict[tuple[str, ...], int] = {}
     for number, line in enumerate(lines, 1):
         if found := re.fullmatch(
-            r'\s*"?(.+?)"?\s*[\t,; ]\s*"?([0-9]{1,6})(?:\.0+)?"?[\s,;]*', line
+            r'\s*"?([^\t]+?)"?\s*[\t,; ]\s*"?([0-9]{1,6})(?:\.0+)?"?[\s,;]*', line
         ):
             if listed.setdefault(_parts(found[1]), int(found[2])) != int(found[2]):
                 raise InputError(f"{path}:{number}: {found[1]} is in two folds")

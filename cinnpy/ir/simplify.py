@@ -67,7 +67,8 @@ class Facts:
     ceilings: Mapping[frozenset, int] = field(default_factory=dict)  # Terms -> their largest sum.
 
     def in_loop(self, var: str, extent: Expr) -> Facts:
-        return replace(self, ranges={**self.ranges, var: (0, self.bounds(extent)[1] - 1)})
+        inside = replace(self, ranges={**self.ranges, var: (0, self.bounds(extent)[1] - 1)})
+        return inside if extent.is_static else inside.assuming(Var(var) < extent)
 
     def with_value(self, var: str, value: Expr) -> Facts:
         return replace(

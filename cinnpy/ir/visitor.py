@@ -103,9 +103,16 @@ def rewrite(node: N, rule: Callable[[Any], Any]) -> N:
     return visit(node)
 
 
+def fold(node: Any) -> Any:
+    """An operation on two integer constants, worked out. The simplifier counts on there being none."""
+    if isinstance(node, Binary) and isinstance(node.a, Const) and isinstance(node.b, Const):
+        return binary(node.op, node.a, node.b)
+    return node
+
+
 def substitute(node: N, values: Mapping[str, Expr]) -> N:
     """Replace loop variables by name."""
-    return rewrite(node, lambda n: values.get(n.name, n) if isinstance(n, Var) else n)
+    return rewrite(node, lambda n: values.get(n.name, n) if isinstance(n, Var) else fold(n))
 
 
 def specialise(node: N, values: Mapping[str, int]) -> N:
@@ -117,8 +124,6 @@ def specialise(node: N, values: Mapping[str, int]) -> N:
                 return Const(pinned)
             case Knob(name) | Size(name) if name in values:
                 return Const(int(values[name]))
-            case Binary(op, Const() as a, Const() as b):
-                return binary(op, a, b)
-        return n
+        return fold(n)
 
     return rewrite(node, fill)

@@ -252,7 +252,12 @@ class _Timer:
         """Times are never scaled by the control: kernels suffer differently from a busy machine."""
         calm = DRIFT * typical(self.controls) if self.controls else 0.0
         seconds = self.worker.call(
-            trial.time_control, self.measurer.target, self.measurer.control, calm, timeout=60
+            trial.time_control,
+            self.measurer.target,
+            self.measurer.control,
+            calm,
+            self.measurer.timing.budget,
+            timeout=60,
         )
         self.controls = [*self.controls[-63:], seconds]
         return seconds

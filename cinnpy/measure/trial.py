@@ -25,8 +25,6 @@ from cinnpy.space import Candidate, Sketch
 from cinnpy.targets import Target
 from cinnpy.workloads import Workload, static_shape
 
-PATIENCE = 0.04  # Seconds.
-
 SketchText = tuple[str, str, str]  # The workload, the target and the trace, as JSON.
 
 
@@ -183,13 +181,13 @@ def _cold(device: Cpu, stopwatch: Callable[[], float]) -> float:
     return stopwatch()
 
 
-def time_control(target: Target, control: Binary, calm: float) -> float:
+def time_control(target: Target, control: Binary, calm: float, patience: float) -> float:
     """Waits a little for the time to fall to `calm`, by running on: a core that sleeps cools
     down.
     """
     stopwatch, start = _control_stopwatch(target, control), time.perf_counter()
     while (seconds := typical([stopwatch() for _ in range(5)])) > calm:
-        if time.perf_counter() - start > PATIENCE:
+        if time.perf_counter() - start > patience:
             break
     return seconds
 

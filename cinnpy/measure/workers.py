@@ -15,7 +15,7 @@ from typing import Any, Protocol
 
 import loky
 
-from cinnpy.errors import CinnpyError
+from cinnpy.errors import CinnpyError, SetupError
 from cinnpy.targets import Target
 from cinnpy.targets.host import usable_cores
 
@@ -70,6 +70,7 @@ class LocalPool:
 
     def close(self) -> None:
         for worker in (*self.builders, *self.timers):
+            worker.retired = True
             worker.stop()
         self._scratch.cleanup()
 
@@ -78,18 +79,22 @@ class LocalWorker:
     def __init__(self, scratch: str) -> None:
         self._scratch = scratch
         self._executor: Any = None
+        self.retired = False  # A job that was under way at the close must not start a new process.
 
     def call(
         self, function: Callable[..., Any], *arguments: Any, timeout: float | None = None
     ) -> Any:
+        if self.retired:
+            raise SetupError("the measurer is closed")
         try:
             if self._executor is None:
                 # Unlike multiprocessing, loky does not run the user's script again in the child.
+                # It would take a workload's arrays for a leak, and restart the worker.
                 self._executor = loky.ProcessPoolExecutor(
                     1,
                     initializer=_begin,
                     initargs=(os.getpid(), self._scratch),
-                    env={"TMPDIR": self._scratch},
+                    env={"TMPDIR": self._scratch, "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"},
                 )
                 self._executor.submit(os.getpid).result()
             return self._executor.submit(function, *arguments).result(timeout)

@@ -16,18 +16,18 @@ OBJECTIVES = ("centred", "regression", "ranking")
 
 
 class XGBoostEstimator(RegressorMixin, BaseEstimator):
-    """The objective "centred" is Huber regression that forgives each group a constant of
-    its own, so
-    no tree is spent on telling workloads apart. "regression" and "ranking" are XGBoost's squared
-    error and pairwise loss.
+    """The objective "centred" is Huber regression that forgives each group a constant of its own,
+    so no tree is spent on telling workloads apart. "regression" and "ranking" are XGBoost's squared
+    error and pairwise loss. By default there are 100 to 600 rounds, by the amount of data, at a
+    rate to match.
     """
 
     def __init__(
         self,
         objective: str = "centred",
-        rounds: int = 600,
+        rounds: int | None = None,
         depth: int = 7,
-        rate: float = 0.06,
+        rate: float | None = None,
         rows: float = 0.5,
         columns: float = 0.25,
         leaf_size: float = 10,
@@ -49,9 +49,10 @@ class XGBoostEstimator(RegressorMixin, BaseEstimator):
         weights = (
             np.ones(len(X)) if sample_weight is None else np.asarray(sample_weight, float)[order]
         )
+        rounds = self.rounds or min(max(len(labels) // 12, 100), 600)
         settings: dict[str, Any] = {
             "max_depth": self.depth,
-            "eta": self.rate,
+            "eta": self.rate or min(36 / rounds, 0.2),
             "subsample": self.rows,
             "colsample_bytree": self.columns,
             "min_child_weight": min(self.leaf_size, len(labels) // 50),
@@ -83,7 +84,7 @@ class XGBoostEstimator(RegressorMixin, BaseEstimator):
             max_bin=64,
         )
         self.booster_ = xgboost.train(
-            settings, matrix, self.rounds, obj=centred if self.objective == "centred" else None
+            settings, matrix, rounds, obj=centred if self.objective == "centred" else None
         )
         return self
 

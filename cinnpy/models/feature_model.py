@@ -21,8 +21,7 @@ from cinnpy.models.task import LABEL_POWER, TaskHistory, fit_correction, relativ
 from cinnpy.space import Candidate, Candidates, Table
 
 ANCHOR = "estimated_seconds"  # Times are learned as multiples of this feature.
-CORRECTED_FEATURES = 32  # The most important ones; few measurements cannot weigh more.
-ONLINE_ROUNDS = 100
+CORRECTED_FEATURES = 32  # A task's few measurements cannot weigh more.
 HINT_SCALE = 0.5  # From the units of `labels` to those of a task's correction.
 
 Scorer = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # Rows to scores and their spread.
@@ -243,19 +242,17 @@ class FeatureModel:
         seen, labels, estimator = history.matrix, history.labels, self.estimator
         if not self.fitted:
             estimator = clone(estimator)
-            if isinstance(estimator, XGBoostEstimator) and estimator.rounds > ONLINE_ROUNDS:
-                estimator.set_params(
-                    rounds=ONLINE_ROUNDS, depth=min(estimator.depth, 5), rate=0.15, rows=0.8
-                )
+            if isinstance(estimator, XGBoostEstimator) and estimator.rounds is None:
+                estimator.set_params(depth=min(estimator.depth, 5), rows=0.8, columns=0.7)
             estimator = _fit(
                 estimator,
                 pd.DataFrame(seen, columns=self.columns),
                 labels,
                 {"groups": np.zeros(len(seen))},
             )
+        missed = labels - HINT_SCALE * self._ask(estimator, seen) if self.fitted else labels
         weights = getattr(estimator, "feature_importances_", np.ones(len(self.columns)))
-        varied = np.flatnonzero(np.ptp(seen, axis=0) > 0)
-        chosen = varied[np.argsort(-weights[varied], kind="stable")[:CORRECTED_FEATURES]]
+        chosen = _telling_columns(seen, weights, missed)
         # Features span orders of magnitude, each around a size of its own.
         unit = np.maximum(
             np.median(np.abs(seen[:, chosen]), axis=0), 0.1 * np.abs(seen[:, chosen]).mean(axis=0)
@@ -277,6 +274,15 @@ class FeatureModel:
             return (mean if self.fitted else self._ask(estimator, rows)), deviation
 
         return score
+
+
+def _telling_columns(rows: np.ndarray, weights: np.ndarray, missed: np.ndarray) -> np.ndarray:
+    """Half are those that the estimator leans on, and half those that follow what it misses."""
+    varied = np.flatnonzero(np.ptp(rows, axis=0) > 0)
+    ranks = pd.DataFrame(rows[:, varied]).rank().to_numpy()
+    follows = np.abs((missed - missed.mean()) @ ranks) / ranks.std(axis=0)
+    orders = [np.argsort(-each, kind="stable") for each in (weights[varied], follows)]
+    return varied[pd.unique(np.column_stack(orders).ravel())[:CORRECTED_FEATURES]]
 
 
 def default_features(candidates: Candidates) -> str:

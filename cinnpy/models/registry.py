@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from cinnpy.errors import InputError
 from cinnpy.features.sets import KNOBS, unknown_features
@@ -67,7 +68,9 @@ def register_estimator(factory: Factory) -> Factory:
 
 
 def get_model(model: str | Path | CostModel, features: str = "full") -> Any:
-    """A new model of that name, the one in that file, or the model itself."""
+    """A new model of that name, the one in that file, one around that regressor, or itself."""
+    if isinstance(model, BaseEstimator) and not hasattr(model, "update"):
+        return FeatureModel(features, model)
     if not isinstance(model, str | Path):
         if isinstance(model, type) or not all(
             callable(getattr(model, m, None)) for m in ("update", "predict")

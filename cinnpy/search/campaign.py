@@ -74,7 +74,9 @@ def collect(
         campaign = _Campaign(target, database, deadline, trials or math.inf)
         saved = time.monotonic()
         try:
-            start = partial(Tuner, model=guide, database=database, seed=seed + len(earlier), settings=SETTINGS)
+            start = partial(
+                Tuner, model=guide, database=database, seed=seed + len(earlier), settings=SETTINGS
+            )
             tuners = [start(work, target.target) for work in works]
             for _ in campaign.run(tuners):
                 if time.monotonic() - saved > SAVE_SECONDS:
@@ -127,7 +129,11 @@ class _Campaign:
                 or time.monotonic() > self.deadline
             ):
                 break
-            if tuner.trials < self.budget and (batch := tuner.ask(size, self.budget, RANDOM_SHARE)):
+            if tuner.trials < self.budget and (
+                batch := tuner.ask(
+                    int(min(size, self.budget - tuner.trials)), self.budget, RANDOM_SHARE
+                )
+            ):
                 batches.append((tuner, batch))
         return batches
 

@@ -16,7 +16,7 @@ EMPTY_ROUNDS = 4  # Draws with nothing new, after which the space counts as used
 @dataclass(frozen=True)
 class SearchSettings:
     batch: int = 8  # Candidates measured between two updates of the model, at first.
-    population: int = 2048
+    population: int = 1024
     generations: int = 2
     top_k: int = 8  # The best measured candidates, which join each first generation.
     eps: float = 0.1  # The share of trials that are random.

@@ -117,27 +117,30 @@ class TaskOptimizer:
         )
 
     def _finalists(self, measurer: Measurer, compared: set[int]) -> list[Record]:
-        """None once the leader's time is a repeat that still holds: one timing flatters a
-        winner.
-        """
+        """The next heat. The best of many noisy timings flatters itself, so it must be repeated."""
         ranking = self.tuner.ranking() if self.mode == "tune" else []
-        if not ranking or (leader := ranking[0]).candidate.key in compared:
+        if not ranking or ranking[0].candidate.key in compared:
             return []
-        fresh_news = self.tuner.new_trials and not compared
-        if (
-            leader.origin == "repeat"
-            and not fresh_news
-            and self._current(leader, measurer, leader.candidate)
-        ):
-            return []
-        if len(compared) > FINALISTS:
-            return []
-        close = [
-            r for r in ranking if r.measurement.seconds <= CLOSE_ENOUGH * leader.measurement.seconds
-        ]
         # Later heats include the best of the earlier ones, so that all meet in turns.
         champion = [r for r in ranking if r.candidate.key in compared][:1]
+        if champion and len(compared) > FINALISTS:
+            return []
+        settled = None if compared else self._settled()
+        if settled and self._current(settled, measurer, settled.candidate):
+            return []
+        limit = CLOSE_ENOUGH * ranking[0].measurement.seconds
+        close = [r for r in ranking if r.measurement.seconds <= limit]
         return [r for r in close if r.candidate.key not in compared][:FINALISTS] + champion
+
+    def _settled(self) -> Record | None:
+        """The winner of the last run's heats, unless there have been trials since."""
+        timed = [r for r in self.tuner.records if r.origin in (*SEARCHED, "repeat")]
+        if not timed or timed[-1].origin != "repeat":
+            return None
+        return next(
+            (r for r in self.tuner.ranking() if (r.origin, r.run) == ("repeat", timed[-1].run)),
+            None,
+        )
 
     def _refuse_other_cache_mode(self, measurer: Measurer) -> None:
         other = "cold" if measurer.timing.cache == "warm" else "warm"
@@ -170,13 +173,7 @@ class TaskOptimizer:
             return Contender(name, kernel, measured.seconds if measured.ok else None, status)
 
         if self.mode == "tune" and (ranking := tuner.ranking()):
-            repeated = (
-                r
-                for r in ranking
-                if r.origin == "repeat"
-                and (not measurer or self._current(r, measurer, r.candidate))
-            )
-            best = next(repeated, ranking[0]) if measurer else ranking[0]
+            best = self._settled() or ranking[0]
             found = next(
                 r
                 for r in tuner.records

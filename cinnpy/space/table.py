@@ -35,7 +35,7 @@ class Table:
 
     @property
     def workload_key(self) -> str:
-        return digest(to_json([self.name, self.knobs]))
+        return digest(to_json([self.name, sorted(self.knobs)]))
 
     @staticmethod
     @lru_cache(maxsize=256)

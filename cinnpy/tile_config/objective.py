@@ -96,8 +96,8 @@ def read_histogram(path: str | Path) -> dict[Shape, float]:
     if start is None:
         raise InputError(f"{path} needs a header with the columns rows, cols and count")
     header = lines[start][1]
-    if odd := [name for name in header if name and name not in ("rows", "cols", "count")]:
-        raise InputError(f"{path} has a column {odd[0]!r}; it takes rows, cols and count")
+    if "count" not in header and (odd := set(header) - {"rows", "cols", ""}):
+        raise InputError(f"{path} has a column {min(odd)!r}; if it holds counts, call it count")
     histogram: dict[Shape, float] = {}
     for line, cells in lines[start + 1 :]:
         row = {"count": "1" * ("count" not in header)} | dict(zip(header, cells, strict=False))

@@ -18,7 +18,7 @@ from cinnpy.ir.printer import show
 from cinnpy.ir.serial import decode, encode, to_json
 from cinnpy.ir.simplify import Facts
 from cinnpy.ir.verify import verify_expr
-from cinnpy.ir.visitor import find, rewrite, substitute, unconditional_loads
+from cinnpy.ir.visitor import find, fold, rewrite, substitute, unconditional_loads
 
 
 @dataclass(frozen=True)
@@ -158,11 +158,9 @@ class Workload:
             match node:
                 case ir.Size(name):
                     return ir.Const(int(sizes[name]))
-                case ir.Binary(op, ir.Const() as a, ir.Const() as b):
-                    return ir.binary(op, a, b)
                 case ir.Cast(dtype, ir.Const() as value):
                     return ir.cast(value, dtype)
-            return node
+            return fold(node)
 
         inputs = tuple(rewrite(buffer, fill) for buffer in self.inputs)
         stages = tuple(

@@ -23,6 +23,8 @@ def assert_plain(data):
         "Sweep of Monday\n\n" + PLAIN + ",,\n\n",
         PLAIN.replace(",", ";").replace(".", ","),
         PLAIN.replace(",", "\t"),
+        PLAIN.replace("time_ms", "time\n-,,(ms)"),
+        PLAIN.replace("1.5", "1500 us").replace("0.25", "０.２５"),
         PLAIN.replace(",", " , ").replace("time_ms", "Time (ms)").replace("8 ", "8.0 "),
         "".join(f"{n or ''},{line}\n" for n, line in enumerate(PLAIN.splitlines())),
     ],
@@ -52,6 +54,7 @@ def test_a_parquet_table_and_a_round_trip(tmp_path):
         (PLAIN.replace("1.5", "1,5").encode(), "t.csv:2: 4 cells"),
         (PLAIN.encode("utf-16"), "not UTF-8"),
         (b"", "no columns"),
+        ((PLAIN + "Total,,1.75\n").encode(), "t.csv:5: a Total row"),
     ],
 )
 def test_an_unclear_table_is_refused(content, cause, tmp_path):

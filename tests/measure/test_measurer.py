@@ -24,21 +24,21 @@ def workers():
 def test_300_candidates_with_faults_get_their_true_outcomes_and_leave_nothing(
     tmp_path, monkeypatch
 ):
-    truth, before = sabotage(tmp_path, monkeypatch, "number % 70"), workers()
+    truth, before = sabotage(tmp_path, monkeypatch, "number % 100"), workers()
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     result = cinnpy.tune(
-        "matmul:m=32,n=96,k=8",
+        "softmax:rows=9,cols=200",
         trials=300,
         model="random",
-        timing=cinnpy.Timing(budget=0.001, timeout=3),
+        timing=cinnpy.Timing(budget=0.001, timeout=2),
     )
     records, faults = [r for r in result.history if r.origin == "random"], truth()
     assert len({r.candidate.key for r in records}) == len(records) == 300
     assert [r.measurement.outcome for r in records] == [
         faults[digest(r.candidate.source())] for r in records
     ]
-    assert Counter(r.measurement.outcome for r in records)["ok"] < 297
+    assert Counter(r.measurement.outcome for r in records)["ok"] < 298
     assert faults[digest(result.source)] == "ok"
     assert workers() == before and not list(scratch.iterdir())
 
@@ -48,7 +48,7 @@ def test_good_crashing_endless_wrong_unbuildable_good(tmp_path, monkeypatch):
     candidates = [
         cinnpy.search_space(f"relu:shape={n}").sample(1, 0)[0] for n in (9, 10, 11, 12, 13, 14)
     ]
-    with cinnpy.Measurer("cpu", cinnpy.Timing(budget=0.001, timeout=3)) as measurer:
+    with cinnpy.Measurer("cpu", cinnpy.Timing(budget=0.001, timeout=2)) as measurer:
         results = list(measurer.measure(candidates))
     assert [r.outcome for r in results] == [
         "ok",

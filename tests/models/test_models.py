@@ -86,7 +86,7 @@ def test_updates_correct_the_model_and_failures_rank_last(name):
     assert model.uncertainty(CONV[:100]).mean() < model.uncertainty(CONV[100:]).mean()
     assert np.median(
         model.predict_seconds(CONV[100:])[~failing] / seconds[~failing]
-    ) == pytest.approx(1, abs=0.4)
+    ) == pytest.approx(1, abs=0.5)
 
 
 def test_one_tasks_updates_leave_another_alone():

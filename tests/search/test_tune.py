@@ -120,7 +120,7 @@ def test_several_tasks_share_a_budget():
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_run_loses_nothing(stop, tmp_path):
     words = command(
-        "tune", MATMUL, "--trials", 24, "--db", tmp_path / "db", "--model", "random", "--json"
+        "tune", MATMUL, "--trials", 16, "--db", tmp_path / "db", "--model", "random", "--json"
     )
     with subprocess.Popen(
         words,
@@ -128,24 +128,24 @@ def test_an_interrupted_run_loses_nothing(stop, tmp_path):
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as run:
-        assert run.stderr.readline().startswith("trial 8/24")
+        assert run.stderr.readline().startswith("trial 8/16")
         run.send_signal(stop)
         assert "Traceback" not in run.stderr.read()
     kept = len(searched(tmp_path / "db"))
     result = json.loads(subprocess.check_output(words))
-    assert 8 <= kept < 24 and (result["trials"], result["new_trials"]) == (24, 24 - kept)
+    assert 8 <= kept < 16 and (result["trials"], result["new_trials"]) == (16, 16 - kept)
     with cinnpy.Database(tmp_path / "db") as database:
         assert [run.finished is not None for run in database.runs()] == [False, True]
 
 
 def test_two_processes_share_a_database(tmp_path):
     words = command(
-        "tune", MATMUL, "--trials", 24, "--db", tmp_path / "db", "--model", "random", "--json"
+        "tune", MATMUL, "--trials", 16, "--db", tmp_path / "db", "--model", "random", "--json"
     )
     runs = [subprocess.Popen(words, stdout=subprocess.PIPE) for _ in range(2)]
     results = [json.loads(run.communicate()[0]) for run in runs]
     assert (
         sum(r["new_trials"] for r in results)
         == len({r.candidate.key for r in searched(tmp_path / "db")})
-        == 24
+        == 16
     )

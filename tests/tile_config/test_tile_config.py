@@ -101,7 +101,7 @@ PAIRS = sorted(
 
 @pytest.mark.parametrize("part", range(4))
 def test_every_valid_pair_is_right_at_the_edges_and_where_nothing_divides(part):
-    assert len(PAIRS) > 60
+    assert len(PAIRS) == 60
     for number, (warps, across) in list(enumerate(PAIRS))[part::4]:
         work = instantiate(
             ("layer_norm", "rms_norm", "softmax")[number % 3], bucket((2, 37), (2, 1031)), 0, 0
