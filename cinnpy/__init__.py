@@ -14,7 +14,8 @@ _HOMES = {
     "targets": "Target get_target",
     "schedule": "Schedule",
     "space": "Candidate Candidates Sketch register_rule search_space",
-    "features": "LOOP_COLUMNS describe_features extract_features loop_records loop_tensors register_features",
+    "features": "LOOP_COLUMNS describe_features extract_features loop_records loop_tensors "
+    "register_features",
     "measure": "Kernel Measurer Timing emulate register_vendor",
     "data": "Database Dataset import_ansor import_kernel_tuner import_table list_datasets "
     "load_dataset register_ansor_key",

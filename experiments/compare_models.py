@@ -49,7 +49,7 @@ def main():
     if options.ablation:
         groups, small = (
             cinnpy.describe_features()["group"],
-            cinnpy.XGBoostEstimator(rounds=150, rate=0.15),
+            cinnpy.XGBoostEstimator(rounds=80, rate=0.25),
         )
         kept = {"all": groups.index} | {
             f"without {g}": groups.index[groups != g] for g in groups.unique()

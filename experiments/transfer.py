@@ -11,8 +11,8 @@ from experiments.common import markdown
 
 DATASETS = ["roller-v100", "roller-k80", "roller-mi50", "mmperf-sm80"]
 TOLD = (0, 64, 256)
-WORKLOADS_TESTED = 20
-SMALL = cinnpy.XGBoostEstimator(rounds=200, rate=0.12)
+WORKLOADS_TESTED = 16
+SMALL = cinnpy.XGBoostEstimator(rounds=120, rate=0.2)
 
 
 def tested(model, data, told):

@@ -16,7 +16,7 @@ from cinnpy.models.table_model import TableModel, TablePrior
 from cinnpy.search import Search, SearchSettings
 from cinnpy.space.space import listed_space
 
-SETTINGS = SearchSettings(batch=3, population=512, generations=1, eps=0.05, optimism=2)
+SETTINGS = SearchSettings(batch=3, population=512, generations=1, eps=0.05, optimism=3)
 
 
 @dataclass(frozen=True, repr=False)

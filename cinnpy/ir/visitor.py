@@ -104,7 +104,7 @@ def rewrite(node: N, rule: Callable[[Any], Any]) -> N:
 
 
 def fold(node: Any) -> Any:
-    """An operation on two integer constants, worked out. The simplifier counts on there being none."""
+    """Works out an operation on two integer constants, which the simplifier counts on."""
     if isinstance(node, Binary) and isinstance(node.a, Const) and isinstance(node.b, Const):
         return binary(node.op, node.a, node.b)
     return node

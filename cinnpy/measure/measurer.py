@@ -52,6 +52,9 @@ class Measurer:
         self._cases: dict[tuple, Case] = {}
         self.best_seconds: dict[tuple, float] = {}
         try:
+            # Processes take a while to start, so the timers do that while the set-up is proved.
+            for _ in self._pool.timers:
+                self._timers.submit(lambda timer: timer.worker.call(trial.prepare, self.target, []))
             self.control = self._prove_setup()
             self.compiler = self._builders.submit(
                 lambda w: w.call(compiler_of, self.target)

@@ -12,9 +12,10 @@ from cinnpy.errors import InputError
 from cinnpy.features.sets import KNOBS, extract_features
 from cinnpy.models.boosting import XGBoostEstimator
 from cinnpy.models.gaussian_process import GaussianProcess
-from cinnpy.models.task import TaskHistory, fit_correction, speed_labels
+from cinnpy.models.task import fit_correction, speed_labels
 from cinnpy.space import Candidate, Candidates, Table
 
+TRUSTING_TRIALS, HEEDED_EVERY = 24, 3
 HINT_SCALE = 4  # As inputs, the priors' labels should vary by about 1, like the knobs.
 
 
@@ -54,22 +55,26 @@ class TablePrior:
 
 
 class TableModel:
-    """A Gaussian process over one table's knobs, which learns how far to trust each prior."""
+    """A Gaussian process over one table's knobs, which learns how far to trust each prior.
+
+    Priors find their own favourites soon, and then hide a peak that only this device has. So
+    after a while, most rounds do without them.
+    """
 
     def __init__(self, priors: Sequence[TablePrior] = ()) -> None:
-        self.priors, self._history = priors, TaskHistory()
+        self.priors, self._heeded = priors, priors
+        self._measured, self._seconds, self._rounds = Candidates.of([]), np.zeros(0), 0
         self._process: GaussianProcess | None = None
 
     def update(
         self, candidates: Iterable[Candidate], seconds: Sequence[float] | np.ndarray
     ) -> None:
-        population = Candidates.of(candidates)
-        self._history.add(
-            population, np.hstack(self._encode(population)), np.asarray(seconds, float)
-        )
-        rows = self._history.matrix
-        inputs, hints = np.hsplit(rows, [rows.shape[1] - len(self.priors)])
-        self._process = fit_correction(inputs, hints, self._history.labels)
+        self._measured = Candidates.concat([self._measured, Candidates.of(candidates)])
+        self._seconds, self._rounds = np.append(self._seconds, seconds), self._rounds + 1
+        heed = len(self._seconds) < TRUSTING_TRIALS or self._rounds % HEEDED_EVERY == 0
+        self._heeded = self.priors if heed else ()
+        labels = speed_labels(self._seconds, np.fmin.reduce(self._seconds))
+        self._process = fit_correction(*self._encode(self._measured), labels)
 
     def predict(self, candidates: Iterable[Candidate] | Any) -> np.ndarray:
         return self._assess(Candidates.of(candidates))[0]
@@ -87,18 +92,16 @@ class TableModel:
         (table, _, values), *others = population.groups()
         if others or not isinstance(table, Table):
             raise InputError("a TableModel takes the candidates of one table")
-        inputs = np.hstack(
-            [
-                _coordinates(levels)[codes]
-                for levels, codes in zip(table.levels, values.T, strict=True)
-            ]
-        )
+        knobs = [
+            _coordinates(levels)[codes]
+            for levels, codes in zip(table.levels, values.T, strict=True)
+        ]
         hints = (
-            np.array([prior.scores(population) for prior in self.priors])
+            np.array([prior.scores(population) for prior in self._heeded])
             .reshape(-1, len(population))
             .T
         )
-        return np.hstack([inputs, hints * HINT_SCALE]), hints
+        return np.hstack([*knobs, hints * HINT_SCALE]), hints
 
 
 @cache

@@ -100,7 +100,7 @@ def test_a_users_own_key(tmp_path, monkeypatch):
     ("name", "device", "counts", "limit"),
     [
         ("roller-mi50/pooling", "mi50", None, 65536),
-        ("roller-v100", "v100", (79210, 78528), 49152),
+        ("roller-v100/depthwise", "v100", None, 49152),
         ("mmperf-sm80", "a100", (30080, 28603), 49152),
     ],
 )

@@ -14,6 +14,7 @@ from cinnpy.space.space import listed_space
 from tests.helpers import QUICK, command, sabotage
 
 MATMUL = "matmul:m=32,n=96,k=8"
+SOFTMAX = "softmax:rows=9,cols=200"  # Quicker to build.
 
 
 def tune(trials, work=MATMUL, **options):
@@ -86,7 +87,7 @@ def test_a_small_space_is_used_up_and_a_small_budget_is_kept():
     assert cinnpy.tune_tasks([Task(MATMUL, space=three)], trials=100, timing=QUICK)[0].trials == 3
     assert (
         cinnpy.tune(
-            MATMUL, trials=5, timing=QUICK, settings=cinnpy.SearchSettings(batch=64, population=64)
+            SOFTMAX, trials=5, timing=QUICK, settings=cinnpy.SearchSettings(batch=64, population=64)
         ).trials
         == 5
     )
@@ -101,11 +102,11 @@ def test_when_everything_is_wrong_nothing_wins(tmp_path, monkeypatch):
 
 def test_several_tasks_share_a_budget():
     tasks = [
-        Task(MATMUL),
-        Task("matmul:m=64,n=96,k=64", 500),
+        Task(SOFTMAX),
+        Task("softmax:rows=64,cols=960", 500),
         Task("relu:shape=99", mode="manual"),
         Task("add:shape=99", mode="library"),
-        Task(MATMUL),
+        Task(SOFTMAX),
     ]
     options = {"trials": 32, "timing": QUICK, "model": "random"}
     light, heavy, manual, library, twin = cinnpy.tune_tasks(tasks, **options)
@@ -120,7 +121,7 @@ def test_several_tasks_share_a_budget():
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_run_loses_nothing(stop, tmp_path):
     words = command(
-        "tune", MATMUL, "--trials", 16, "--db", tmp_path / "db", "--model", "random", "--json"
+        "tune", SOFTMAX, "--trials", 16, "--db", tmp_path / "db", "--model", "random", "--json"
     )
     with subprocess.Popen(
         words,
@@ -140,7 +141,7 @@ def test_an_interrupted_run_loses_nothing(stop, tmp_path):
 
 def test_two_processes_share_a_database(tmp_path):
     words = command(
-        "tune", MATMUL, "--trials", 16, "--db", tmp_path / "db", "--model", "random", "--json"
+        "tune", SOFTMAX, "--trials", 16, "--db", tmp_path / "db", "--model", "random", "--json"
     )
     runs = [subprocess.Popen(words, stdout=subprocess.PIPE) for _ in range(2)]
     results = [json.loads(run.communicate()[0]) for run in runs]
