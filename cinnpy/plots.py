@@ -181,7 +181,7 @@ def roofline(data: Dataset, ax: Axes | None = None) -> Axes:
         ylabel="GFLOP/s",
         title=_text(target.key),
     )
-    ax.legend(frameon=False, fontsize="x-small", ncols=2, loc="lower right")
+    ax.legend(frameon=False, fontsize="x-small", loc="center left", bbox_to_anchor=(1, 0.5))
     return ax
 
 
