@@ -6,7 +6,10 @@ BIN := .venv/bin
 train: .venv/installed
 	$(BIN)/python -m experiments.train_cost_model $(DATA)
 
+# Tests start hundreds of processes, and each would compile the package again where Python is
+# told not to cache bytecode.
 test: .venv/installed-dev
+	$(BIN)/python -m compileall -q cinnpy
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/installed-dev
@@ -20,10 +23,10 @@ notebooks: .venv/installed-dev
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --editable .
+	$(BIN)/pip install --quiet --editable .
 	touch $@
 
 .venv/installed-dev: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
+	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@ .venv/installed

@@ -10,6 +10,7 @@ from pathlib import Path
 import cinnpy
 
 NETWORKS = {"resnet50": 8, "mobilenet": 8, "bert_layer": 8, "llama_layer": 4}  # With batch sizes.
+CACHE_MULTIPLE = 8  # The bandwidth test's array, over the largest cache.
 SELF_CHECK = [
     "matmul:m=67,n=129,k=45",
     "conv2d:n=1,c=5,h=19,w=23,f=9,kh=3,kw=3,pad=1,dtype=float16",
@@ -39,7 +40,7 @@ def self_check(measurer):
 
 def bandwidth(measurer):
     """GB/s of reading and writing an array far larger than the caches."""
-    cells = 2 * max(measurer.target.l2_bytes, measurer.target.l3_bytes)
+    cells = int(CACHE_MULTIPLE * max(measurer.target.l2_bytes, measurer.target.l3_bytes) / 4)
     candidates = cinnpy.search_space(f"relu:shape={cells}", measurer.target).sample(6, seed=0)
     return max(
         (8 * cells / r.seconds / 1e9 for r in measurer.measure(candidates) if r.ok), default=0

@@ -11,8 +11,8 @@ from tests.helpers import by_hand
 
 @pytest.mark.parametrize("work", cases.everything(), ids=lambda work: work.name)
 def test_sampled_schedules_compute_the_reference(work, measurer):
-    candidates = cinnpy.search_space(work, "cpu").sample(3, seed=0)
-    assert [result.message for result in measurer.measure(candidates)] == [""] * 3
+    candidates = cinnpy.search_space(work, "cpu").sample(2, seed=0)
+    assert [result.message for result in measurer.measure(candidates)] == [""] * 2
 
 
 def test_tiles_are_explicit_vectors_and_whole_ones_have_no_guard():

@@ -43,6 +43,7 @@ def test_it_stops_on_time_and_saves_when_interrupted(measurer, tmp_path, monkeyp
 def test_the_gpu_campaigns_whole_flow_on_the_cpu(tmp_path, monkeypatch):
     assert len({cinnpy.workload(name).key for name in collect_gpu.campaign_workloads()}) >= 60
     monkeypatch.setattr(collect_gpu, "campaign_workloads", lambda: WORKS)
+    monkeypatch.setattr(collect_gpu, "CACHE_MULTIPLE", 0.01)
     monkeypatch.setattr(campaign, "looks_ahead", lambda target: True)
     collect_gpu.main(["--target", "cpu", "--trials", "10", "--output", str(tmp_path / "d.parquet")])
     assert Counter(cinnpy.load_dataset(tmp_path / "d.parquet").column("origin"))["model"] >= 8

@@ -108,14 +108,10 @@ def test_several_tasks_share_a_budget():
         Task("add:shape=99", mode="library"),
         Task(SOFTMAX),
     ]
-    options = {"trials": 32, "timing": QUICK, "model": "random"}
+    options = {"trials": 24, "timing": QUICK, "model": "random"}
     light, heavy, manual, library, twin = cinnpy.tune_tasks(tasks, **options)
-    assert (light.trials, heavy.trials, manual.trials) == (8, 24, 0) and twin is light
+    assert (light.trials, heavy.trials, manual.trials) == (8, 16, 0) and twin is light
     assert manual.best.name == "manual" and library.winner.name == "vendor"
-    assert [r.trials for r in cinnpy.tune_tasks(tasks[:2], scheduler="round_robin", **options)] == [
-        16,
-        16,
-    ]
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])

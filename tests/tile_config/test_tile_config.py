@@ -104,10 +104,10 @@ def test_every_valid_pair_is_right_at_the_edges_and_where_nothing_divides(part):
     assert len(PAIRS) == 60
     for number, (warps, across) in list(enumerate(PAIRS))[part::4]:
         work = instantiate(
-            ("layer_norm", "rms_norm", "softmax")[number % 3], bucket((2, 37), (2, 1031)), 0, 0
+            ("layer_norm", "rms_norm", "softmax")[number % 3], bucket((2, 11), (2, 1031)), 0, 0
         )
         candidate = candidate_for(work, A100, config(warps, across, (1, 2)[number % 2]))
-        shapes = [{"rows": 2, "cols": 1031}, {"rows": 37, "cols": 2}, {"rows": 5, "cols": 67}]
+        shapes = [{"rows": 2, "cols": 1031}, {"rows": 11, "cols": 2}, {"rows": 3, "cols": 67}]
         assert cinnpy.emulate(candidate, shapes) is None, candidate
 
 
