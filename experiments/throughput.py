@@ -27,6 +27,7 @@ def rate(space, model, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tvm-python", help="also run TVM, between two halves of our runs")
+    parser.add_argument("--tvm-workloads", nargs="+", default=list(WORKLOADS))
     options = parser.parse_args()
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
@@ -41,7 +42,8 @@ def main():
 
     before, theirs, after = (
         half(range(4)),
-        options.tvm_python and tvm(options.tvm_python, "throughput"),
+        options.tvm_python
+        and tvm(options.tvm_python, "throughput", "--workloads", *options.tvm_workloads),
         half(range(4, 8)),
     )
     table = pd.DataFrame(

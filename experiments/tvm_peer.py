@@ -88,7 +88,7 @@ def search_rate(name):
 
     sampler = context("replay-trace")
     sketches = sampler.generate_design_space()
-    sampler.pre_tuning(256, 256, sketches)
+    sampler.pre_tuning(64, 64, sketches)
     candidates = sampler.generate_measure_candidates()
     # Only the model's speed matters here, so it learns random costs.
     model = ms.cost_model.XGBModel(num_warmup_samples=0, num_tuning_cores=1)
@@ -218,7 +218,7 @@ def main():
     args = parser.parse_args()
     os.environ["TVM_NUM_THREADS"] = str(args.threads)
     if args.command == "throughput":
-        result = {name: search_rate(name) for name in ("matmul1024", "conv2d")}
+        result = {name: search_rate(name) for name in args.workloads}
     elif args.command == "tune":
         result = {n: tune(n, *args.folders, args.trials, args.threads) for n in args.workloads}
     elif args.command == "time":
