@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from cinnpy.codegen.c_math import VECTOR_MATH
 from cinnpy.codegen.generated import Generated
 from cinnpy.codegen.printer import PRECEDENCE, TIGHTEST, Printer, Scope, identifier, indent
 from cinnpy.codegen.vectors import lane_step
@@ -25,17 +26,6 @@ static inline unsigned short to_bfloat16(float x) {  // To the nearest, ties to 
   union { float value; unsigned bits; } wide = {x};
   return x != x ? 0x7fc0 : (wide.bits + 0x7fff + (wide.bits >> 16 & 1)) >> 16;
 }"""
-VECTOR_EXP = """\
-// exp(x) = 2^n exp(r) for a small r. Two factors make 2^n, so that it may overflow or vanish.
-static inline {V} exp_{V}({V} x) {{
-  x = {min}({max}(x, ({V}){{0}} - 104.0f), ({V}){{0}} + 89.0f);
-  const {V} shifted = x * 1.44269504f + 12582912.0f, n = shifted - 12582912.0f;
-  const {V} r = x - n * 0.693359375f + n * 2.12194440e-4f;
-  const {V} tail = 1.0f / 6 + r * (1.0f / 24 + r * (1.0f / 120 + r * (1.0f / 720)));
-  const {I} power = ({I})shifted - 0x4b400000, half = power >> 1;
-  return (1 + r * (1 + r * (0.5f + r * tail))) * ({V})((half + 127) << 23) *
-         ({V})((power - half + 127) << 23);
-}}"""
 
 
 class CPrinter(Printer):
@@ -160,14 +150,15 @@ class _Vectors:
                 return f"{self.extreme(op)}({self.value(a)}, {self.value(b)})"
             case ir.Call("neg", inner):
                 return f"(-{self.value(inner, TIGHTEST)})"
-            case ir.Call("exp", inner) if self.dtype == "float32":
+            case ir.Call(function, inner) if function in VECTOR_MATH and self.dtype == "float32":
                 names = {
                     "V": self.type,
                     "I": self.mask_type(),
                     "min": self.extreme("min"),
                     "max": self.extreme("max"),
                 }
-                helper = self.printer.need(f"exp_{self.type}", VECTOR_EXP.format(**names))
+                source = VECTOR_MATH[function].format(**names)
+                helper = self.printer.need(f"{function}_{self.type}", source)
                 return f"{helper}({self.value(inner)})"
         return (
             f"({self.type}){{{', '.join(self.at_lane(expr, lane) for lane in range(self.width))}}}"

@@ -154,8 +154,10 @@ def name_divisions(
     found: dict[ir.Expr, str] = {}
 
     def lift(node: ir.Stmt | ir.Expr) -> ir.Stmt | ir.Expr:
+        if isinstance(node, ir.Expr) and stmt.var not in node.variables:
+            return node
         if isinstance(node, ir.Binary) and node.op in ("//", "%") and is_index(node):
-            if stmt.var in node.variables and node.variables <= known:
+            if node.variables <= known:
                 label = names.get(node, ".t")
                 return ir.Var(found.setdefault(node, f"{label}#{stmt.var}#{len(found)}"))
         return map_children(node, lift)

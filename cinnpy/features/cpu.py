@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from cinnpy.codegen.c_math import VECTOR_MATH
 from cinnpy.features.access import (
     UNIT,
     Access,
@@ -152,8 +153,11 @@ def _instructions(s: Statement, target: Target) -> dict[str, Column]:
 
 
 def _has_scalar_math(s: Statement) -> bool:
-    """Of the math functions, only exp has a vector form."""
-    return any(call.function not in ("exp", "neg") for call in find(s.value, Call))
+    return any(
+        call.function not in VECTOR_MATH or call.dtype != "float32"
+        for call in find(s.value, Call)
+        if call.function != "neg"
+    )
 
 
 def _stride(access: Access, s: Statement) -> Column:

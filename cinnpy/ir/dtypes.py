@@ -1,5 +1,7 @@
 """Element types. The 16-bit floats are for storage: arithmetic on them is done in float32."""
 
+from functools import cache
+
 import ml_dtypes
 import numpy as np
 
@@ -32,6 +34,7 @@ def is_half(dtype: str) -> bool:
     return dtype in ("float16", "bfloat16")
 
 
+@cache
 def arithmetic_type(*dtypes: str) -> str:
     widest = max(dtypes, key=list(BYTES).index)
     return "float32" if is_half(widest) else widest

@@ -4,35 +4,33 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
+from functools import partial
+from itertools import groupby
 from queue import SimpleQueue
 from typing import Any, Self
 
 from cinnpy.errors import InputError, SetupError
-from cinnpy.ir.serial import digest
 from cinnpy.measure import trial
-from cinnpy.measure.build import BUILD_SECONDS, BuildError, compiler_of
+from cinnpy.measure.build import BUILD_SECONDS, Binary, BuildError, compiler_of
 from cinnpy.measure.check import Expected
 from cinnpy.measure.control import build_control, control_flops
 from cinnpy.measure.kernel import Kernel
 from cinnpy.measure.outcome import Measurement
-from cinnpy.measure.timing import Timing, typical
+from cinnpy.measure.timer import SETUP_TRIES, Timer
+from cinnpy.measure.timing import Timing
 from cinnpy.measure.trial import Built, Case
-from cinnpy.measure.vendors import VENDORS, Vendor
+from cinnpy.measure.vendors import VENDORS
 from cinnpy.measure.workers import LocalPool, Pool, Worker, WorkerLost, call_surely
 from cinnpy.space import Candidate, Candidates
 from cinnpy.targets import Target, get_target
-from cinnpy.workloads import Workload, static_shape
-from cinnpy.workloads.reference import terms_per_cell
+from cinnpy.workloads import Workload
 
 Shapes = Sequence[tuple[Mapping[str, int], float]]  # Values of the dynamic sizes, with weights.
 
-DRIFT = 1.15  # A control this much slower than usual means that the machine is busy.
-DISTURBED = 1.5  # Beside a control this much slower, a candidate is timed once more.
-SETUP_TRIES = 3  # One failure may be chance; this many in a row are the set-up's fault.
-TRIALS_PER_WORKER = 1000  # Loaded libraries stay mapped, so a worker does not live for ever.
+LARGEST_HEAT = 64  # CPU kernels timed in turns. They are what a killed run can lose.
 KEPT_BINARIES, KEPT_CASES = 512, 256
 
 
@@ -47,15 +45,15 @@ class Measurer:
         self.target = self._pool.target
         self.builders = len(self._pool.builders)
         self._builders = _Crew(self._pool.builders)
-        self._timers = _Crew([_Timer(worker, self) for worker in self._pool.timers])
+        self._timers = _Crew(self._pool.timers)
         self._built: dict[int, Built] = {}
         self._cases: dict[tuple, Case] = {}
-        self.best_seconds: dict[tuple, float] = {}
         try:
             # Processes take a while to start, so the timers do that while the set-up is proved.
             for _ in self._pool.timers:
-                self._timers.submit(lambda timer: timer.worker.call(trial.prepare, self.target, []))
-            self.control = self._prove_setup()
+                self._timers.submit(lambda worker: worker.call(trial.prepare, self.target, []))
+            control = self._prove_setup()
+            self._timer_of = {w: Timer(w, self.target, control) for w in self._pool.timers}
             self.compiler = self._builders.submit(
                 lambda w: w.call(compiler_of, self.target)
             ).result()
@@ -84,22 +82,25 @@ class Measurer:
                 f"a candidate for {strangers[0].sketch.device} cannot run on {self.target.key}"
             )
         builds = [self._builders.submit(lambda worker, c=c: self._build(worker, c)) for c in items]
-        trials: list[Future] = []
+
+        def run(numbers: list[int], cases: list[Case], worker: Worker) -> list[Measurement]:
+            entries = [builds[number].result() for number in numbers]
+            return self._timer_of[worker].heat(entries, cases, self.timing)
+
+        heats: list[Future] = []
         try:
-            for number, candidate in enumerate(items):
-                cases = self._cases_of(candidate.sketch.workload, shapes)
+            for numbers in self._heats(items):
+                cases = self._cases_of(items[numbers[0]].sketch.workload, shapes)
                 if not self.target.is_gpu:
                     wait(builds)  # A compiler would take cores from the kernel being timed.
-                trials.append(
-                    self._timers.submit(lambda t, b=builds[number], c=cases: t.run(b.result(), c))
-                )
-                # Each device has one trial under way, so little is lost if the run is killed.
-                if len(trials) == len(self._pool.timers):
-                    yield trials.pop(0).result()
-            while trials:
-                yield trials.pop(0).result()
+                heats.append(self._timers.submit(partial(run, numbers, cases)))
+                # Each device has one heat under way, so little is lost if the run is killed.
+                if len(heats) == len(self._pool.timers):
+                    yield from heats.pop(0).result()
+            while heats:
+                yield from heats.pop(0).result()
         finally:
-            for future in (*builds, *trials):
+            for future in (*builds, *heats):
                 future.cancel()
 
     def compare(
@@ -120,12 +121,17 @@ class Measurer:
             for s in subjects
         ]
 
-        def in_turns(timer: _Timer) -> list[Measurement]:
+        # A library's threads spin on after a call, so here a turn is a whole short timing.
+        def in_turns(worker: Worker) -> list[Measurement]:
+            timer, timing = (
+                self._timer_of[worker],
+                replace(self.timing, budget=self.timing.budget / 2),
+            )
             results: list[list[Measurement]] = [[] for _ in entries]
             for _ in range(rounds):
                 for earlier, (subject, cases) in zip(results, entries, strict=True):
                     if all(m.ok for m in earlier):
-                        earlier.append(timer.run(subject, cases, in_turns=True))
+                        earlier.append(timer.alone(subject, cases, timing))
             return [_pooled(each) for each in results]
 
         return self._timers.submit(in_turns).result()
@@ -138,9 +144,18 @@ class Measurer:
         )
 
     def peak_gflops(self) -> float:
-        return control_flops(self.target) / self._timers.submit(_Timer.calm_control).result() / 1e9
+        timed = self._timers.submit(lambda w: self._timer_of[w].calm_control(self.timing.budget))
+        return control_flops(self.target) / timed.result() / 1e9
 
-    def _prove_setup(self) -> Any:
+    def _heats(self, items: list[Candidate]) -> Iterator[list[int]]:
+        """A GPU is ours alone, and starts on each kernel as soon as that is built."""
+        most = 1 if self.target.is_gpu else LARGEST_HEAT
+        for _, same in groupby(range(len(items)), lambda n: items[n].sketch.workload.key):
+            numbers = list(same)
+            size = min(math.ceil(len(numbers) / len(self._pool.timers)), most)
+            yield from (numbers[start : start + size] for start in range(0, len(numbers), size))
+
+    def _prove_setup(self) -> Binary:
         for _ in range(SETUP_TRIES):
             try:
                 return self._builders.submit(lambda w: w.call(build_control, self.target)).result()
@@ -187,85 +202,6 @@ class Measurer:
         return cases
 
 
-class _Timer:
-    """The one worker of one device."""
-
-    def __init__(self, worker: Worker, measurer: Measurer) -> None:
-        self.worker, self.measurer = worker, measurer
-        self.ready_for: tuple | None = None
-        self.controls: list[float] = []
-        self.trials = 0
-
-    def run(
-        self, subject: Built | Vendor | Measurement, cases: list[Case], in_turns: bool = False
-    ) -> Measurement:
-        if isinstance(subject, Measurement):
-            return subject
-        result = self.attempt(subject, cases, in_turns)
-        if result.ok and result.control_seconds > DISTURBED * typical(self.controls):
-            result = self.attempt(subject, cases, in_turns)
-        if not isinstance(subject, Built):
-            return result
-        if result.ok:
-            bests, problem = self.measurer.best_seconds, _problem(cases)
-            bests[problem] = min(bests.get(problem, math.inf), result.seconds)
-        binary = subject.binary
-        return replace(
-            result,
-            compiler=binary.compiler,
-            source_hash=digest(binary.generated.source),
-            registers=binary.registers,
-            spilled_bytes=binary.spilled_bytes,
-        )
-
-    def attempt(self, subject: Built | Vendor, cases: list[Case], in_turns: bool) -> Measurement:
-        target, timing, problem = self.measurer.target, self.measurer.timing, _problem(cases)
-        control = self.prepare(problem, cases)
-        best = math.inf if in_turns else self.measurer.best_seconds.get(problem, math.inf)
-        timing = replace(timing, budget=timing.budget / 2) if in_turns else timing
-        limit = timing.timeout or _default_timeout(cases, target)
-        try:
-            result = call_surely(
-                self.worker, trial.try_subject, target, subject, cases, timing, best, timeout=limit
-            )
-        except WorkerLost as lost:
-            result = Measurement(lost.outcome, message=str(lost), machine=self.machine)
-        self.trials += 1
-        # Whatever failed may have damaged the worker's memory, or its CUDA context.
-        if not result.ok or self.trials % TRIALS_PER_WORKER == 0:
-            self.worker.stop()
-            self.ready_for = None
-        return replace(result, control_seconds=control)
-
-    def prepare(self, problem: tuple, cases: list[Case]) -> float:
-        """A worker lost here was lost to no candidate: try another, then blame the set-up."""
-        for _ in range(SETUP_TRIES):
-            try:
-                if self.ready_for != problem:
-                    self.machine = self.worker.call(trial.prepare, self.measurer.target, cases)
-                    self.ready_for = problem
-                return self.calm_control()
-            except (WorkerLost, MemoryError, OSError) as error:
-                self.ready_for, cause = None, error
-        raise SetupError(
-            f"cannot set up {cases[0].workload.name} on {self.measurer.target.key}: {cause}"
-        )
-
-    def calm_control(self) -> float:
-        """Times are never scaled by the control: kernels suffer differently from a busy machine."""
-        calm = DRIFT * typical(self.controls) if self.controls else 0.0
-        seconds = self.worker.call(
-            trial.time_control,
-            self.measurer.target,
-            self.measurer.control,
-            calm,
-            self.measurer.timing.budget,
-            timeout=60,
-        )
-        self.controls = [*self.controls[-63:], seconds]
-        return seconds
-
-
 class _Crew:
     """Hands each job to whichever member is free."""
 
@@ -298,17 +234,6 @@ def _open_pool(target: Target | str, ray: str | None) -> Pool:
     if wanted.name != here.name:
         raise SetupError(f"the target is {wanted.name}, but this machine has {here.name}")
     return LocalPool(wanted)
-
-
-def _problem(cases: Sequence[Case]) -> tuple[str, ...]:
-    return tuple(case.workload.key for case in cases)
-
-
-def _default_timeout(cases: Sequence[Case], target: Target) -> float:
-    """Ten seconds, and room for a few runs at a five-hundredth of the device's peak."""
-    stages = [stage for case in cases for stage in case.workload.stages]
-    terms = sum(math.prod(static_shape(s.buffer)) * terms_per_cell(s) for s in stages)
-    return 10 + 2000 * terms / (target.gflops * 1e9)
 
 
 def _pooled(rounds: list[Measurement]) -> Measurement:

@@ -1,6 +1,7 @@
 """How many times a kernel is run, and which number stands for its samples."""
 
 import math
+import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -41,19 +42,31 @@ def repeats_for(seconds: float) -> int:
     return min(math.ceil(SAMPLE_SECONDS / max(seconds, 1e-9)), MOST_REPEATS)
 
 
-def take_samples(sample: Callable[[], float], budget: float, best: float) -> list[float]:
-    start, samples = time.perf_counter(), [sample()]
-    while len(samples) < MOST_SAMPLES:
-        spent, fastest = time.perf_counter() - start, min(samples)
-        if fastest > HOPELESS * best and (len(samples) >= 2 or spent > budget):
+def take_samples(
+    samplers: Sequence[Callable[[], float]], budget: float, best: float
+) -> list[list[float]]:
+    """Samples of each kernel, for about `budget` seconds each.
+
+    A shared machine stays fast or slow for a second at a time, so the kernels take turns.
+    """
+    samples: list[list[float]] = [[] for _ in samplers]
+    spent, running = [0.0] * len(samplers), list(range(len(samplers)))
+    for count in range(1, MOST_SAMPLES + 1):
+        for n in running:
+            start = time.perf_counter()
+            samples[n].append(samplers[n]())
+            spent[n] += time.perf_counter() - start
+        limit = HOPELESS * min(best, *(min(samples[n]) for n in running))
+        running = [
+            n for n in running if min(samples[n]) <= limit or (count < 2 and spent[n] <= budget)
+        ]
+        used = np.mean([spent[n] for n in running]) / budget if running else math.inf
+        if used > (1 if count >= FEWEST_SAMPLES else 4):
             break
-        if spent > budget and (len(samples) >= FEWEST_SAMPLES or spent > 4 * budget):
+        if used > 1 / 3 and count >= FEWEST_SAMPLES and all(_settled(samples[n]) for n in running):
             break
-        if (
-            spent > budget / 3
-            and len(samples) >= FEWEST_SAMPLES
-            and np.median(samples) < SETTLED * fastest
-        ):
-            break
-        samples.append(sample())
     return samples
+
+
+def _settled(samples: Sequence[float]) -> bool:
+    return statistics.median(samples) < SETTLED * min(samples)

@@ -3,9 +3,9 @@
 import math
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
@@ -42,6 +42,10 @@ class Case:
 class Built:
     binary: Binary
     temporaries: tuple[Buffer, ...]
+
+
+Subject = Built | Vendor
+Written = list[tuple[Buffer, Any]]  # Outputs, then temporaries, each with its array.
 
 
 def build_candidate(sketch: SketchText, values: tuple[int, ...]) -> Built | Measurement:
@@ -92,88 +96,90 @@ def prepare(target: Target, cases: Sequence[Case]) -> str:
     return device.name
 
 
-def try_subject(
-    target: Target, subject: Built | Vendor, cases: Sequence[Case], timing: Timing, best: float
-) -> Measurement:
-    """Check, then time. Over several shapes, the time is the weighted mean of each shape's."""
-    device, total = device_for(target), sum(case.weight for case in cases)
-    samples: list[float] = []
+def try_subjects(
+    target: Target, subjects: Sequence[Subject], cases: Sequence[Case], timing: Timing, best: float
+) -> list[Measurement]:
+    """Check each, then time them in turns. The first failure is the result of them all.
+
+    Over several shapes, a time is the weighted mean of each shape's.
+    """
+    device, ours = device_for(target), all(isinstance(s, Built) for s in subjects)
     try:
-        runs = _runs(device, subject, cases)
         # Only a library needs telling; looking for its thread pools is too slow to do always.
-        with (
-            nullcontext() if isinstance(subject, Built) else threadpool_limits(target.cores, "blas")
-        ):
-            firsts = []
-            for case, (run, arrays) in zip(cases, runs, strict=True):
-                firsts.append(_poisoned_run(device, case, run, arrays, subject))
-                start = len(case.workload.inputs)
-                if fault := case.expected.fault(arrays[start : start + len(case.workload.outputs)]):
-                    return Measurement("wrong_result", message=fault, machine=device.name)
-            times = []
-            for (run, _), first in zip(runs, firsts, strict=True):
+        with nullcontext() if ours else threadpool_limits(target.cores, "blas"):
+            binds = [device.load(s.binary) if isinstance(s, Built) else s for s in subjects]
+            by_case = []
+            for case in cases:
+                runs, firsts = [], []
+                for run, written in _runs(device, subjects, binds, case):
+                    runs.append(run)
+                    firsts.append(_poisoned_run(device, run, written))
+                    outputs = [bits for _, bits in written[: len(case.workload.outputs)]]
+                    if fault := case.expected.fault(outputs):
+                        failure = Measurement("wrong_result", message=fault, machine=device.name)
+                        return [failure] * len(subjects)
+                each = replace(timing, budget=timing.budget / len(cases))
                 limit = best if len(cases) == 1 else math.inf
-                samples = _time(
-                    device,
-                    run,
-                    first,
-                    timing,
-                    timing.budget / len(cases),
-                    limit,
-                    isinstance(subject, Built),
-                )
-                times.append(typical(samples))
+                by_case.append(_time(device, runs, firsts, each, limit, ours))
     except (RuntimeError, OSError, TypeError, ValueError) as error:
         if isinstance(error, CinnpyError):
             raise
-        return Measurement(
-            "run_error", message=f"{type(error).__name__}: {error}", machine=device.name
-        )
-    seconds = sum(case.weight * each for case, each in zip(cases, times, strict=True)) / total
-    timings = tuple(samples if len(cases) == 1 else times)
-    return Measurement(
-        "ok", seconds, timings, method=timing.describe(device.clock), machine=device.name
-    )
+        message = f"{type(error).__name__}: {error}"
+        return [Measurement("run_error", message=message, machine=device.name)] * len(subjects)
+    results, method = [], timing.describe(device.clock)
+    for samples in zip(*by_case, strict=True):
+        times = tuple(map(typical, samples))
+        seconds = float(np.average(times, weights=[case.weight for case in cases]))
+        timings = tuple(samples[0]) if len(cases) == 1 else times
+        results.append(Measurement("ok", seconds, timings, method=method, machine=device.name))
+    return results
 
 
 def _runs(
-    device: Cpu, subject: Built | Vendor, cases: Sequence[Case]
-) -> list[tuple[Run, list[Any]]]:
-    runs: list[tuple[Run, list[Any]]] = []
-    bind = device.load(subject.binary) if isinstance(subject, Built) else None
-    for case in cases:
-        arrays, work = list(_arrays.of(case, device)), case.workload
-        if isinstance(subject, Built) and bind:
-            arrays += [allocate(buffer, case.sizes, device) for buffer in subject.temporaries]
-            runs.append((bind(arrays, case.sizes), arrays))
-        elif callable(subject):
+    device: Cpu, subjects: Sequence[Subject], binds: Sequence[Any], case: Case
+) -> Iterator[tuple[Run, Written]]:
+    """Each subject on the case's arrays, and what it writes. Equal temporaries are shared."""
+    work, arrays = case.workload, _arrays.of(case, device)
+    outputs = list(zip(work.outputs, arrays[len(work.inputs) :], strict=True))
+    temporary = cache(lambda buffer: allocate(buffer, case.sizes, device))
+    for subject, bind in zip(subjects, binds, strict=True):
+        if isinstance(subject, Built):
+            own = {buffer: temporary(buffer) for buffer in subject.temporaries}
+            yield bind([*arrays, *own.values()], case.sizes), [*outputs, *own.items()]
+        else:
             buffers = zip((*work.inputs, *work.outputs), arrays, strict=True)
             typed = [
                 bits.view(numpy_dtype(b.dtype)).reshape(static_shape(b)) for b, bits in buffers
             ]
-            runs.append((partial(call_vendor, device.arrays, subject, work, typed), arrays))
-    return runs
+            yield partial(call_vendor, device.arrays, subject, work, typed), outputs
 
 
-def _poisoned_run(
-    device: Cpu, case: Case, run: Run, arrays: list[Any], subject: Built | Vendor
-) -> float:
-    written = (*case.workload.outputs, *(subject.temporaries if isinstance(subject, Built) else ()))
-    for buffer, bits in zip(written, arrays[len(case.workload.inputs) :], strict=True):
+def _poisoned_run(device: Cpu, run: Run, written: Written) -> float:
+    for buffer, bits in written:
         bits.fill(bits.dtype.type(poison(buffer.dtype)))
     return device.stopwatch(run, 1, replayable=False)()
 
 
 def _time(
-    device: Cpu, run: Run, first: float, timing: Timing, budget: float, best: float, ours: bool
-) -> list[float]:
-    if timing.cache == "cold":
-        return take_samples(partial(_cold, device, device.stopwatch(run, 1, ours)), budget, best)
-    if ours and first > max(HOPELESS * best, 2 * budget):
-        return [first]  # So long a run gains nothing from warming up.
-    # The first run also paid for loading the code, starting threads and touching pages.
-    once = first if first > budget / 4 else device.stopwatch(run, 1, ours)()
-    return take_samples(device.stopwatch(run, repeats_for(once), ours), budget, best)
+    device: Cpu, runs: list[Run], firsts: list[float], timing: Timing, best: float, ours: bool
+) -> list[list[float]]:
+    def sampler(run: Run, first: float) -> Callable[[], float]:
+        if timing.cache == "cold":
+            return partial(_cold, device, device.stopwatch(run, 1, ours))
+        # The first run also paid for loading the code, starting threads and touching pages.
+        once = first if first > timing.budget / 4 else device.stopwatch(run, 1, ours)()
+        return device.stopwatch(run, repeats_for(once), ours)
+
+    # So long a run gains nothing from warming up, and its first time will do.
+    slow = max(HOPELESS * min(best, *firsts), 2 * timing.budget)
+    samplers = {
+        n: sampler(runs[n], first)
+        for n, first in enumerate(firsts)
+        if first <= slow or not ours or timing.cache == "cold"
+    }
+    taken = take_samples(list(samplers.values()), timing.budget, best) if samplers else []
+    samples = dict(zip(samplers, taken, strict=True))
+    return [samples.get(n, [first]) for n, first in enumerate(firsts)]
 
 
 def _cold(device: Cpu, stopwatch: Callable[[], float]) -> float:
@@ -182,9 +188,7 @@ def _cold(device: Cpu, stopwatch: Callable[[], float]) -> float:
 
 
 def time_control(target: Target, control: Binary, calm: float, patience: float) -> float:
-    """Waits a little for the time to fall to `calm`, by running on: a core that sleeps cools
-    down.
-    """
+    """Runs on, for a little, until the time falls to `calm`. A core that slept would cool down."""
     stopwatch, start = _control_stopwatch(target, control), time.perf_counter()
     while (seconds := typical([stopwatch() for _ in range(5)])) > calm:
         if time.perf_counter() - start > patience:

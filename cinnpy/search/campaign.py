@@ -15,6 +15,7 @@ from cinnpy.data import Database, Dataset
 from cinnpy.errors import InputError
 from cinnpy.files import check_writable
 from cinnpy.measure import Measurer
+from cinnpy.measure.measurer import LARGEST_HEAT
 from cinnpy.measure.vendors import has_vendor
 from cinnpy.models import CostModel, get_model
 from cinnpy.models.registry import default_model
@@ -116,10 +117,10 @@ class _Campaign:
                 batches = (ahead and ahead.result()) or self.plan(tuners, [])
 
     def plan(self, tuners: list[Tuner], under_way: list[Batch]) -> list[Batch]:
-        """Batches for the workloads that have the fewest trials: enough to keep all builders
-        busy.
-        """
+        """Batches for the workloads with the fewest trials: enough to keep all builders busy."""
         size, batches = 2 * max(self.measurer.builders, 4), list[Batch]()
+        if not self.measurer.target.is_gpu and self.deadline == math.inf:
+            size = LARGEST_HEAT  # Times of one heat compare best, and nothing cuts this one short.
         busy = [tuner for tuner, _ in under_way]
         for tuner in sorted(
             (t for t in tuners if t not in busy and not t.exhausted), key=lambda t: t.trials

@@ -23,8 +23,7 @@ from cinnpy.search.tuner import Tuner
 from cinnpy.space import Candidate, Sketch
 
 MODES = ("tune", "manual", "library")
-FINALISTS = 5
-CLOSE_ENOUGH = 1.25  # A candidate this near the best may have lost by noise alone.
+SEMI_FINALISTS, FINALISTS, FINAL_ROUNDS = 24, 3, 9
 POLL_SECONDS = 0.2
 
 
@@ -73,18 +72,14 @@ class TaskOptimizer:
             wanted["manual"] = self._manual
         if has_vendor(tuner.workload) and not known["vendor"]:
             wanted["vendor"] = Candidate(Sketch(Schedule.of(tuner.workload), tuner.target))
-        compared: set[int] = set()
-        while True:
-            finalists = self._finalists(measurer, compared)
-            if not finalists and not wanted:
-                break
-            entries = [*(("repeat", r.candidate) for r in finalists), *wanted.items()]
+        while (finalists := self._finalists(measurer)) or wanted:
+            entries = [*(("repeat", candidate) for candidate in finalists), *wanted.items()]
             subjects = [tuner.workload if origin == "vendor" else c for origin, c in entries]
-            for (origin, candidate), result in zip(
-                entries, measurer.compare(subjects), strict=True
-            ):
+            results = measurer.compare(subjects, rounds=FINAL_ROUNDS)
+            for (origin, candidate), result in zip(entries, results, strict=True):
                 tuner.add(candidate, result, origin)
-            compared |= {r.candidate.key for r in finalists}
+            if not finalists or any(result.ok for result in results[: len(finalists)]):
+                break
             wanted = {}
         return self._result(measurer)
 
@@ -116,24 +111,30 @@ class TaskOptimizer:
             candidate.source()
         )
 
-    def _finalists(self, measurer: Measurer, compared: set[int]) -> list[Record]:
-        """The next heat. The best of many noisy timings flatters itself, so it must be repeated."""
-        ranking = self.tuner.ranking() if self.mode == "tune" else []
-        if not ranking or ranking[0].candidate.key in compared:
+    def _finalists(self, measurer: Measurer) -> list[Candidate]:
+        """The best of many noisy timings flatters itself, so the leaders first meet in one heat."""
+        settled = self._settled()
+        if self.mode != "tune" or (settled and self._current(settled, measurer, settled.candidate)):
             return []
-        # Later heats include the best of the earlier ones, so that all meet in turns.
-        champion = [r for r in ranking if r.candidate.key in compared][:1]
-        if champion and len(compared) > FINALISTS:
-            return []
-        settled = None if compared else self._settled()
-        if settled and self._current(settled, measurer, settled.candidate):
-            return []
-        limit = CLOSE_ENOUGH * ranking[0].measurement.seconds
-        close = [r for r in ranking if r.measurement.seconds <= limit]
-        return [r for r in close if r.candidate.key not in compared][:FINALISTS] + champion
+        while ranking := self.tuner.ranking():
+            # Times of another day or compiler must not crowd out this run's own leaders.
+            own = [record for record in ranking if record.run == self.tuner.run][:FINALISTS]
+            leaders = ranking[: min(max(len(ranking) // 4, FINALISTS), SEMI_FINALISTS)]
+            close = list(dict.fromkeys(record.candidate for record in (*leaders, *own)))
+            if len(close) <= FINALISTS:
+                return close
+            seconds = {}
+            for candidate, result in zip(close, measurer.measure(close), strict=True):
+                if result.ok:
+                    seconds[candidate] = result.seconds
+                else:
+                    self.tuner.add(candidate, result, "repeat")
+            if seconds:
+                return sorted(seconds, key=seconds.__getitem__)[:FINALISTS]
+        return []
 
     def _settled(self) -> Record | None:
-        """The winner of the last run's heats, unless there have been trials since."""
+        """The winner of the last run's final, unless there have been trials since."""
         timed = [r for r in self.tuner.records if r.origin in (*SEARCHED, "repeat")]
         if not timed or timed[-1].origin != "repeat":
             return None

@@ -17,7 +17,7 @@ from cinnpy.space.draft import (
 )
 from cinnpy.space.tiling import tile_levels, widest_axis
 
-UNROLL_LIMITS = (0, 64, 256)
+UNROLL_LIMITS = (0, 32, 128)  # More would only slow the compiler down.
 ROWS_AT_A_TIME = (1, 4, 16, 64, 256)
 
 

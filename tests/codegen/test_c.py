@@ -2,6 +2,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from scipy.special import erf
 
 import cinnpy
 from cinnpy.codegen.printer import identifier
@@ -23,16 +24,20 @@ def test_tiles_are_explicit_vectors_and_whole_ones_have_no_guard():
     assert "if (" not in whole.partition("if (i0 < 3) {")[2] and "if (" in edge
 
 
-def test_vector_exp_over_its_whole_range():
+@pytest.mark.parametrize(
+    ("name", "exact", "reach"), [("exp", np.exp, 110), ("erf", erf, 6), ("tanh", np.tanh, 12)]
+)
+def test_vector_math_over_its_whole_range(name, exact, reach):
     x = cinnpy.placeholder((4096,))
-    s = cinnpy.Schedule.of(
-        cinnpy.define("e", [x], cinnpy.compute((4096,), lambda i: cinnpy.exp(x[i]), "y"))
-    ).vectorize("y.i")
-    values = np.append(np.linspace(-110, 100, 4092), [np.inf, -np.inf, np.nan, 0]).astype("float32")
+    y = cinnpy.compute((4096,), lambda i: getattr(cinnpy, name)(x[i]), "y")
+    kernel = cinnpy.Kernel(by_hand(cinnpy.Schedule.of(cinnpy.define("f", [x], y)).vectorize("y.i")))
+    special = [1e-30, 0, np.nan, np.inf, -np.inf, -1e30]
+    values = np.append(np.linspace(-reach, reach, 4090), special).astype("float32")
     with np.errstate(over="ignore"):
-        np.testing.assert_allclose(
-            cinnpy.Kernel(by_hand(s))(values), np.exp(values), rtol=5e-7, atol=1e-44
-        )
+        wanted = exact(values.astype(float)).astype("float32")
+    assert f"{name}_f32x" in kernel.source
+    np.testing.assert_allclose(kernel(values), wanted, rtol=5e-7, atol=1e-44)
+    np.testing.assert_array_equal(kernel(values)[-5:], wanted[-5:])
 
 
 def test_names_stay_text(measurer):

@@ -21,10 +21,9 @@ def test_a_real_cluster_survives_a_worker_killed_mid_batch(monkeypatch):
     try:
         with cinnpy.Measurer("cpu", QUICK, ray="auto") as measurer:
             (timer,) = measurer._pool.timers
-            results = []
-            for result in measurer.measure(
-                cinnpy.search_space("matmul:m=32,n=96,k=8").sample(6, 0)
-            ):
+            results, works = [], ("matmul:m=32,n=96,k=8", "softmax:rows=9,cols=200")
+            batch = [c for work in works for c in cinnpy.search_space(work).sample(3, 0)]
+            for result in measurer.measure(batch):
                 results.append(result)
                 if len(results) == 2:
                     assert (

@@ -1,5 +1,6 @@
 import tempfile
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import psutil
@@ -93,12 +94,25 @@ class Clock:
 
 def test_sampling_adapts(monkeypatch):
     def count(kernel, best=np.inf, flush=0.0):
-        return len(timing.take_samples(Clock(monkeypatch, kernel, flush).sample, 0.06, best))
+        return len(timing.take_samples([Clock(monkeypatch, kernel, flush).sample], 0.06, best)[0])
 
     noisy = 1e-3 * np.random.default_rng(0).uniform(1, 2, 500)
     assert count([1e-3] * 500) < 25 < count(noisy)
     assert count([1e-2] * 500, best=1e-3) == 2
     assert count(noisy / 1000, flush=0.01) <= 7  # Flushing counts against the budget.
+
+
+def test_kernels_that_take_turns_meet_the_same_slow_spell(monkeypatch):
+    clock = Clock(monkeypatch, [])
+
+    def kernel(seconds):
+        clock.now += (taken := seconds * (1.5 if clock.now < 0.06 else 1))
+        return taken
+
+    samplers = [partial(kernel, seconds) for seconds in (1e-3, 1.1e-3, 5e-3)]
+    first, second, hopeless = timing.take_samples(samplers, 0.06, np.inf)
+    assert timing.typical(second) / timing.typical(first) == pytest.approx(1.1)
+    assert len(first) == len(second) > len(hopeless) == 2
 
 
 def test_a_record_states_its_cache_mode_and_modes_do_not_mix(tmp_path):

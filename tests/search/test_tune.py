@@ -62,8 +62,10 @@ def test_zero_trials_predict_with_no_device():
 
 def test_records_of_an_older_compiler_are_timed_again_before_they_win(tmp_path):
     with cinnpy.Tuner(MATMUL, database=tmp_path / "db", model="random") as tuner:
-        tuner.tell(tuner.ask(1), [1e-12])
-    assert tune(1, database=tmp_path / "db").contenders["evolved"].seconds > 1e-8
+        tuner.tell(tuner.ask(3), [1e-12] * 3)
+    result = tune(4, database=tmp_path / "db")
+    assert result.contenders["evolved"].seconds > 1e-8
+    assert list(result.history.column("origin")).count("repeat") == 3
 
 
 def test_a_two_method_class_drives_the_search_from_a_script_with_no_guard(tmp_path):

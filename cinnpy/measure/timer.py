@@ -1,0 +1,122 @@
+"""The one worker of one device: who is to blame when it dies, and whether the machine is calm."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from cinnpy.errors import SetupError
+from cinnpy.ir.serial import digest
+from cinnpy.measure import trial
+from cinnpy.measure.build import Binary
+from cinnpy.measure.outcome import Measurement
+from cinnpy.measure.timing import Timing, typical
+from cinnpy.measure.trial import Built, Case, Subject
+from cinnpy.measure.workers import Worker, WorkerLost, call_surely
+from cinnpy.targets import Target
+from cinnpy.workloads import static_shape
+from cinnpy.workloads.reference import terms_per_cell
+
+DRIFT = 1.15  # A control this much slower than usual means that the machine is busy.
+DISTURBED = 1.5  # Beside a control this much slower, a heat is timed once more.
+SETUP_TRIES = 3  # One failure may be chance; this many in a row are the set-up's fault.
+TRIALS_PER_WORKER = 1000  # Loaded libraries stay mapped, so a worker does not live for ever.
+
+
+class Timer:
+    def __init__(self, worker: Worker, target: Target, control: Binary) -> None:
+        self.worker, self.target, self.control = worker, target, control
+        self._ready_for: tuple[str, ...] | None = None
+        self._best_seconds: dict[tuple[str, ...], float] = {}
+        self._controls: list[float] = []
+        self._trials = 0
+
+    def heat(
+        self, entries: Sequence[Built | Measurement], cases: list[Case], timing: Timing
+    ) -> list[Measurement]:
+        """Time kernels of one workload in turns. Those that did not build keep their outcome."""
+        built, problem = [entry for entry in entries if isinstance(entry, Built)], _problem(cases)
+        best = self._best_seconds.get(problem, math.inf)
+        results = self._run(built, cases, timing, best) if built else []
+        if len(built) > 1 and not results[0].ok:  # Only alone does each show whose fault it was.
+            return [self.heat([entry], cases, timing)[0] for entry in entries]
+        self._best_seconds[problem] = min([best, *(r.seconds for r in results if r.ok)])
+        remaining = iter(results)
+        return [next(remaining) if isinstance(entry, Built) else entry for entry in entries]
+
+    def alone(self, entry: Subject | Measurement, cases: list[Case], timing: Timing) -> Measurement:
+        """Time one in full, however slow it is."""
+        if isinstance(entry, Measurement):
+            return entry
+        return self._run([entry], cases, timing, math.inf)[0]
+
+    def calm_control(self, patience: float) -> float:
+        """Times are never scaled by the control: kernels suffer differently from a busy machine."""
+        calm = DRIFT * typical(self._controls) if self._controls else 0.0
+        seconds = self.worker.call(
+            trial.time_control, self.target, self.control, calm, patience, timeout=60
+        )
+        self._controls = [*self._controls[-63:], seconds]
+        return seconds
+
+    def _run(
+        self, subjects: Sequence[Subject], cases: list[Case], timing: Timing, best: float
+    ) -> list[Measurement]:
+        results = self._attempt(subjects, cases, timing, best)
+        if results[0].ok and results[0].control_seconds > DISTURBED * typical(self._controls):
+            results = self._attempt(subjects, cases, timing, best)
+        return [_with_build(r, s) for r, s in zip(results, subjects, strict=True)]
+
+    def _attempt(
+        self, subjects: Sequence[Subject], cases: list[Case], timing: Timing, best: float
+    ) -> list[Measurement]:
+        control = self._prepare(cases, timing.budget)
+        limit = timing.timeout or _default_timeout(cases, self.target)
+        limit += 4 * timing.budget * (len(subjects) - 1)
+        arguments = (self.target, subjects, cases, timing, best)
+        try:
+            results = call_surely(self.worker, trial.try_subjects, *arguments, timeout=limit)
+        except WorkerLost as lost:
+            failure = Measurement(lost.outcome, message=str(lost), machine=self._machine)
+            results = [failure] * len(subjects)
+        self._trials += len(subjects)
+        # Whatever failed may have damaged the worker's memory, or its CUDA context.
+        if not results[0].ok or self._trials >= TRIALS_PER_WORKER:
+            self.worker.stop()
+            self._ready_for, self._trials = None, 0
+        return [replace(result, control_seconds=control) for result in results]
+
+    def _prepare(self, cases: list[Case], patience: float) -> float:
+        """A worker lost here was lost to no candidate: try another, then blame the set-up."""
+        for _ in range(SETUP_TRIES):
+            try:
+                if self._ready_for != _problem(cases):
+                    self._machine = self.worker.call(trial.prepare, self.target, cases)
+                    self._ready_for = _problem(cases)
+                return self.calm_control(patience)
+            except (WorkerLost, MemoryError, OSError) as error:
+                self._ready_for, cause = None, error
+        raise SetupError(f"cannot set up {cases[0].workload.name} on {self.target.key}: {cause}")
+
+
+def _with_build(result: Measurement, subject: Subject) -> Measurement:
+    if not isinstance(subject, Built):
+        return result
+    binary = subject.binary
+    return replace(
+        result,
+        compiler=binary.compiler,
+        source_hash=digest(binary.generated.source),
+        registers=binary.registers,
+        spilled_bytes=binary.spilled_bytes,
+    )
+
+
+def _problem(cases: Sequence[Case]) -> tuple[str, ...]:
+    return tuple(case.workload.key for case in cases)
+
+
+def _default_timeout(cases: Sequence[Case], target: Target) -> float:
+    """Ten seconds, and room for a few runs at a five-hundredth of the device's peak."""
+    stages = [stage for case in cases for stage in case.workload.stages]
+    terms = sum(math.prod(static_shape(s.buffer)) * terms_per_cell(s) for s in stages)
+    return 10 + 2000 * terms / (target.gflops * 1e9)
