@@ -48,9 +48,7 @@ def _chunks(file: IO[bytes], most: int) -> Iterator[bytes]:
 
 
 def read_lines(path: str | Path) -> Iterator[tuple[int, bytes | InputError]]:
-    """Each line that is not blank, from 1, or what is wrong with it or with the rest of the
-    file.
-    """
+    """Each line that is not blank, from 1; or what is wrong with it, or with all that follow."""
     number = size = 0
     try:
         with open_bytes(path) as file:

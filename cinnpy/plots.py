@@ -28,9 +28,7 @@ def _axes(ax: Axes | None, size: tuple[float, float] = (5.6, 4.0)) -> Axes:
 
 
 def _text(name: object) -> str:
-    """Matplotlib reads text between dollar signs as a formula, and hides a label that starts
-    with _.
-    """
+    """Matplotlib reads $...$ as a formula, and hides a label that starts with an underscore."""
     return str(name).replace("$", r"\$").lstrip("_")
 
 
@@ -88,9 +86,7 @@ def top_k_curves(evaluation: Evaluation, most: int = 50, ax: Axes | None = None)
 def best_so_far(
     curves: Mapping[str, Any], label: str = "best time so far (s)", ax: Axes | None = None
 ) -> Axes:
-    """Each entry is one curve, or seeds x trials: the mean is drawn, in a band from worst to
-    best.
-    """
+    """Each entry is one curve, or seeds x trials: a mean, in a band from worst to best."""
     ax = _axes(ax)
     for name, runs in curves.items():
         table = pd.DataFrame(

@@ -5,6 +5,7 @@ import html
 import io
 from collections.abc import Callable
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +13,12 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from cinnpy import plots
-from cinnpy.data import Dataset
+from cinnpy.data import Dataset, Record
 from cinnpy.data.record import SEARCHED
 from cinnpy.errors import InputError
 from cinnpy.evaluation import Evaluation
 from cinnpy.files import replacing
+from cinnpy.measure.measurer import IN_TURNS
 from cinnpy.search import TuneResult
 from cinnpy.search.result import format_seconds
 from cinnpy.space import Sketch
@@ -116,15 +118,14 @@ def _task(data: Dataset) -> str:
             )
         )
     if len(ok := data.ok):
-        latest = pd.Series(ok.seconds).groupby(ok.candidates.keys).transform("last")
-        best = ok[int(latest.argmin())]
+        best = _winner(ok)
         where = (
             f"{best.source}, line {best.line}"
             if best.source
             else f"run {best.run}, " + (f"trial {best.trial}" if best.trial else best.origin)
         )
         parts.append(
-            f"<p>Fastest at its latest timing: {format_seconds(latest.min())}, "
+            f"<p>Our fastest: {format_seconds(best.measurement.seconds)}, "
             f"from {html.escape(where)}.</p>"
         )
         texts = {
@@ -138,6 +139,14 @@ def _task(data: Dataset) -> str:
     if len(failed := frame[frame["outcome"] != "ok"]):
         parts.append(_details("Failures", _table(failed[["trial", "outcome", "message"]].head(50))))
     return "".join(parts)
+
+
+def _winner(ok: Dataset) -> Record:
+    """That of the final, if the run came to one: a lucky first timing must not outshine it."""
+    records = list(ok)
+    final = list(takewhile(lambda r: IN_TURNS in r.measurement.method, reversed(records)))
+    latest = {record.candidate.key: record for record in final[::-1] or records}
+    return min(latest.values(), key=lambda record: record.measurement.seconds)
 
 
 def _details(title: str, inner: str) -> str:

@@ -20,7 +20,7 @@ WORKLOADS = {
     "layer_norm": "layer_norm:rows=2048,cols=1024,eps=1e-5,affine=true",
     "softmax": "softmax:rows=2048,cols=1024",
 }
-TURNS = 3
+TURNS = 5
 
 
 def main():
@@ -40,6 +40,9 @@ def main():
             "tuning s": time.perf_counter() - start,
             "reported ms": 1e3 * results[name].seconds,
         }
+        with cinnpy.Measurer("cpu:2") as measurer:  # New processes, arrays and binary.
+            (fresh,) = measurer.compare([results[name].candidate], rounds=50)
+        rows[name]["fresh ms"] = 1e3 * fresh.seconds
     peers = [
         n for n in rows if options.tvm_kernels and (options.tvm_kernels / f"{n}.json").exists()
     ]
@@ -59,7 +62,7 @@ def main():
     for name, row in rows.items():
         ours, vendor, theirs = map(statistics.median, zip(*turns[name], strict=True))
         row |= {
-            "fresh ms": 1e3 * ours,
+            "later ms": 1e3 * ours,
             "speed over NumPy": vendor / ours,
             "speed over TVM": theirs / ours,
         }

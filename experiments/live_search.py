@@ -1,7 +1,7 @@
 """Random search, the online model and the pretrained model, live on this CPU.
 
-The machine drifts, so the best candidate that each run had at each checkpoint is timed again at
-the end, in turns with all the others. None of these workloads is in the shipped dataset.
+The machine drifts. So at each checkpoint a run's leaders meet in one heat, as they do in `tune`,
+and at the end all those winners are timed in turns. None of these workloads is in the shipped dataset.
 """
 
 import argparse
@@ -22,7 +22,8 @@ def leaders(measurer, work, model, seed):
             while tuner.trials < checkpoint:
                 batch = tuner.ask()
                 tuner.tell(batch, list(measurer.measure(batch)))
-            yield checkpoint, tuner.best.candidate
+            best = [record.candidate for record in tuner.ranking()[: min(checkpoint // 4, 24)]]
+            yield checkpoint, best[np.nanargmin([m.seconds for m in measurer.measure(best)])]
 
 
 def main():
@@ -30,7 +31,7 @@ def main():
     parser.add_argument("workloads", nargs="*", default=WORKLOADS)
     parser.add_argument("--seeds", type=int, default=3)
     options, table = parser.parse_args(), {}
-    with cinnpy.Measurer("cpu", cinnpy.Timing(budget=0.02)) as measurer:
+    with cinnpy.Measurer("cpu") as measurer:
         for work in options.workloads:
             found = {
                 (model, trials, seed): candidate
@@ -38,7 +39,7 @@ def main():
                 for model in CHECKPOINTS
                 for trials, candidate in leaders(measurer, work, model, seed)
             }
-            again = measurer.compare(list(found.values()), rounds=15)
+            again = measurer.compare(list(found.values()), rounds=25)
             seconds = pd.Series([m.seconds for m in again], pd.MultiIndex.from_tuples(found))
             means = np.exp(np.log(seconds).groupby(level=[0, 1], sort=False).mean())
             table[work.partition(":")[0]] = means["random", 256] / means

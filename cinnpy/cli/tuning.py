@@ -132,4 +132,5 @@ def collect(
             seed=seed,
             report=note,
         )
-    print(f"{output}: {len(data)} records of {len(set(data.tasks))} workloads, {len(data.ok)} ok")
+    failed = sum(map(math.isnan, data.seconds))
+    print(f"{output}: {len(data)} records of {len(set(data.tasks))} workloads, {failed} failed")

@@ -2,16 +2,20 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from itertools import permutations
 
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.analysis import launch_shape
-from cinnpy.ir.linear import linear
+from cinnpy.ir.linear import Linear, linear
 from cinnpy.ir.simplify import Facts, conjuncts, is_index, simplify_expr, simplify_stmt, slack
 from cinnpy.ir.visitor import children, find, map_children, rewrite, substitute
 
 
 def flatten(body: ir.Stmt, program: ir.Program) -> ir.Stmt:
     """One row-major index for each access."""
+    lets: dict[str, ir.Expr] = {}
+    for let in find(body, ir.Let):
+        lets[let.var] = substitute(let.value, lets)
     buffers = [*program.buffers, *(node.buffer for node in find(body, ir.Allocate))]
     shapes = {buffer.name: buffer.shape for buffer in buffers}
 
@@ -21,9 +25,35 @@ def flatten(body: ir.Stmt, program: ir.Program) -> ir.Stmt:
         address: ir.Expr = ir.ZERO
         for index, extent in zip(node.indices, shapes[node.buffer], strict=True):
             address = address * extent + index
-        return replace(node, indices=(address,))
+        return replace(node, indices=(join_digits(substitute(address, lets)),))
 
     return rewrite(body, rule)
+
+
+def join_digits(index: ir.Expr) -> ir.Expr:
+    """x // 6 * 6 + x // 2 % 3 * 2 + x % 2 is x: a flat index undoes a fuse.
+
+    It must come before the simplifier, which gives each digit a form of its own.
+    """
+    form = linear(index)
+    digits = {atom: _digit(atom) for atom in form.terms}
+    for (high, (top, stride, radix)), (low, (same, unit, base)) in permutations(digits.items(), 2):
+        step = form.terms[low]
+        if base and (same, unit * base, step * base) == (top, stride, form.terms[high]):
+            joined = top // unit % (base * radix) if radix else top // unit
+            rest = form - Linear({high: form.terms[high], low: step})
+            return join_digits(rest.to_expr() + joined * step)
+    return index
+
+
+def _digit(atom: ir.Expr) -> tuple[ir.Expr, int, int | None]:
+    """As top // stride % radix."""
+    radix = None
+    if isinstance(atom, ir.Binary) and atom.op == "%" and isinstance(atom.b, ir.Const):
+        atom, radix = atom.a, int(atom.b.value)
+    if isinstance(atom, ir.Binary) and atom.op == "//" and isinstance(atom.b, ir.Const):
+        return atom.a, int(atom.b.value), radix
+    return atom, 1, radix
 
 
 def gather_axes(kernel: ir.Kernel) -> ir.Stmt:

@@ -219,10 +219,10 @@ class Statement:
         self.loads = [Access(x, indices, writes=False) for x in loads if x != site.stmt.target]
         self.accesses = [*self.loads, self.store]
         self.arithmetic, self.slow_arithmetic = arithmetic(self.value)
-        chances = [indices.chance(c) for guard in site.guards for c in conjuncts(guard)]
-        choices = [
-            indices.chance(c) for x in find(self.value, ir.Select) for c in conjuncts(x.condition)
-        ]
+        guards = [c for guard in site.guards for c in conjuncts(guard)]
+        selects = [c for x in find(self.value, ir.Select) for c in conjuncts(x.condition)]
+        self.tests = guards + selects
+        chances, choices = ([indices.chance(c) for c in each] for each in (guards, selects))
         self.live = product(chances)  # The share of its iterations that pass the guards.
         self.guards = sum((chance < 1 for chance in chances), 0.0)
         self.selects = sum((chance < 1 for chance in choices), 0.0)

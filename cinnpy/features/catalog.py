@@ -26,7 +26,7 @@ _RESOURCES = {
 }
 _ROOFLINE = "".join(
     f"{name}_over_bound | ratio | Estimated time of {text}, over bound_seconds\n"
-    f"{name}_share | ratio | The same time, over the kernel's estimated time\n"
+    f"{name}_share | ratio | The same time, over estimated_seconds\n"
     for name, text in _RESOURCES.items()
 )
 
@@ -72,6 +72,8 @@ work_per_barrier | ratio | Work over barriers
 shuffles_per_work | ratio | Steps of reductions across threads, over work
 guarded_share | ratio | Share of the arithmetic's iterations that guards turn away
 guards_per_work | ratio | Tests of guards and selects that can fail, over work
+edge_tile_share | ratio | Share of a CPU's unrolled tiles that an edge cuts, which run a guarded copy
+edge_cells_per_work | ratio | Cells of the vectors that an edge cuts, done one by one, over work
 instructions_per_work | ratio | Estimated instructions of all kinds, over work
 vector_lanes | count | Mean length of a CPU's vector loops
 vector_fill | ratio | Mean share of a CPU's vector lanes in use
@@ -114,6 +116,7 @@ loads_per_work | ratio | A CPU's load instructions, over work
 stores_per_work | ratio | A CPU's store instructions, over work
 gathers_per_work | ratio | Instructions that build vectors lane by lane, over work
 split_loads_per_work | ratio | Vector loads that are not aligned, over work
+task_store_run | bytes | Adjacent output that one parallel task writes; cores fight over short runs
 inner_stride | bytes | Mean of the longest step that a load takes in the innermost loop
 
 copies

@@ -17,7 +17,8 @@ from cinnpy.features.access import (
 from cinnpy.features.walk import Column, KernelWalk
 from cinnpy.ir.analysis import allocated_bytes
 from cinnpy.ir.dtypes import BYTES, arithmetic_type, is_half
-from cinnpy.ir.nodes import Call, Var
+from cinnpy.ir.nodes import Binary, Call, Var
+from cinnpy.ir.simplify import is_index
 from cinnpy.ir.visitor import find
 from cinnpy.targets import Target
 
@@ -66,6 +67,9 @@ def cpu_features(walk: KernelWalk, target: Target) -> dict[str, Column]:
         "copies_per_work": copying / work,
         "guards_per_work": total("guards") / work,
         "guarded_share": mean("guarded"),
+        "edge_tile_share": mean("edge_tiles"),
+        "edge_cells_per_work": total("edge_cells") / work,
+        "task_store_run": largest(cost["task_run"] for cost in costs),
         "branches_per_work": branches / work,
         "instructions_per_work": instructions / work,
         "unroll_limit": walk.number(walk.kernel.unroll_limit) * 1.0,
@@ -130,7 +134,10 @@ def _instructions(s: Statement, target: Target) -> dict[str, Column]:
     spilled = np.maximum(1 - target.max_registers / registers, 0) * (held > 1)
     writes = blocks * accumulators * (1 / held + spilled)
     in_library = s.slow_arithmetic * (SLOW_ARITHMETIC + 3 * s.lanes / pieces * _has_scalar_math(s))
+    edge_tiles, edge_vectors = _edges(s, native)
     return {
+        "edge_tiles": edge_tiles,
+        "edge_cells": cells * edge_vectors,
         "cells": cells * (1 + s.arithmetic + s.slow_arithmetic),
         "arithmetic": steps * (s.arithmetic + in_library),
         "loads": loads + writes * s.updates,
@@ -150,6 +157,22 @@ def _instructions(s: Statement, target: Target) -> dict[str, Column]:
         "code": product(np.where(x.unrolled, x.length, 1) for x in s.serial) / s.lanes * pieces,
         "stride": stride,
     }
+
+
+def _edges(s: Statement, native: int) -> tuple[Column, Column]:
+    """The shares of its tiles, and of its vectors, that the edge of a tensor cuts through."""
+    tiles = vectors = 0 * UNIT
+    for test in s.tests:
+        match test:
+            case Binary("<" | "<=", a, b) if is_index(a) and is_index(b):
+                low, high = s.indices.interval(Binary("-", a, b))
+                passing = np.maximum(np.round(s.indices.chance(test) * (high - low + 1)), 1)
+                terms, fails = s.indices.split(Binary("-", a, b))[0], passing <= high - low
+                tile = s.indices.spread(terms, s.straight)[1]
+                vector = np.minimum(s.indices.spread(terms, {s.loop.name: s.lanes})[1], native)
+                tiles = tiles + fails * (passing % tile > 0) / np.ceil(passing / tile)
+                vectors = vectors + fails * (passing % vector > 0) / np.ceil(passing / vector)
+    return np.minimum(tiles, 1), np.minimum(vectors, 1)
 
 
 def _has_scalar_math(s: Statement) -> bool:
@@ -195,6 +218,8 @@ def _cache_traffic(s: Statement, target: Target) -> dict[str, Column]:
             fits[name] = fits[name] & ((aliased if "aliased" in name else touched) <= capacity)
         if depth == task_depth:
             traffic["task_bytes"] = touched
+            written = s.store.footprint(running(s.nest[depth:])).run * s.store.bytes
+            traffic["task_run"] = written * (s.store.scope == "global")
     inner = {name: count * s.straight.get(name, 1) for name, count in s.first_rolled.items()}
     footprints = [(access, access.footprint(inner)) for access in s.accesses]
     return traffic | {

@@ -168,9 +168,7 @@ def _occupancy(f: dict[str, Column], target: Target) -> dict[str, Column]:
 
 
 def _spills(f: dict[str, Column], stores: list[Statement], target: Target) -> dict[str, Column]:
-    """Accumulators that do not fit in registers live in memory, behind whichever cache holds
-    them.
-    """
+    """Accumulators that do not fit in registers live in whichever cache can hold them."""
     spilled = np.where(
         f["accumulator_pressure"] > 1.25, 1, np.maximum(1 - 1 / f["register_pressure"], 0)
     )

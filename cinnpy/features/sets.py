@@ -70,9 +70,7 @@ def describe_features(features: str = "full") -> pd.DataFrame:
 
 
 def extract_features(candidates: Iterable[Candidate] | Any, features: str = "full") -> pd.DataFrame:
-    """A row for each candidate, or for each record of a dataset, and a named column for each
-    feature.
-    """
+    """A row for each candidate or record, and a named column for each feature."""
     population = Candidates.of(candidates)
     if features == KNOBS:
         return _knob_features(population)

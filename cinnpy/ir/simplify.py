@@ -148,7 +148,7 @@ def _index(expr: Expr, facts: Facts) -> Linear:
     total = Linear({}, form.offset)
     for atom, coefficient in form.terms.items():
         total += _atom(atom, facts) * coefficient
-    return _rejoin(total, facts)
+    return total
 
 
 def _atom(atom: Expr, facts: Facts) -> Linear:
@@ -198,34 +198,6 @@ def _divide(form: Linear, divisor: int, facts: Facts) -> tuple[Linear, Linear]:
             quotient = _divide(linear(inner), first * divisor, facts)[0]
     rest = form.only(lambda _, c: c % divisor != 0) + Linear({}, form.offset)
     return quotient, Linear({Binary("%", _to_expr(rest), Const(divisor)): 1})
-
-
-def _rejoin(form: Linear, facts: Facts) -> Linear:
-    """x // d * d + x % d is x. This undoes a fuse once the buffer's index is flat."""
-    for atom, coefficient in form.terms.items():
-        match atom:
-            case Binary("//", top, Const(int(divisor))):
-                for step in _remainder_steps(form, divisor):
-                    part = _divide(linear(top), divisor // step, facts)[0]
-                    quotient, remainder = _divide(part, step, facts)
-                    if coefficient % step == 0 and quotient.terms == {atom: 1}:
-                        joined = form + (part - quotient * step - remainder) * (coefficient // step)
-                        if _divisions(joined) < _divisions(form) and not any(
-                            digit in joined.terms
-                            for digit in remainder.terms
-                            if digit not in part.terms
-                        ):
-                            return _rejoin(joined, facts)
-    return form
-
-
-def _remainder_steps(form: Linear, divisor: int) -> list[int]:
-    moduli = [a.b for a in form.terms if isinstance(a, Binary) and a.op == "%"]
-    return [int(m.value) for m in moduli if isinstance(m, Const) and divisor % m.value == 0]
-
-
-def _divisions(form: Linear) -> int:
-    return sum(isinstance(atom, Binary) and atom.op in ("//", "%") for atom in form.terms)
 
 
 def _at_most_zero(form: Linear, facts: Facts) -> Expr:

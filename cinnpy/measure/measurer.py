@@ -31,6 +31,7 @@ from cinnpy.workloads import Workload
 Shapes = Sequence[tuple[Mapping[str, int], float]]  # Values of the dynamic sizes, with weights.
 
 LARGEST_HEAT = 64  # CPU kernels timed in turns. They are what a killed run can lose.
+IN_TURNS = "rounds in turns"  # Marks the method of what `compare` timed.
 KEPT_BINARIES, KEPT_CASES = 512, 256
 
 
@@ -240,7 +241,7 @@ def _pooled(rounds: list[Measurement]) -> Measurement:
     if not rounds[-1].ok:
         return rounds[-1]
     times = [m.seconds for m in rounds]
-    method = f"{rounds[-1].method}, median of {len(rounds)} rounds in turns"
+    method = f"{rounds[-1].method}, median of {len(rounds)} {IN_TURNS}"
     return replace(
         rounds[-1], seconds=statistics.median(times), timings=tuple(times), method=method
     )

@@ -173,9 +173,7 @@ class FeatureModel:
         )
 
     def save(self, path: str | Path) -> None:
-        """XGBoost's own UBJSON, or a skops archive for other estimators; .xz or .gz compresses
-        it.
-        """
+        """As XGBoost's UBJSON, or a skops archive for other estimators. .xz or .gz compresses."""
         histories = {
             task: {
                 "keys": list(h.rows),

@@ -11,9 +11,7 @@ from cinnpy.space import Candidate, Candidates
 
 
 class CostModel(Protocol):
-    """Any class with these two methods. A search also uses `uncertainty(candidates)` if it has
-    one.
-    """
+    """Any class with these two methods. `uncertainty(candidates)` is an optional third."""
 
     def update(self, candidates: Candidates, seconds: np.ndarray) -> object:
         """One task's new results; NaN where a candidate failed."""

@@ -53,9 +53,7 @@ MODELS: dict[str, Callable[[], Any]] = {
 
 
 def register_model(factory: Factory) -> Factory:
-    """Make a class with `update` and `predict`, or a function that gives one, available by its
-    name.
-    """
+    """Make a model's class, or a function that gives a model, available by its name."""
     MODELS[factory.__name__] = factory
     return factory
 

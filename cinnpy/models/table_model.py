@@ -106,9 +106,7 @@ class TableModel:
 
 @cache
 def _coordinates(levels: tuple[int | float | str, ...]) -> np.ndarray:
-    """A row for each level: its rank and, since hardware likes them, whether it is a power of
-    two.
-    """
+    """A row for each level: its rank, and whether it is a power of two, as hardware likes."""
     if any(isinstance(level, str) for level in levels):
         return np.eye(len(levels)) * 1.5
     ranks = np.arange(len(levels))

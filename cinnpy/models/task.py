@@ -1,6 +1,4 @@
-"""One task's own measurements, and the correction that they make to whatever was believed
-before.
-"""
+"""One task's own measurements, and the correction that they make to a prior belief."""
 
 from dataclasses import dataclass, field
 

@@ -11,6 +11,8 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from cinnpy.data import Database, Dataset
 from cinnpy.errors import InputError
 from cinnpy.files import check_writable
@@ -82,7 +84,7 @@ def collect(
             for _ in campaign.run(tuners):
                 if time.monotonic() - saved > SAVE_SECONDS:
                     (data := database.dataset()).save(output)
-                    report(f"{len(data)} records, {len(data.ok)} ok")
+                    report(f"{len(data)} records, {np.isnan(data.seconds).sum()} failed")
                     saved = time.monotonic()
         finally:
             (data := database.dataset()).save(output)

@@ -93,7 +93,6 @@ class TaskOptimizer:
             return self._result(None)
         pick, estimate = picks[0], None
         with suppress(InputError, AttributeError):  # Only some models can estimate seconds.
-            # type: ignore[attr-defined]
             estimate = float(self.tuner.model.predict_seconds([pick])[0])
         return self._result(None, Contender("evolved", Kernel(pick), None, "predicted"), estimate)
 

@@ -1,6 +1,4 @@
-"""From a workload to its sketches: each kernel, last first, is scheduled by every rule that
-fits.
-"""
+"""From a workload to its sketches: every rule that fits schedules each kernel, last first."""
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy

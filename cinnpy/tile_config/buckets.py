@@ -20,9 +20,7 @@ Range = tuple[int, int]
 
 @dataclass(frozen=True)
 class Dimension:
-    """Bounds are inclusive. A static dimension gets a kernel for each size, a dynamic one for
-    all.
-    """
+    """Bounds are inclusive. If it is not dynamic, each of its sizes gets a kernel."""
 
     kind: str  # S or R
     low: int
@@ -67,9 +65,7 @@ def paddle_grid(dynamic: Sequence[str] = AXES, large: bool = True) -> list[Bucke
 def grid(
     rows: Range = (1, UNBOUNDED), cols: Range = (1, UNBOUNDED), dynamic: Sequence[str] = AXES
 ) -> list[Bucket]:
-    """CINN's grid, extended so that each shape is in exactly one bucket, and cut to these
-    ranges.
-    """
+    """CINN's grid, extended to put each shape in exactly one bucket, and cut to these ranges."""
     known, window = paddle_grid(dynamic), bucket(rows, cols)
     rest = [
         bucket(s, r, dynamic)

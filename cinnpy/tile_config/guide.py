@@ -10,9 +10,7 @@ from cinnpy.space import Candidates
 
 
 class BucketGuide:
-    """One Gaussian process over knobs and shapes together, with a cost model's score as its
-    hint.
-    """
+    """One Gaussian process over knobs and shapes together. A cost model's score is its hint."""
 
     def __init__(self, prior: CostModel) -> None:
         self.prior = prior
@@ -22,9 +20,7 @@ class BucketGuide:
         self._beliefs: dict[int, tuple[float, float]] = {}
 
     def enter(self, candidates: Candidates, knobs: np.ndarray, shape: Sequence[float]) -> None:
-        """Move on to a bucket: all of its candidates, their configs' values, and its usual
-        shape.
-        """
+        """Move on to a bucket: its candidates, their configs' values, and its usual shape."""
         if self._times:
             self._earlier.append(self._current())
         hints = np.asarray(self.prior.predict(candidates), float)

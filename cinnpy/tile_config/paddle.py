@@ -1,6 +1,4 @@
-"""Paddle's files: ROOT/NVGPU_DEVICE/S_R_EREBE/Sdynamic_Rstatic.json, with one object on each
-line.
-"""
+"""Paddle's files: ROOT/NVGPU_DEVICE/S_R_EREBE/Sdynamic_Rstatic.json, one object to a line."""
 
 import json
 import re

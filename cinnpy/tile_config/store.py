@@ -58,9 +58,7 @@ class Entry:
 @dataclass
 class Store:
     entries: list[Entry] = field(default_factory=list)
-    trials: dict[str, list[Trial]] = field(
-        default_factory=dict
-    )  # By search, so that it can resume.
+    trials: dict[str, list[Trial]] = field(default_factory=dict)  # By search, to resume it.
 
     def add(self, entries: Iterable[Entry]) -> None:
         """Each takes the place of older ones with its device, bucket and priority."""

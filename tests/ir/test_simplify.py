@@ -4,6 +4,7 @@ import random
 import numpy as np
 import pytest
 
+from cinnpy.codegen.passes import join_digits
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.evaluate import Evaluator
 from cinnpy.ir.printer import show
@@ -20,7 +21,6 @@ FACTS = Facts({name: (0, n - 1) for name, n in EXTENTS.items()})
         (x + y - x, "y"),
         ((x * 4 + lane) // 4, "x"),
         ((x * 4 + lane) % 8, "x % 2 * 4 + lane"),
-        (x // 6 * 6 + x // 2 % 3 * 2 + x % 2, "x"),
         (x // 6 * 100 + x % 6, "x // 6 * 100 + x % 6"),
         (x * 4 + lane < 96, "True"),
         (x * 4 + lane < 40, "x < 10"),
@@ -55,6 +55,7 @@ def test_random_indices_keep_their_values():
     values = Evaluator(dict(zip(EXTENTS, points.T, strict=True)))
     for _ in range(600):
         index, guard = random_index(rng, 4), random_index(rng, 2) < rng.randint(0, 30)
+        assert np.all(values(join_digits(index)) == values(index)), show(index)
         for expr in (index, index <= random_index(rng, 1)):
             same = values(simplify_expr(expr, FACTS.assuming(guard))) == values(expr)
             assert np.all(same | np.logical_not(values(guard))), show(expr)
