@@ -5,7 +5,7 @@ import platform
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -46,9 +46,10 @@ class Cpu:
         )
 
         def bind(arrays: Sequence[np.ndarray], sizes: Mapping[str, int]) -> Run:
-            pointers = (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
+            pointers: Any = (ctypes.c_void_p * len(arrays))(*(a.ctypes.data for a in arrays))
+            pointers.owners = tuple(arrays)  # A bare address does not keep its memory alive.
             numbers = (ctypes.c_longlong * len(sizes))(*sizes.values())
-            return lambda times: repeat(pointers, numbers, times)
+            return partial(repeat, pointers, numbers)
 
         return bind
 

@@ -199,6 +199,4 @@ def time_control(target: Target, control: Binary, calm: float, patience: float) 
 @cache
 def _control_stopwatch(target: Target, control: Binary) -> Callable[[], float]:
     device = device_for(target)
-    cell = device.empty(1, np.dtype("float32"))
-    bound = device.load(control)([cell], {})
-    return device.stopwatch(lambda times: (cell, bound(times)), 1)
+    return device.stopwatch(device.load(control)([device.empty(1, np.dtype("float32"))], {}), 1)

@@ -118,7 +118,9 @@ class LocalWorker:
 
 def _begin(parent: int, scratch: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
-    faulthandler.disable()  # A crash is an outcome to record, not a traceback to print.
+    # A crash is an outcome to record, not a traceback to print. The variable tells loky so.
+    faulthandler.disable()
+    os.environ["PYTHONFAULTHANDLER"] = ""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.dup2(2, 1)  # The parent's stdout is for results.
 

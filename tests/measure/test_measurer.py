@@ -1,6 +1,7 @@
 import tempfile
 from collections import Counter
 from functools import partial
+from weakref import ref
 
 import numpy as np
 import psutil
@@ -9,6 +10,8 @@ import pytest
 import cinnpy
 from cinnpy.ir.serial import digest
 from cinnpy.measure import timing
+from cinnpy.measure.build import build
+from cinnpy.measure.devices import device_for
 from cinnpy.measure.vendors import VENDORS
 from tests import cases
 from tests.helpers import QUICK, sabotage
@@ -44,7 +47,7 @@ def test_300_candidates_with_faults_get_their_true_outcomes_and_leave_nothing(
     assert workers() == before and not list(scratch.iterdir())
 
 
-def test_good_crashing_endless_wrong_unbuildable_good(tmp_path, monkeypatch):
+def test_good_crashing_endless_wrong_unbuildable_good(tmp_path, monkeypatch, capfd):
     sabotage(tmp_path, monkeypatch, "$(sed -n 's/.*x: float32.\\([0-9]*\\).*/\\1/p' $file) - 10")
     candidates = [
         cinnpy.search_space(f"relu:shape={n}").sample(1, 0)[0] for n in (9, 10, 11, 12, 13, 14)
@@ -62,6 +65,20 @@ def test_good_crashing_endless_wrong_unbuildable_good(tmp_path, monkeypatch):
     assert "SIGILL" in results[1].message or "SIGTRAP" in results[1].message
     assert results[-1].seconds in results[-1].timings and results[-1].control_seconds > 0
     assert np.isnan([r.seconds for r in results[1:-1]]).all()
+    assert "Fatal" not in capfd.readouterr().err
+
+
+def test_a_bound_kernel_keeps_its_arrays_alive():
+    candidate = cinnpy.search_space("relu:shape=8").sample(1, 0)[0]
+    target, arrays = candidate.sketch.target, [np.ones(8, "float32"), np.zeros(8, "float32")]
+    run, output = (
+        device_for(target).load(build(candidate.program, target))(arrays, {}),
+        ref(arrays[1]),
+    )
+    del arrays
+    assert output() is not None
+    run(1)
+    assert output().sum() == 8
 
 
 @pytest.mark.parametrize(
