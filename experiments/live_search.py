@@ -1,7 +1,7 @@
 """Random search, the online model and the pretrained model, live on this CPU.
 
 The machine drifts. So at each checkpoint a run's leaders meet in one heat, as they do in `tune`,
-and at the end all those winners are timed in turns. None of these workloads is in the shipped dataset.
+and at the end all those winners are timed in turns. The shipped dataset has neither workload.
 """
 
 import argparse

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from typing import TypeVar
 
 from cinnpy.data import Dataset, Record
 from cinnpy.data.record import SEARCHED
@@ -25,6 +26,14 @@ from cinnpy.space import Candidate, Sketch
 MODES = ("tune", "manual", "library")
 SEMI_FINALISTS, FINALISTS, FINAL_ROUNDS = 24, 3, 9
 POLL_SECONDS = 0.2
+
+
+T = TypeVar("T")
+
+
+def semi_finalists(ranking: list[T]) -> list[T]:
+    """The best quarter. Any of them may have lost to a slow spell of the machine."""
+    return ranking[: min(max(len(ranking) // 4, FINALISTS), SEMI_FINALISTS)]
 
 
 class NoKernelError(CinnpyError):
@@ -118,7 +127,7 @@ class TaskOptimizer:
         while ranking := self.tuner.ranking():
             # Times of another day or compiler must not crowd out this run's own leaders.
             own = [record for record in ranking if record.run == self.tuner.run][:FINALISTS]
-            leaders = ranking[: min(max(len(ranking) // 4, FINALISTS), SEMI_FINALISTS)]
+            leaders = semi_finalists(ranking)
             close = list(dict.fromkeys(record.candidate for record in (*leaders, *own)))
             if len(close) <= FINALISTS:
                 return close

@@ -129,10 +129,12 @@ def vector_loops(draft: Draft, stage: str) -> bool:
     group = row_group(draft.state, stage, len(definition.axes))
     loops, lanes = draft.schedule.loops(stage), _lanes(draft, stage)
     shape = definition.buffer.shape
-    flat = not group and all(
+    in_place = all(
         load.indices == definition.target.indices and draft.state.buffer(load.buffer).shape == shape
         for load in definition.loads
     )
+    # Only constant strides let the code generator undo the fuse.
+    flat = in_place and not group and all(extent.is_static for extent in shape[1:])
     last = draft.fuse(loops, f"{stage}.cell") if flat else loops[-1]
     extent = draft.estimate(*shape if flat else shape[-1:])
     widths = [n for n in (lanes // 2, lanes, 2 * lanes, 4 * lanes) if n <= extent] or [extent]

@@ -13,11 +13,11 @@ from cinnpy.errors import InputError
 from cinnpy.files import check_writable
 from cinnpy.ir.serial import digest
 from cinnpy.measure import Measurer, Timing
-from cinnpy.measure.measurer import Shapes
+from cinnpy.measure.measurer import LARGEST_HEAT, Shapes
 from cinnpy.models import RandomModel
 from cinnpy.models.registry import default_model
 from cinnpy.search import Search, SearchSettings
-from cinnpy.search.optimizer import NoKernelError
+from cinnpy.search.optimizer import FINALISTS, NoKernelError, semi_finalists
 from cinnpy.search.result import format_seconds
 from cinnpy.space import Candidates
 from cinnpy.space.space import listed_space
@@ -32,7 +32,6 @@ from cinnpy.workloads import Workload
 
 STRATEGIES = ("guided", "exhaustive", "random")
 SETTINGS = SearchSettings(batch=4, population=256, generations=0, eps=0)
-FINALISTS = 3
 
 
 class Problem:
@@ -90,7 +89,7 @@ class Problem:
         return total
 
 
-def explore(
+def _explore(
     problem: Problem,
     trials: list[Trial],
     score: Callable[[list[Config]], np.ndarray],
@@ -113,9 +112,8 @@ def explore(
     search.observe(
         problem.candidates(c for c, _ in earlier), np.array([s for _, s in earlier], float)
     )
-    while batch := search.propose(
-        max(min(SETTINGS.batch, budget - len(search.measured)), 0)
-    ).candidates:
+    size = SETTINGS.batch if guide else LARGEST_HEAT  # Only a guide gains from small batches.
+    while batch := search.propose(max(min(size, budget - len(search.measured)), 0)).candidates:
         configs = [problem.configs[key] for key in batch.keys.tolist()]
         seconds = score(configs)
         trials += [
@@ -125,7 +123,7 @@ def explore(
         yield
 
 
-def ranked(problem: Problem, trials: list[Trial]) -> list[Config]:
+def _ranked(problem: Problem, trials: list[Trial]) -> list[Config]:
     """The configs that worked, fastest first. Of equals, the first in the ranges' order wins."""
     scores = {frozenset(config.items()): seconds for config, seconds in trials}
     timed = [(scores.get(frozenset(config.items())), config) for config in problem.configs.values()]
@@ -192,16 +190,14 @@ def search(
                 max(math.floor(len(configs) * (1 if strategy == "exhaustive" else share)), 1),
                 len(trials),
             )
-            for _ in explore(problem, trials, score, budget, guide, seed):
+            for _ in _explore(problem, trials, score, budget, guide, seed):
                 save()
             # The number of trials is in the key, so more of them call for a new decision.
             decision = f"{problem.key}:{len(trials)}:{digest(repr(configs))}"
             if not any(
                 entry.search == decision and entry.bucket == where for entry in found.entries
             ):
-                found.add(
-                    [_decide(problem, ranked(problem, trials)[:FINALISTS], measurer, decision)]
-                )
+                found.add([_decide(problem, _ranked(problem, trials), measurer, decision)])
                 save()
             entry = next(e for e in found.entries if e.search == decision and e.bucket == where)
             report(
@@ -211,7 +207,12 @@ def search(
     return found
 
 
-def _decide(problem: Problem, finalists: list[Config], measurer: Measurer, decision: str) -> Entry:
+def _decide(problem: Problem, ranking: list[Config], measurer: Measurer, decision: str) -> Entry:
+    finalists = semi_finalists(ranking)
+    if len(finalists) > FINALISTS:
+        finalists = [
+            finalists[n] for n in np.argsort(problem.score(measurer, finalists))[:FINALISTS]
+        ]
     seconds = problem.score(measurer, finalists, in_turns=True)
     if not np.isfinite(seconds).any():
         raise NoKernelError(

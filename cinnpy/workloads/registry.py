@@ -72,9 +72,11 @@ def _checked(operator: str, parameter: inspect.Parameter, value: Any) -> Any:
 
 
 def _parse(key: str, text: str) -> Any:
-    if re.fullmatch(r"-?[0-9]+(x-?[0-9]+)*", text):
-        numbers = tuple(map(int, text.split("x")))
-        return numbers if len(numbers) > 1 else numbers[0]
+    parts = text.split("x")
+    if len(parts) > 1 and all(re.fullmatch(r"-?[0-9]+|[0-9]+\.\.[0-9]+", part) for part in parts):
+        return tuple(_parse(f"{key}{number}", part) for number, part in enumerate(parts))
+    if re.fullmatch(r"-?[0-9]+", text):
+        return int(text)
     if span := re.fullmatch(r"([0-9]+)\.\.([0-9]+)", text):
         return Size(key, int(span[1]), int(span[2]))
     if re.fullmatch(r"-?[0-9]*\.?[0-9]+(e-?[0-9]+)?", text):

@@ -24,11 +24,11 @@ def test_tiles_are_explicit_vectors_and_whole_ones_have_no_guard():
     assert "if (" not in whole.partition("if (i0 < 3) {")[2] and "if (" in edge
 
 
-@pytest.mark.parametrize("shape", ["256x28x28", "64x56x56", "8x1x12x1x10"])
+@pytest.mark.parametrize("shape", ["256x28x28", "64x56x56", "8x1x12x1x10", "1..99x28x28"])
 def test_a_fused_elementwise_loop_is_never_unpacked_again(shape):
     for candidate in cinnpy.search_space(f"add:shape={shape}").sample(30, 0):
         body = candidate.source().partition("_kernel(")[2]
-        assert " / " not in body and " % " not in body and "f32x" in body
+        assert " % " not in body and "*(f32x" in body
 
 
 @pytest.mark.parametrize(

@@ -116,6 +116,13 @@ def test_several_tasks_share_a_budget():
     assert manual.best.name == "manual" and library.winner.name == "vendor"
 
 
+def test_round_robin_ignores_the_weights():
+    tasks = [Task("relu:shape=999"), Task("relu:shape=9999", 500)]
+    options = {"timing": QUICK, "model": "random", "settings": cinnpy.SearchSettings(batch=1)}
+    results = cinnpy.tune_tasks(tasks, trials=6, scheduler="round_robin", **options)
+    assert [result.trials for result in results] == [3, 3]
+
+
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_run_loses_nothing(stop, tmp_path):
     words = command(
