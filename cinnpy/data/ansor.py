@@ -142,7 +142,10 @@ class _Reader:
         return Candidate(sketch, tuple(knobs[name] for name in sketch.knobs))
 
     def sketch(self, key: str, steps: list[Any]) -> tuple[Sketch, Any] | str:
-        name, *arguments = json.loads(key)
+        try:
+            name, *arguments = json.loads(key)
+        except ValueError:
+            return f"the workload key {key[:60]!r} is not a JSON list"
         try:
             replay = ansor_steps.replay(*resolve(name, arguments), steps)
             sketch = Sketch(replay.schedule, self.target)

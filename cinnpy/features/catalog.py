@@ -26,7 +26,7 @@ _RESOURCES = {
 }
 _ROOFLINE = "".join(
     f"{name}_over_bound | ratio | Estimated time of {text}, over bound_seconds\n"
-    f"{name}_share | ratio | The same time, over estimated_seconds\n"
+    f"{name}_share | ratio | The same time, over the kernel's estimated time\n"
     for name, text in _RESOURCES.items()
 )
 

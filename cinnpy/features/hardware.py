@@ -30,9 +30,8 @@ def hardware_features(walk: Walk) -> dict[str, Column]:
     computing, moving = flops / (target.gflops * 1e9), moved / (target.gbps * 1e9)
     bound = max(computing, moving) + LAUNCH_SECONDS[target.is_gpu]
     for name in RESOURCES:
-        features.pop(f"{name}_seconds", None)
-        seconds = sum(kernel.get(f"{name}_seconds", 0.0) for kernel in kernels)
-        features |= {f"{name}_over_bound": seconds / bound, f"{name}_share": seconds / sum(times)}
+        seconds = features.pop(f"{name}_seconds", 0.0)
+        features |= {f"{name}_over_bound": seconds / bound, f"{name}_share": seconds / slowest}
     for name in ("global_traffic", "shared_traffic", "memory_traffic"):
         features[name] = sum(kernel.get(name, 0.0) for kernel in kernels)
     return features | {

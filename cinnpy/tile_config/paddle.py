@@ -3,6 +3,7 @@
 import json
 import re
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,10 @@ def import_paddle(path: str | Path) -> Store:
                 if isinstance(line, InputError):
                     raise line
                 entries.append(_entry(device, json.loads(line)))
+            except json.JSONDecodeError as error:
+                raise InputError(
+                    f"{file}:{number}: each line must be one whole JSON object: {error.msg}"
+                ) from None
             except (AttributeError, KeyError, TypeError, ValueError, RecursionError) as error:
                 cause = f"it has no {error}" if isinstance(error, KeyError) else error
                 raise InputError(f"{file}:{number}: not a tile config: {cause}") from None
@@ -50,9 +55,10 @@ def import_paddle(path: str | Path) -> Store:
 
 def _integer(value: Any) -> int:
     """Protobuf's JSON quotes 64-bit integers, and takes either spelling for any."""
-    if isinstance(value, bool) or not float(value).is_integer():
-        raise ValueError(f"{value!r} is not an integer")
-    return int(float(value))
+    with suppress(TypeError, ValueError):
+        if not isinstance(value, bool) and float(value).is_integer():
+            return int(float(value))
+    raise ValueError(f"{value!r} is not an integer")
 
 
 def _entry(device: str, data: dict[str, Any]) -> Entry:

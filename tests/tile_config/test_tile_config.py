@@ -154,6 +154,9 @@ def test_what_we_write_is_paddles_format(tmp_path):
     file.write_text(file.read_text() + '\n{"bucketInfo": 3}\n')
     with pytest.raises(cinnpy.InputError, match=r"Rstatic\.json:3"):
         tiles.load_configs(file)
+    file.write_text(json.dumps([{"bucketInfo": 3}], indent=2))
+    with pytest.raises(cinnpy.InputError, match="1: each line must be one whole JSON object"):
+        tiles.load_configs(file)
 
 
 def test_paddles_own_files_round_trip(public_data, tmp_path):
