@@ -83,16 +83,14 @@ def _evaluation(evaluation: Evaluation) -> str:
 def _run(data: Dataset) -> str:
     if not len(data):
         raise InputError("there are no records to report on")
-    summary, tasks = data.summary(), list(dict.fromkeys(data.tasks))
-    summary["best"] = summary.pop("best_seconds").map(format_seconds)
+    summary, tasks = data.summary(), list(dict.fromkeys(data.own.tasks))
+    parts = [data[data.tasks == task] for task in tasks]
+    times = [_winner(ok).measurement.seconds if len(ok := part.ok) else np.nan for part in parts]
+    summary = summary.drop(columns="best_seconds").assign(fastest=list(map(format_seconds, times)))
     note = f"<p>The first {MOST_DETAILED} of {len(tasks)} tasks follow.</p>" * (
         len(tasks) > MOST_DETAILED
     )
-    return (
-        _table(summary)
-        + note
-        + "".join(_task(data[data.tasks == task]) for task in tasks[:MOST_DETAILED])
-    )
+    return _table(summary) + note + "".join(map(_task, parts[:MOST_DETAILED]))
 
 
 def _task(data: Dataset) -> str:
@@ -143,10 +141,10 @@ def _task(data: Dataset) -> str:
 
 def _winner(ok: Dataset) -> Record:
     """That of the final, if the run came to one: a lucky first timing must not outshine it."""
-    records = list(ok)
-    final = list(takewhile(lambda r: IN_TURNS in r.measurement.method, reversed(records)))
-    latest = {record.candidate.key: record for record in final[::-1] or records}
-    return min(latest.values(), key=lambda record: record.measurement.seconds)
+    final = sum(1 for _ in takewhile(lambda text: IN_TURNS in text, ok.column("method")[::-1]))
+    pool = ok[-final:] if final else ok
+    latest = np.flatnonzero(~pd.Series(pool.candidates.keys).duplicated(keep="last"))
+    return pool[int(latest[pool.seconds[latest].argmin()])]
 
 
 def _details(title: str, inner: str) -> str:

@@ -7,12 +7,12 @@ global_{0}s_per_work | ratio | Cells of global memory that a thread {0}s, over w
 {0}_sectors_per_work | ratio | 32-byte sectors of a warp's global {0}s, over work
 {0}_lines_per_work | ratio | 128-byte lines of a warp's global {0}s, over work
 {0}_sectors | count | Mean sectors in one global {0} by the first warp
-{0}_coalescing | ratio | Mean bytes that such a {0} asks for, over the bytes of its sectors
-worst_{0}_coalescing | ratio | The least of that over the kernel's {0}s
+{0}_coalescing | ratio | Mean bytes that a global {0} by the first warp asks for, over the bytes of its sectors
+worst_{0}_coalescing | ratio | The least {0}_coalescing among the kernel's {0}s
 {0}_width | cells | Mean cells that one aligned vector {0} moves
 {0}_thread_run | bytes | Mean stretch of adjacent cells that one thread {0}s
 {0}_tile_run | bytes | Mean stretch of adjacent cells in a tile that a block {0}s
-shortest_{0}_tile_run | bytes | The shortest such stretch
+shortest_{0}_tile_run | bytes | The shortest stretch of adjacent cells in a tile that a block {0}s
 {0}_sector_use | ratio | Mean bytes of a tile that a block {0}s, over the bytes of its sectors
 """
 _RESOURCES = {
@@ -26,7 +26,7 @@ _RESOURCES = {
 }
 _ROOFLINE = "".join(
     f"{name}_over_bound | ratio | Estimated time of {text}, over bound_seconds\n"
-    f"{name}_share | ratio | The same time, over the kernel's estimated time\n"
+    f"{name}_share | ratio | Estimated time of {text}, over the kernel's\n"
     for name, text in _RESOURCES.items()
 )
 
@@ -35,13 +35,13 @@ launch
 blocks | count | Blocks of the launch
 threads_per_block | count | Threads of a block
 warps_per_block | count | Warps of a block, the last one perhaps partial
-warp_fill | ratio | Share of those warps' lanes that are threads
+warp_fill | ratio | Share of the lanes of a block's warps that are threads
 scheduler_fill | ratio | Warps of a block, over that number rounded up to four schedulers
 vthreads | count | Length of the longest vthread loop
 shared_bytes | bytes | Shared buffers of a block, before alignment
 local_bytes | bytes | Local buffers of a thread
 parallel_tasks | count | Length of the CPU's parallel loop
-task_work | count | Work of one iteration of that loop
+task_work | count | Work of one iteration of the CPU's parallel loop
 core_balance | ratio | Mean blocks or tasks of a core, over those of the busiest
 
 occupancy
@@ -56,7 +56,7 @@ blocks_by_shared | count | Blocks that fit in an SM's shared memory, up to 64
 blocks_by_registers | count | Blocks that fit in an SM's registers
 resident_blocks | count | Blocks that fit on an SM by all limits
 active_warps | count | Warps on the busiest SM at one time
-occupancy | ratio | Those warps, over the most that an SM holds
+occupancy | ratio | Active warps, over the most that an SM holds
 shared_fill | ratio | Share of an SM's shared memory in use
 independent_work | count | Active warps times accumulators of a thread
 blocks_per_core | ratio | Blocks over SMs
@@ -88,26 +88,26 @@ branches_per_work | ratio | Iterations of loops that are not unrolled, over work
 unrolled_accumulators | ratio | Share of a thread's accumulators that unrolled loops index
 update_distance | count | Updates of other cells between two updates of one accumulator
 accumulator_vectors | count | Vectors that the straight-line body of a CPU's loop writes
-updates_in_registers | count | Updates that such a vector gets before it is stored
+updates_in_registers | count | Updates that a CPU's accumulator gets before it is stored
 
 shared
 shared_loads_per_work | ratio | Shared cells loaded, repeats in straight-line code apart, over work
-ideal_shared_loads_per_work | ratio | The same, if each were loaded once between barriers
+ideal_shared_loads_per_work | ratio | Shared cells loaded if each were loaded once between barriers, over work
 tile_loads_per_work | ratio | operand_registers over a thread's accumulators
 shared_instructions_per_work | ratio | Shared loads, adjacent aligned cells merged, over work
-shared_cycles_per_work | ratio | Those loads' passes over the banks, over work
+shared_cycles_per_work | ratio | Merged shared loads' passes over the banks, over work
 ideal_shared_cycles_per_work | ratio | ideal_shared_loads_per_work, weighted by bank conflicts
 eager_shared_instructions_per_work | ratio | Shared loads if the compiler unrolls short loops unasked, over work
-eager_shared_cycles_per_work | ratio | Those loads' passes over the banks, over work
+eager_shared_cycles_per_work | ratio | Passes over the banks if the compiler unrolls short loops unasked, over work
 shared_store_cycles_per_work | ratio | Shared stores' passes over the banks, over work
 shared_load_width | cells | Mean cells that one shared load can move
 mean_bank_conflicts | count | Mean distinct words in the fullest bank, in a load by the first warp
-most_bank_conflicts | count | The most of that over the shared loads
-store_bank_conflicts | count | The most of that over the shared stores
+most_bank_conflicts | count | The most distinct words in one bank, in a shared load by the first warp
+store_bank_conflicts | count | The most distinct words in one bank, in a shared store by the first warp
 most_warp_words | count | The most distinct words in one shared load by the first warp
-fewest_warp_words | count | The fewest; 1 is a broadcast
+fewest_warp_words | count | The fewest distinct words in one shared load by the first warp; 1 is a broadcast
 most_operands | count | The largest part of operand_registers from one buffer
-fewest_operands | count | The smallest such part
+fewest_operands | count | The smallest part of operand_registers from one buffer
 
 coalescing
 {_ACCESSES.format("load")}
@@ -121,23 +121,23 @@ inner_stride | bytes | Mean of the longest step that a load takes in the innermo
 
 copies
 copy_cells | count | Cells that a thread copies to shared memory between barriers
-most_copy_turns | count | The most iterations that one such copy takes a thread
-copy_fill | ratio | Share of those copies' lanes that have a cell to move
-worst_copy_fill | ratio | The least of that over the copies
+most_copy_turns | count | The most iterations that one copy to shared memory takes a thread
+copy_fill | ratio | Share of the shared copies' lanes that have a cell to move
+worst_copy_fill | ratio | The least copy_fill among the copies
 most_copy_lanes | count | The longest vector loop of a copy
-fewest_copy_lanes | count | The shortest
+fewest_copy_lanes | count | The shortest vector loop of a copy
 broken_vector_share | ratio | Share of copied cells whose vector loop cannot be one load
 rolled_copies | count | Copies whose loop is not unrolled
 copy_divisions | count | Mean divisions by other than a power of two in a copy's index
 copy_instructions_per_work | ratio | Estimated instructions for the copies' indices and tests, over work
 copy_balance | ratio | Cells of the smallest shared tile, over those of the largest
 major_copy_cells | count | Cells that a thread moves for the largest shared tile
-major_copy_lanes | count | Length of that copy's vector loop
-major_copy_fill | ratio | Share of its lanes that have a cell to move
-major_copy_broken | flag | 1 if its vector loop cannot be one load
-major_copy_sectors | count | Sectors in one of its loads by the first warp
-major_copy_tests | count | Its guards and selects that can fail
-major_copy_straight | count | Cells that its straight-line code moves
+major_copy_lanes | count | Length of the vector loop that copies the largest shared tile
+major_copy_fill | ratio | Share of the largest copy's lanes that have a cell to move
+major_copy_broken | flag | 1 if the largest copy's vector loop cannot be one load
+major_copy_sectors | count | Sectors in one load of the largest copy, by the first warp
+major_copy_tests | count | Guards and selects of the largest copy that can fail
+major_copy_straight | count | Cells that the largest copy's straight-line code moves
 copies_per_work | ratio | A CPU's loads and stores outside reductions, over work
 
 traffic
@@ -145,14 +145,14 @@ shared_traffic | bytes | Moved to and from shared memory by all kernels
 global_traffic | bytes | Moved between the first cache or shared memory and the outer caches
 memory_traffic | bytes | Estimated to move to and from main memory
 most_rereads | ratio | The most times that blocks together fetch one input
-fewest_rereads | ratio | The fewest such times
+fewest_rereads | ratio | The fewest times that blocks together fetch one input
 inner_footprint | bytes | Cache lines that a CPU's innermost loop touches
-inner_pages | count | Pages that it touches
+inner_pages | count | Pages that a CPU's innermost loop touches
 task_footprint | bytes | The most cache lines that one store touches in one parallel task
 l1_misses_per_work | ratio | Lines fetched into L1, by its capacity, over work
-l1_conflicts_per_work | ratio | The same, where rows a power of two apart crowd its sets
+l1_conflicts_per_work | ratio | Lines fetched into L1 where rows a power of two apart crowd its sets, over work
 l2_misses_per_work | ratio | Lines fetched into L2, by its capacity, over work
-l2_conflicts_per_work | ratio | The same, where rows a power of two apart crowd its sets
+l2_conflicts_per_work | ratio | Lines fetched into L2 where rows a power of two apart crowd its sets, over work
 stream_starts_per_work | ratio | Separate rows among the L1 misses, over work
 
 roofline
@@ -160,7 +160,7 @@ roofline
 kernels | count | Kernels of the program
 slowest_kernel_share | ratio | The slowest kernel's share of the estimated time
 estimated_seconds | seconds | A formula's estimate of the program's time; not a measurement
-estimate_over_bound | ratio | That estimate over bound_seconds
+estimate_over_bound | ratio | estimated_seconds over bound_seconds
 
 context
 bound_seconds | seconds | The workload at the device's peak rate or bandwidth, whichever binds

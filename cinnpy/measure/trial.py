@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
@@ -23,6 +23,7 @@ from cinnpy.measure.timing import HOPELESS, Timing, repeats_for, take_samples, t
 from cinnpy.measure.vendors import Vendor, call_vendor
 from cinnpy.space import Candidate, Sketch
 from cinnpy.targets import Target
+from cinnpy.targets.host import allow_cores, allowed_cores
 from cinnpy.workloads import Workload, static_shape
 
 SketchText = tuple[str, str, str]  # The workload, the target and the trace, as JSON.
@@ -78,6 +79,7 @@ class Arrays:
 
 
 _arrays = Arrays()
+_CORES_AT_START = allowed_cores()
 
 
 def allocate(buffer: Buffer, sizes: Mapping[str, int], device: Cpu) -> Any:
@@ -105,8 +107,7 @@ def try_subjects(
     """
     device, ours = device_for(target), all(isinstance(s, Built) for s in subjects)
     try:
-        # Only a library needs telling; looking for its thread pools is too slow to do always.
-        with nullcontext() if ours else threadpool_limits(target.cores, "blas"):
+        with nullcontext() if ours else _library_threads(target.cores):
             binds = [device.load(s.binary) if isinstance(s, Built) else s for s in subjects]
             by_case = []
             for case in cases:
@@ -133,6 +134,18 @@ def try_subjects(
         timings = tuple(samples[0]) if len(cases) == 1 else times
         results.append(Measurement("ok", seconds, timings, method=method, machine=device.name))
     return results
+
+
+@contextmanager
+def _library_threads(count: int) -> Iterator[None]:
+    """OpenMP has pinned this thread to one core, and threads that a library starts would follow."""
+    pinned = allowed_cores()
+    allow_cores(_CORES_AT_START)
+    try:
+        with threadpool_limits(count, "blas"):
+            yield
+    finally:
+        allow_cores(pinned)
 
 
 def _runs(

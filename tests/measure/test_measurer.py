@@ -13,6 +13,7 @@ from cinnpy.measure import timing
 from cinnpy.measure.build import build
 from cinnpy.measure.devices import device_for
 from cinnpy.measure.vendors import VENDORS
+from cinnpy.targets.host import allowed_cores
 from tests import cases
 from tests.helpers import QUICK, sabotage
 
@@ -94,6 +95,18 @@ def test_a_broken_set_up_stops_the_run(compiler, cause, monkeypatch):
 @pytest.mark.parametrize("name", [n for n in cases.AWKWARD if n.partition(":")[0] in VENDORS])
 def test_each_vendor_entry_gives_the_reference(name, measurer):
     assert measurer.compare([cinnpy.workload(name)], rounds=1)[0].message == ""
+
+
+def test_a_library_is_not_held_to_the_core_that_openmp_pinned(monkeypatch):
+    cores = allowed_cores()
+
+    def relu_if_free(xp, _, x, out):
+        xp.maximum(x, 0 if allowed_cores() == cores else 9, out=out)
+
+    monkeypatch.setenv("OMP_PROC_BIND", "spread")
+    monkeypatch.setitem(VENDORS, "relu", relu_if_free)
+    with cinnpy.Measurer("cpu", QUICK) as measurer:
+        assert measurer.compare([cinnpy.workload("relu:shape=8")], rounds=1)[0].ok
 
 
 class Clock:
