@@ -10,14 +10,15 @@ from cinnpy.tile_config.store import Store
 
 
 def heat_map(store: Store, knob: str | None = None, ax: Axes | None = None) -> Axes:
-    """Each cell shows its whole config, in the colour of one knob: by default the second."""
+    """Each cell shows its whole config, in the colour of one knob: by default the most varied."""
     entries = [entry for entry in store.entries if len(entry.bucket) == 2]
     if len({(entry.device, entry.dynamic) for entry in entries}) != 1:
         raise InputError(
             "a heat map needs rows x cols entries of one device, with one choice of dynamic axes"
         )
     knobs = list(entries[0].config)
-    if (knob := knob or knobs[min(1, len(knobs) - 1)]) not in knobs:
+    knob = knob or max(knobs, key=lambda name: len({entry.config[name] for entry in entries}))
+    if knob not in knobs:
         raise InputError(f"there is no knob {knob!r}; there are {', '.join(knobs)}")
     rows, cols = (sorted({entry.bucket[d].low for entry in entries}) for d in (0, 1))
     winners = [[Store(entries).lookup(s, r) for r in cols] for s in rows]
