@@ -65,7 +65,8 @@ def own_operators():
 
     def shuffled(i, j):
         value = x[(i - 4) % 21, j // 2]
-        return cinnpy.where(value > 0, cinnpy.sqrt(cinnpy.absolute(value)), value * j)
+        chosen = (value > 0) | cinnpy.equal(i, j)
+        return cinnpy.where(chosen, cinnpy.sqrt(cinnpy.absolute(value)), value * j)
 
     yield cinnpy.define("shuffle", [x], cinnpy.compute((21, 68), shuffled))
 

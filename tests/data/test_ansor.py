@@ -56,6 +56,7 @@ def test_a_bad_line_costs_only_itself(tmp_path, monkeypatch):
         "not an Ansor record": "[1, 2]\n",
         "nested": "[" * 3000 + "\n",
         "longer than the limit": "x" * 9000 + "\n",
+        "key 'cut' is not a JSON list": log_line("?").replace('\\"?\\"', "cut"),
         "unknown workload key": log_line(["0123abcd", [1, 2]]),
         "impossible time [-1": log_line(costs=[-1]),
         "impossible time [nan": log_line(costs=[float("nan")]),

@@ -156,6 +156,20 @@ def test_a_cpu_register_tile_by_hand():
         ["accumulator_vectors", "vector_fill", "parallel_tasks", "core_balance"]
     ].tolist() == [12, 1, 3, 0.75]
     assert row["loads_per_work"] == pytest.approx(8 / 12 + 1 / 100)
+    assert row[["edge_tile_share", "task_store_run"]].tolist() == [0, 6 * 32 * 4]
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "tiles", "scalar"),
+    [(20, 32, 1 / 4, False), (18, 24, 1 / 2, False), (18, 28, 1 / 2, True)],
+)
+def test_edges_that_cut_tiles_and_vectors(m, n, tiles, scalar):
+    s = start(f"matmul:m={m},n={n},k=100").split("c.i", [6]).split("c.j", [16])
+    s = s.reorder(["c.j.0", "c.k", "c.i.1", "c.j.1"]).unroll("c.i.1").vectorize("c.j.1")
+    target = replace(cinnpy.get_target("cpu:2"), vector_bytes=32)
+    row = cinnpy.extract_features([by_hand(s, target)]).iloc[0]
+    assert row["edge_tile_share"] == pytest.approx(tiles)
+    assert (row["edge_cells_per_work"] > 0) == scalar
 
 
 def test_every_feature_is_defined_once_and_none_sees_a_name():
