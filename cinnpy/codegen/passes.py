@@ -48,12 +48,14 @@ def join_digits(index: ir.Expr) -> ir.Expr:
 
 def _digit(atom: ir.Expr) -> tuple[ir.Expr, int, int | None]:
     """As top // stride % radix."""
-    radix = None
-    if isinstance(atom, ir.Binary) and atom.op == "%" and isinstance(atom.b, ir.Const):
-        atom, radix = atom.a, int(atom.b.value)
-    if isinstance(atom, ir.Binary) and atom.op == "//" and isinstance(atom.b, ir.Const):
-        return atom.a, int(atom.b.value), radix
-    return atom, 1, radix
+    match atom:
+        case ir.Binary("%", ir.Binary("//", top, ir.Const(int(stride))), ir.Const(int(radix))):
+            return top, stride, radix
+        case ir.Binary("%", top, ir.Const(int(radix))):
+            return top, 1, radix
+        case ir.Binary("//", top, ir.Const(int(stride))):
+            return top, stride, None
+    return atom, 1, None
 
 
 def gather_axes(kernel: ir.Kernel) -> ir.Stmt:

@@ -124,10 +124,8 @@ class Measurer:
 
         # A library's threads spin on after a call, so here a turn is a whole short timing.
         def in_turns(worker: Worker) -> list[Measurement]:
-            timer, timing = (
-                self._timer_of[worker],
-                replace(self.timing, budget=self.timing.budget / 2),
-            )
+            timer = self._timer_of[worker]
+            timing = replace(self.timing, budget=self.timing.budget / 2)
             results: list[list[Measurement]] = [[] for _ in entries]
             for _ in range(rounds):
                 for earlier, (subject, cases) in zip(results, entries, strict=True):

@@ -27,7 +27,6 @@ MODES = ("tune", "manual", "library")
 SEMI_FINALISTS, FINALISTS, FINAL_ROUNDS = 24, 3, 9
 POLL_SECONDS = 0.2
 
-
 T = TypeVar("T")
 
 
