@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from cinnpy.codegen.generated import Generated, Launch
-from cinnpy.codegen.printer import Printer, Scope, identifier, indent
+from cinnpy.codegen.printer import TIGHTEST, Printer, Scope, identifier, indent
 from cinnpy.codegen.vectors import moves_whole
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.analysis import allocations, launch_shape, shared_layout
@@ -191,7 +191,7 @@ class CudaPrinter(Printer):
 
     def _expr(self, expr: ir.Expr, scope: Scope) -> tuple[str, int]:
         if isinstance(expr, ir.Load) and not expr.indices:  # A lane that `_with_lane` named.
-            return expr.buffer, 7
+            return expr.buffer, TIGHTEST
         return super()._expr(expr, scope)
 
     def vector_type(self, dtype: str, width: int) -> str:

@@ -2,15 +2,14 @@
 
 import json
 import statistics
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from cinnpy.data import ansor_steps
 from cinnpy.data.ansor_keys import resolve
 from cinnpy.data.dataset import Dataset
+from cinnpy.data.imported import Imported, Skipped
 from cinnpy.data.record import Record
 from cinnpy.errors import InputError
 from cinnpy.files import OPENERS, read_lines
@@ -31,32 +30,6 @@ FAILURES = {
 }
 FAILED_SECONDS = 1e9  # Ansor writes 1e10 where there is no time.
 LOG_SUFFIXES = (".log", ".json", ".jsonl")
-
-
-@dataclass(frozen=True)
-class Skipped:
-    source: str
-    line: int
-    reason: str
-
-    def __str__(self) -> str:
-        return f"{self.source}:{self.line}: {self.reason}"
-
-
-@dataclass(frozen=True)
-class Imported:
-    dataset: Dataset
-    skipped: tuple[Skipped, ...]
-
-    def report(self) -> str:
-        outcomes = ", ".join(
-            f"{n} {outcome}" for outcome, n in Counter(self.dataset.column("outcome")).most_common()
-        )
-        tasks = len(set(self.dataset.tasks))
-        return (
-            f"{len(self.dataset)} records of {tasks} workloads ({outcomes or 'none ok'}); "
-            f"{len(self.skipped)} skipped"
-        )
 
 
 def import_ansor(paths: str | Path | Iterable[str | Path], device: str | Target) -> Imported:

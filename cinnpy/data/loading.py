@@ -8,9 +8,10 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cinnpy.data.ansor import LOG_SUFFIXES, Imported, import_ansor
+from cinnpy.data.ansor import LOG_SUFFIXES, import_ansor
 from cinnpy.data.database import Database
 from cinnpy.data.dataset import FORMAT_KEY, Dataset
+from cinnpy.data.imported import Imported
 from cinnpy.data.named import PUBLIC, fetch, shipped
 from cinnpy.data.tables import import_table
 from cinnpy.errors import InputError

@@ -14,8 +14,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cinnpy.data.ansor import Imported, Skipped
 from cinnpy.data.dataset import Dataset
+from cinnpy.data.imported import Imported, Skipped
 from cinnpy.data.record import Record
 from cinnpy.errors import InputError
 from cinnpy.files import cause_of, read_document

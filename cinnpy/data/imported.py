@@ -1,0 +1,32 @@
+"""What every importer returns: the records that it kept, and the lines that it could not."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from cinnpy.data.dataset import Dataset
+
+
+@dataclass(frozen=True)
+class Skipped:
+    source: str
+    line: int
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.source}:{self.line}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class Imported:
+    dataset: Dataset
+    skipped: tuple[Skipped, ...]
+
+    def report(self) -> str:
+        outcomes = ", ".join(
+            f"{n} {outcome}" for outcome, n in Counter(self.dataset.column("outcome")).most_common()
+        )
+        tasks = len(set(self.dataset.tasks))
+        return (
+            f"{len(self.dataset)} records of {tasks} workloads ({outcomes or 'none ok'}); "
+            f"{len(self.skipped)} skipped"
+        )
