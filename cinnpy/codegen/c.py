@@ -1,6 +1,7 @@
 """C11 with OpenMP threads, and the vector types that GCC and Clang share."""
 
 from collections.abc import Iterator, Sequence
+from string import Template
 
 from cinnpy.codegen.c_math import VECTOR_MATH
 from cinnpy.codegen.generated import Generated
@@ -152,13 +153,14 @@ class _Vectors:
                 return f"(-{self.value(inner, TIGHTEST)})"
             case ir.Call(function, inner) if function in VECTOR_MATH and self.dtype == "float32":
                 names = {
+                    "name": f"{function}_{self.type}",
                     "V": self.type,
                     "I": self.mask_type(),
                     "min": self.extreme("min"),
                     "max": self.extreme("max"),
                 }
-                source = VECTOR_MATH[function].format(**names)
-                helper = self.printer.need(f"{function}_{self.type}", source)
+                source = Template(VECTOR_MATH[function]).substitute(names)
+                helper = self.printer.need(names["name"], source)
                 return f"{helper}({self.value(inner)})"
         return (
             f"({self.type}){{{', '.join(self.at_lane(expr, lane) for lane in range(self.width))}}}"

@@ -1,36 +1,39 @@
 """Math functions on float32 vectors, as C source: libm's would be called lane by lane.
 
-In each template, V is the vector type, I its integer twin, and min and max are their helpers.
+The printer fills in $name, the vector type $V, its integer twin $I, and the helpers $min and $max.
 """
 
 from collections.abc import Sequence
+from string import Template
 
 EXP = """\
 // exp(x) = 2^n exp(r) for a small r. Two factors make 2^n, so that it may overflow or vanish.
-static inline {V} exp_{V}({V} x) {{
-  x = {min}({max}(x, ({V}){{0}} - 104.0f), ({V}){{0}} + 89.0f);
-  const {V} shifted = x * 1.44269504f + 12582912.0f, n = shifted - 12582912.0f;
-  const {V} r = x - n * 0.693359375f + n * 2.12194440e-4f;
-  const {V} tail = 1.0f / 6 + r * (1.0f / 24 + r * (1.0f / 120 + r * (1.0f / 720)));
-  const {I} power = ({I})shifted - 0x4b400000, half = power >> 1;
-  return (1 + r * (1 + r * (0.5f + r * tail))) * ({V})((half + 127) << 23) *
-         ({V})((power - half + 127) << 23);
-}}"""
+static inline $V $name($V x) {
+  x = $min($max(x, ($V){0} - 104.0f), ($V){0} + 89.0f);
+  const $V shifted = x * 1.44269504f + 12582912.0f, n = shifted - 12582912.0f;
+  const $V r = x - n * 0.693359375f + n * 2.12194440e-4f;
+  const $V tail = 1.0f / 6 + r * (1.0f / 24 + r * (1.0f / 120 + r * (1.0f / 720)));
+  const $I power = ($I)shifted - 0x4b400000, half = power >> 1;
+  return (1 + r * (1 + r * (0.5f + r * tail))) * ($V)((half + 127) << 23) *
+         ($V)((power - half + 127) << 23);
+}"""
 SATURATING = """\
-// x P(x^2) / Q(x^2), within 4e-7 of {name}(x) in relative terms.
-static inline {{V}} {name}_{{V}}({{V}} x) {{{{
-  const {{V}} one = ({{V}}){{{{0}}}} + 1.0f;
-  x = {{min}}({{max}}(x, one * -{limit}f), one * {limit}f);
-  const {{V}} s = x * x;
-  const {{V}} p = {top};
-  const {{V}} q = {bottom};
-  return {{min}}({{max}}(x * p / q, -one), one);
-}}}}"""
+// x P(x^2) / Q(x^2), within 4e-7 of $function(x) in relative terms.
+static inline $V $name($V x) {
+  const $V one = ($V){0} + 1.0f;
+  x = $min($max(x, one * -$limit), one * $limit);
+  const $V s = x * x;
+  const $V p = $top;
+  const $V q = $bottom;
+  return $min($max(x * p / q, -one), one);
+}"""
 
 
-def _saturating(name: str, limit: float, top: Sequence[float], bottom: Sequence[float]) -> str:
+def _saturating(function: str, limit: float, top: Sequence[float], bottom: Sequence[float]) -> str:
     """An odd function that has rounded to 1 at `limit`. The coefficients are minimax fits."""
-    return SATURATING.format(name=name, limit=limit, top=_horner(top), bottom=_horner(bottom))
+    return Template(SATURATING).safe_substitute(
+        function=function, limit=f"{limit}f", top=_horner(top), bottom=_horner(bottom)
+    )
 
 
 def _horner(coefficients: Sequence[float]) -> str:
