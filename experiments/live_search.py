@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 import cinnpy
+from cinnpy.search.optimizer import semi_finalists
 from experiments.common import markdown
 
 WORKLOADS = ["matmul:m=320,n=448,k=192", "conv2d:n=1,c=48,h=32,w=32,f=48,kh=3,kw=3,pad=1"]
@@ -22,7 +23,7 @@ def leaders(measurer, work, model, seed):
             while tuner.trials < checkpoint:
                 batch = tuner.ask()
                 tuner.tell(batch, list(measurer.measure(batch)))
-            best = [record.candidate for record in tuner.ranking()[: min(checkpoint // 4, 24)]]
+            best = [record.candidate for record in semi_finalists(tuner.ranking())]
             yield checkpoint, best[np.nanargmin([m.seconds for m in measurer.measure(best)])]
 
 
