@@ -20,6 +20,9 @@ from cinnpy.targets import Target
 
 C_FLAGS = ("-std=c11", "-O2", "-march=native", "-ffp-contract=fast", "-fno-math-errno", "-fopenmp")
 BUILD_SECONDS = 60.0
+MESSAGE_LENGTH = 2000  # A compiler's complaint is cut to this many characters.
+NVRTC_WITH_CACHE = (12, 9)  # The first version that caches, and that knows --no-cache.
+OLDEST_FOR_CUDA12 = 50  # sm_50, Maxwell. CUDA 13 starts at sm_75, Turing.
 
 # One entry point for every kernel, which also keeps Python's call overhead out of the timings.
 REPEAT = """
@@ -36,6 +39,8 @@ class BuildError(CinnpyError):
 
 @dataclass(frozen=True)
 class Binary:
+    """Compiled code, with its source and what the compiler said of it."""
+
     generated: Generated
     image: bytes  # A shared library or a cubin.
     compiler: str
@@ -44,6 +49,7 @@ class Binary:
 
 
 def build(program: Program, target: Target) -> Binary:
+    """Generate the program's source for the target, and compile it."""
     generated, size_count = generate(program, target), len(dynamic_sizes(program.inputs))
     if target.kind == "hip":
         raise SetupError("cinnpy generates and exports HIP source, but cannot run it")
@@ -124,7 +130,8 @@ def run_compiler(command: Sequence[str], scratch: str) -> str:
         raise BuildError(f"the compiler ran for more than {BUILD_SECONDS:.0f} s") from None
     if process.returncode:
         raise BuildError(
-            output.strip()[:2000] or f"{command[0]} exited with status {process.returncode}"
+            output.strip()[:MESSAGE_LENGTH]
+            or f"{command[0]} exited with status {process.returncode}"
         )
     return output
 
@@ -141,9 +148,33 @@ def _nvrtc() -> Any:
     return nvrtc
 
 
-def _nvrtc_name(arch: str) -> str:
+def _nvrtc_version() -> tuple[int, int]:
     _, major, minor = _nvrtc().nvrtcVersion()
+    return major, minor
+
+
+def _nvrtc_name(arch: str) -> str:
+    major, minor = _nvrtc_version()
     return f"nvrtc {major}.{minor} -arch={arch}"
+
+
+def _check_arch(arch: str) -> None:
+    """Refuse an architecture that this NVRTC lacks, and say which one has it."""
+    real = re.fullmatch(r"sm_(\d+)a?", arch)
+    if not real:
+        raise SetupError(f"NVRTC needs a real architecture such as sm_90, not {arch!r}")
+    number = int(real[1])
+    _, supported = _nvrtc().nvrtcGetSupportedArchs()
+    if number in supported:
+        return
+    if number < OLDEST_FOR_CUDA12:
+        advice = "neither CUDA 12 nor 13 can, so its kernels can only be exported or emulated"
+    elif number < min(supported):
+        advice = "install cinnpy's extra cuda12 in place of cuda13 or nvrtc"
+    else:
+        advice = "install a newer one, as with cinnpy's extra cuda13"
+    major, minor = _nvrtc_version()
+    raise SetupError(f"NVRTC {major}.{minor} cannot compile for {arch}: {advice}")
 
 
 @cache
@@ -161,12 +192,10 @@ def _cuda_includes() -> list[str]:
 def build_cubin(generated: Generated, arch: str) -> Binary:
     """Needs no driver. `arch` is a real architecture such as sm_90: compute_90 gives no cubin."""
     nvrtc = _nvrtc()
-    if (
-        not re.fullmatch(r"sm_\d+a?", arch)
-        or int(arch[3:].rstrip("a")) not in nvrtc.nvrtcGetSupportedArchs()[1]
-    ):
-        raise SetupError(f"this version of NVRTC cannot compile for {arch!r}")
+    _check_arch(arch)
     options = [f"-arch={arch}", "--std=c++17", "--ptxas-options=-v"]
+    if _nvrtc_version() >= NVRTC_WITH_CACHE:
+        options.append("--no-cache")  # A cached result comes without its register counts.
     options += _cuda_includes() if "#include" in generated.source else []
     _, program = nvrtc.nvrtcCreateProgram(generated.source.encode(), b"kernel.cu", 0, [], [])
 
@@ -179,7 +208,7 @@ def build_cubin(generated: Generated, arch: str) -> Binary:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
         log = fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).decode(errors="replace")
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-            raise BuildError(log.strip("\0\n")[:2000])
+            raise BuildError(log.strip("\0\n")[:MESSAGE_LENGTH])
         cubin = fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
