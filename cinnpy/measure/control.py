@@ -1,4 +1,8 @@
-"""A fixed kernel that keeps every core busy. It proves the set-up, and its time shows drift."""
+"""The measurer's own fixed kernels.
+
+The control keeps every core busy: it proves the set-up, and its time shows drift. The spin kernel
+makes a GPU wait while the host queues a sample.
+"""
 
 from cinnpy.codegen import Generated, Launch
 from cinnpy.ir.nodes import ONE, Const
@@ -32,11 +36,24 @@ extern "C" __global__ void control(float* out) {{
   if (chain[0] < 0) *out = 0;
 }}
 """
+SPIN_SOURCE = """
+extern "C" __global__ void spin(int cycles) {
+  long long start = clock64();
+  while (clock64() - start < cycles) {}
+}
+"""
 CPU_STEPS, GPU_STEPS = 100_000, 2048
 GPU_THREADS, BLOCKS_PER_CORE = 256, 8
 
 
+def build_spin(target: Target) -> Binary:
+    """One GPU thread that waits for a number of clock cycles."""
+    launch = Launch("spin", (ONE, ONE, ONE), (1, 1, 1), 0)
+    return build_cubin(Generated("spin", SPIN_SOURCE, "", False, (launch,)), target.arch)
+
+
 def build_control(target: Target) -> Binary:
+    """Independent chains of multiply-adds on every core, with no memory traffic."""
     if target.is_gpu:
         grid = (Const(target.cores * BLOCKS_PER_CORE), ONE, ONE)
         launch = Launch("control", grid, (GPU_THREADS, 1, 1), 0)

@@ -11,14 +11,24 @@ from typing import Any
 import numpy as np
 
 from cinnpy.measure.build import Binary
+from cinnpy.measure.control import build_spin
 from cinnpy.targets import Target
 from cinnpy.targets.host import import_cupy
 
 Run = Callable[[int], object]  # Calls a kernel this many times.
 Bind = Callable[[Sequence[Any], Mapping[str, int]], Run]  # Takes the arrays and the sizes.
+Stopwatch = Callable[[], float]  # Takes one sample, in seconds for one call.
+
+CACHE_LINE_BYTES = 64
+VECTOR_LOAD_BYTES = 16
+DEFAULT_SHARED_BYTES = 48 << 10  # A CUDA kernel must ask for more shared memory than this.
+SHORTEST_SPIN, LONGEST_SPIN = 2e-4, 5e-2  # Seconds that a GPU is kept busy before a sample.
+NEGLIGIBLE_SHARE = 0.05  # Of a first run's time, the most that may have been Python's.
 
 
 class Cpu:
+    """This machine's processor, with NumPy for its arrays."""
+
     clock = "wall clock"
     arrays: Any = np
 
@@ -28,14 +38,16 @@ class Cpu:
 
     def empty(self, cells: int, dtype: np.dtype) -> Any:
         """On a cache line's boundary, so that times do not depend on the allocator's mood."""
-        raw = np.empty(cells * dtype.itemsize + 64, np.uint8)
-        start = -raw.ctypes.data % 64
+        raw = np.empty(cells * dtype.itemsize + CACHE_LINE_BYTES, np.uint8)
+        start = -raw.ctypes.data % CACHE_LINE_BYTES
         return raw[start : start + cells * dtype.itemsize].view(dtype)
 
     def dense(self, array: Any) -> Any:
+        """The array, or a copy of it, laid out as kernels expect."""
         return np.require(array, requirements=["C", "A"])
 
     def load(self, binary: Binary) -> Bind:
+        """Load the code. What is returned ties it to its arguments."""
         with tempfile.NamedTemporaryFile(prefix="cinnpy-", suffix=".so") as file:
             file.write(binary.image)
             file.flush()
@@ -53,7 +65,13 @@ class Cpu:
 
         return bind
 
-    def stopwatch(self, run: Run, times: int, replayable: bool = True) -> Callable[[], float]:
+    def first_run(self, run: Run) -> float | None:
+        """Call the kernel exactly once. Returns the seconds, or None if they cannot be trusted."""
+        return self.stopwatch(run, 1)()
+
+    def stopwatch(self, run: Run, times: int, replayable: bool = True) -> Stopwatch:
+        """A function that times `times` calls in a row. A library's calls are not `replayable`."""
+
         def seconds() -> float:
             start = time.perf_counter()
             run(times)
@@ -66,11 +84,14 @@ class Cpu:
         return self.arrays.zeros(2 * max(self.target.l2_bytes, self.target.l3_bytes), np.uint8)
 
     def flush_cache(self) -> None:
+        """Push everything out of the caches, by going over an array twice their size."""
         self.arrays.add(self._ballast, 1, out=self._ballast)
 
 
 class Gpu(Cpu):
-    clock = "CUDA events"
+    """The current CUDA device, with CuPy for its arrays."""
+
+    clock = "CUDA events behind a spin kernel"
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
@@ -85,7 +106,7 @@ class Gpu(Cpu):
     def dense(self, array: Any) -> Any:
         """A view may start anywhere, and vector loads need 16 bytes."""
         array = self.arrays.asarray(array, order="C")
-        return array.copy() if array.data.ptr % 16 else array
+        return array.copy() if array.data.ptr % VECTOR_LOAD_BYTES else array
 
     def load(self, binary: Binary) -> Bind:
         # From bytes: RawModule(path=...) remembers modules by their file names.
@@ -93,7 +114,7 @@ class Gpu(Cpu):
         module.load(binary.image)
         launches = [(module.get_function(x.name), x) for x in binary.generated.launches]
         for function, launch in launches:
-            if launch.shared_bytes > 48 << 10:
+            if launch.shared_bytes > DEFAULT_SHARED_BYTES:
                 driver = self.arrays.cuda.driver
                 attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 driver.funcSetAttribute(function.ptr, attribute, launch.shared_bytes)
@@ -112,29 +133,65 @@ class Gpu(Cpu):
 
         return bind
 
-    def stopwatch(self, run: Run, times: int, replayable: bool = True) -> Callable[[], float]:
-        """Replaying a graph keeps the cost of launching from Python out of short kernels' times."""
-        cuda = self.arrays.cuda
-        stream, start, end = self.stream, cuda.Event(), cuda.Event()
-        cuda.Device().synchronize()
+    def first_run(self, run: Run) -> float | None:
+        """The GPU's clock runs on while the host loads or compiles code, or waits for a core."""
+        gpu_seconds, host_seconds = self._between_events(partial(run, 1))
+        return gpu_seconds if host_seconds <= NEGLIGIBLE_SHARE * gpu_seconds else None
+
+    def stopwatch(self, run: Run, times: int, replayable: bool = True) -> Stopwatch:
+        """An idle GPU would stamp the start event at once, and then wait for Python's launches.
+
+        So a spin kernel goes first, and keeps the GPU busy until the whole sample is queued:
+
+            host   queue spin, start, kernels, end
+            GPU          spin ......................... start kernels end
+        """
+        launch: Callable[[], object] = partial(run, times)
         if replayable:
-            with stream:
-                stream.begin_capture()
-                run(times)
-                graph = stream.end_capture()
+            launch = partial(self._capture(launch).launch, self.stream)
+        # Not a sample: it uploads the graph, and shows how long the host takes to queue it all.
+        _, quickest_host = self._between_events(launch)
 
         def seconds() -> float:
-            cuda.Device().synchronize()
-            with stream:
-                start.record(stream)
-                graph.launch(stream) if replayable else run(times)
-                end.record(stream)
-            end.synchronize()
-            return cuda.get_elapsed_time(start, end) / 1e3 / times
+            nonlocal quickest_host
+            spin = min(SHORTEST_SPIN + 2 * quickest_host, LONGEST_SPIN)
+            gpu_seconds, host_seconds = self._between_events(launch, spin)
+            quickest_host = min(quickest_host, host_seconds)
+            return gpu_seconds / times
 
         return seconds
+
+    def _capture(self, launch: Callable[[], object]) -> Any:
+        """Record the launches as a CUDA graph, which one call from Python then replays."""
+        with self.stream:
+            self.stream.begin_capture()
+            launch()
+            return self.stream.end_capture()
+
+    def _between_events(
+        self, launch: Callable[[], object], spin_seconds: float = 0.0
+    ) -> tuple[float, float]:
+        """The seconds that the GPU took over the launches, and that the host took to queue them."""
+        cuda = self.arrays.cuda
+        start, end = cuda.Event(), cuda.Event()
+        spin = self._spin([], {"cycles": round(spin_seconds * self.target.ghz * 1e9)})
+        cuda.Device().synchronize()  # Our stream does not wait for the default one.
+        with self.stream:
+            spin(1)
+            began = time.perf_counter()
+            start.record(self.stream)
+            launch()
+            end.record(self.stream)
+            host_seconds = time.perf_counter() - began
+        end.synchronize()
+        return cuda.get_elapsed_time(start, end) / 1e3, host_seconds
+
+    @cached_property
+    def _spin(self) -> Bind:
+        return self.load(build_spin(self.target))
 
 
 @cache
 def device_for(target: Target) -> Cpu:
+    """The one device object of this process for the target."""
     return Gpu(target) if target.is_gpu else Cpu(target)

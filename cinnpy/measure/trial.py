@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -17,7 +17,7 @@ from cinnpy.ir.dtypes import numpy_dtype
 from cinnpy.ir.nodes import Buffer
 from cinnpy.measure.build import Binary, BuildError, build
 from cinnpy.measure.check import Expected, bits_of, make_inputs, poison
-from cinnpy.measure.devices import Cpu, Run, device_for
+from cinnpy.measure.devices import Cpu, Run, Stopwatch, device_for
 from cinnpy.measure.outcome import Measurement
 from cinnpy.measure.timing import HOPELESS, Timing, repeats_for, take_samples, typical
 from cinnpy.measure.vendors import Vendor, call_vendor
@@ -167,35 +167,46 @@ def _runs(
             yield partial(call_vendor, device.arrays, subject, work, typed), outputs
 
 
-def _poisoned_run(device: Cpu, run: Run, written: Written) -> float:
+def _poisoned_run(device: Cpu, run: Run, written: Written) -> float | None:
+    """The run that is checked. It is the only one so far: a second could hide what it missed."""
     for buffer, bits in written:
         bits.fill(bits.dtype.type(poison(buffer.dtype)))
-    return device.stopwatch(run, 1, replayable=False)()
+    return device.first_run(run)
 
 
 def _time(
-    device: Cpu, runs: list[Run], firsts: list[float], timing: Timing, best: float, ours: bool
+    device: Cpu,
+    runs: list[Run],
+    firsts: list[float | None],
+    timing: Timing,
+    best: float,
+    ours: bool,
 ) -> list[list[float]]:
-    def sampler(run: Run, first: float) -> Callable[[], float]:
-        if timing.cache == "cold":
-            return partial(_cold, device, device.stopwatch(run, 1, ours))
+    """The samples of each run. `firsts` has the times of their checked runs."""
+    samples: dict[int, list[float]] = {}
+    if ours and timing.cache == "warm":
+        # So long a run gains nothing from warming up, and its first time will do.
+        known = {n: first for n, first in enumerate(firsts) if first is not None}
+        slow = max(HOPELESS * min([best, *known.values()]), 2 * timing.budget)
+        samples = {n: [first] for n, first in known.items() if first > slow}
+    if rest := [n for n in range(len(runs)) if n not in samples]:
+        stopwatches = [_stopwatch(device, runs[n], firsts[n], timing, ours) for n in rest]
+        samples.update(zip(rest, take_samples(stopwatches, timing.budget, best), strict=True))
+    return [samples[n] for n in range(len(runs))]
+
+
+def _stopwatch(device: Cpu, run: Run, first: float | None, timing: Timing, ours: bool) -> Stopwatch:
+    """One call after each flush if the cache is cold, else as many calls as fill a sample."""
+    if timing.cache == "cold":
+        return partial(_cold, device, device.stopwatch(run, 1, ours))
+    once = first
+    if once is None or once <= timing.budget / 4:
         # The first run also paid for loading the code, starting threads and touching pages.
-        once = first if first > timing.budget / 4 else device.stopwatch(run, 1, ours)()
-        return device.stopwatch(run, repeats_for(once), ours)
-
-    # So long a run gains nothing from warming up, and its first time will do.
-    slow = max(HOPELESS * min(best, *firsts), 2 * timing.budget)
-    samplers = {
-        n: sampler(runs[n], first)
-        for n, first in enumerate(firsts)
-        if first <= slow or not ours or timing.cache == "cold"
-    }
-    taken = take_samples(list(samplers.values()), timing.budget, best) if samplers else []
-    samples = dict(zip(samplers, taken, strict=True))
-    return [samples.get(n, [first]) for n, first in enumerate(firsts)]
+        once = device.stopwatch(run, 1, ours)()
+    return device.stopwatch(run, repeats_for(once), ours)
 
 
-def _cold(device: Cpu, stopwatch: Callable[[], float]) -> float:
+def _cold(device: Cpu, stopwatch: Stopwatch) -> float:
     device.flush_cache()
     return stopwatch()
 
@@ -210,6 +221,6 @@ def time_control(target: Target, control: Binary, calm: float, patience: float) 
 
 
 @cache
-def _control_stopwatch(target: Target, control: Binary) -> Callable[[], float]:
+def _control_stopwatch(target: Target, control: Binary) -> Stopwatch:
     device = device_for(target)
     return device.stopwatch(device.load(control)([device.empty(1, np.dtype("float32"))], {}), 1)

@@ -1,7 +1,11 @@
-"""The CUDA runner: on a GPU where there is one, and its calls against a stand-in elsewhere."""
+"""The CUDA runner: on a GPU where there is one, and its calls against a mock of CuPy elsewhere."""
 
+import inspect
+import math
+import re
 import sys
-from unittest.mock import MagicMock, call
+from contextlib import suppress
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,46 +13,151 @@ import pytest
 import cinnpy
 from cinnpy.codegen import Generated, Launch
 from cinnpy.ir.nodes import ONE, Size
+from cinnpy.measure import control, devices, trial
 from cinnpy.measure.build import Binary
-from cinnpy.measure.devices import Gpu
+from cinnpy.measure.check import Expected
+from cinnpy.measure.vendors import VENDORS
 from tests import cases
+from tests.measure import mock_cupy
+
+H100 = cinnpy.get_target("h100")
 
 
 @pytest.fixture
-def cupy(monkeypatch):
-    fake = MagicMock()
-    monkeypatch.setitem(sys.modules, "cupy", fake)
-    return fake
+def machine(monkeypatch):
+    """A mock GPU, for the code that a timing worker runs. Nothing is compiled."""
+    machine = mock_cupy.Machine()
+    monkeypatch.setitem(sys.modules, "cupy", machine.cupy)
+    monkeypatch.setattr(devices, "time", SimpleNamespace(perf_counter=lambda: machine.host_clock))
+    monkeypatch.setattr(control, "build_cubin", lambda generated, _: Binary(generated, b"", ""))
+    machine.device = devices.Gpu(H100)
+    monkeypatch.setattr(trial, "device_for", lambda _: machine.device)
+    monkeypatch.setattr(trial, "_arrays", trial.Arrays())
+    return machine
 
 
-def test_no_device_is_named(cupy):
-    cupy.cuda.runtime.getDeviceCount.side_effect = RuntimeError("cudaErrorNoDevice")
+def binary(grid=ONE, shared_bytes=0):
+    launch = Launch("kernel", (grid, ONE, ONE), (64, 2, 1), shared_bytes)
+    return Binary(Generated("kernel", "", "", False, (launch,)), b"cubin", "")
+
+
+def case_of(name):
+    work = cinnpy.workload(name)
+    work = work.at({size.name: size.typical for size in work.sizes})
+    return trial.Case(work, {}, 1.0, Expected.of(work))
+
+
+def try_one(subject, name="relu:shape=8", cache="warm", best=math.inf):
+    timing = cinnpy.Timing(cache, budget=0.001)
+    return trial.try_subjects(H100, [subject], [case_of(name)], timing, best)[0]
+
+
+def test_the_mock_refuses_what_cupy_lacks(machine):
+    cupy, array = machine.cupy, machine.cupy.zeros(4)
+    for owner, name in [
+        (cupy, "cuda_stream"),
+        (cupy.cuda, "elapsed_time"),
+        (cupy.cuda.Stream(), "start_capture"),
+        (cupy.cuda.Event(), "query"),
+        (array, "ctypes"),
+    ]:
+        with pytest.raises(AttributeError, match=name):
+            getattr(owner, name)
+    with pytest.raises(TypeError, match="nonblocking"):
+        cupy.cuda.Stream(nonblocking=True)
+    with pytest.raises(TypeError, match="where"):  # NumPy has this one.
+        cupy.add(array, array, where=True)
+
+
+def keywords_of(function):
+    """Compiled functions may state their arguments only in the docstring's first line."""
+    first_line = (function.__doc__ or "").partition("\n")[0]
+    names = set(re.findall(r"\w+", first_line))
+    with suppress(ValueError):
+        names |= set(inspect.signature(function).parameters)
+    return names
+
+
+def compare_names(mock, real):
+    for name in (name for name in vars(mock) if not name.startswith("_")):
+        ours, theirs = getattr(mock, name), getattr(real, name)
+        if isinstance(ours, SimpleNamespace | type):
+            compare_names(ours, theirs)
+        if callable(ours):
+            parameters = inspect.signature(ours).parameters.values()
+            keywords = {p.name for p in parameters if p.kind != p.POSITIONAL_ONLY}
+            assert keywords - {"self"} <= keywords_of(theirs), name
+
+
+def test_the_real_cupy_has_every_name_of_the_mock():
+    cupy = pytest.importorskip("cupy", reason="CuPy is not installed")
+    compare_names(mock_cupy.Machine().cupy, cupy)
+    assert set(dir(cupy.ndarray)) >= mock_cupy.ARRAY_NAMES
+
+
+def test_no_device_is_named(machine):
+    def no_device():
+        raise RuntimeError("cudaErrorNoDevice")
+
+    machine.cupy.cuda.runtime.getDeviceCount = no_device
     with pytest.raises(cinnpy.SetupError, match="no GPU was found: cudaErrorNoDevice"):
         cinnpy.get_target("cuda")
 
 
-def test_a_launch_avoids_cupys_traps(cupy):
-    launch = Launch("big", ((Size("rows") + 3) // 4, ONE, ONE), (64, 2, 1), 50_000)
-    run = Gpu(cinnpy.get_target("h100")).load(
-        Binary(Generated("big", "", "", False, (launch,)), b"cubin", "")
-    )(["x"], {"rows": 9})
-    module = cupy.cuda.function.Module.return_value
-    module.load.assert_called_once_with(b"cubin")
-    assert cupy.cuda.driver.funcSetAttribute.call_args.args[2] == 50_000
-    run(2)
-    launches = module.get_function.return_value.call_args_list
-    assert launches == [call((3, 1, 1), (64, 2, 1), ("x", 9), shared_mem=50_000)] * 2
-    assert type(launches[0].args[2][1]) is np.int32
+def test_a_launch_avoids_cupys_traps(machine):
+    big = binary(grid=(Size("rows") + 3) // 4, shared_bytes=50_000)
+    machine.device.load(big)(["x"], {"rows": 9})(2)
+    assert machine.shared_limits == {"kernel": 50_000}
+    assert machine.launches == [("kernel", (3, 1, 1), (64, 2, 1), ("x", 9), 50_000)] * 2
+    assert type(machine.launches[0][3][1]) is np.int32
 
 
-def test_timing_replays_a_graph_captured_on_a_stream_of_its_own(cupy):
-    cupy.cuda.get_elapsed_time.return_value = 5.0  # Milliseconds.
-    run, stream = MagicMock(), cupy.cuda.Stream.return_value
-    stopwatch = Gpu(cinnpy.get_target("h100")).stopwatch(run, 10)
-    assert [stopwatch(), stopwatch()] == [5e-4] * 2
-    run.assert_called_once_with(10)
-    cupy.cuda.Stream.assert_called_once_with(non_blocking=True)
-    assert stream.end_capture.return_value.launch.call_args_list == [call(stream)] * 2
+@pytest.mark.parametrize("replayable", [True, False])
+@pytest.mark.parametrize("times", [1, 100])
+def test_a_sample_holds_neither_pythons_time_nor_a_graphs_upload(machine, times, replayable):
+    run = machine.device.load(binary())([], {})
+    stopwatch = machine.device.stopwatch(run, times, replayable)
+    assert [stopwatch(), stopwatch()] == pytest.approx([machine.kernel_seconds] * 2)
+    assert (len(machine.launches) == times) == replayable  # Python launched a graph's just once.
+
+
+@pytest.mark.parametrize(("cache", "repeats"), [("warm", 10), ("cold", 1)])
+def test_repeats_are_sized_from_the_kernels_own_time(machine, monkeypatch, cache, repeats):
+    monkeypatch.setattr(Expected, "fault", lambda *_: None)  # The mock's kernels compute nothing.
+    monkeypatch.setattr(machine.device, "flush_cache", lambda: None)
+    machine.kernel_seconds = 5.1e-5
+    result = try_one(trial.Built(binary(), ()), cache=cache)
+    assert result.seconds == pytest.approx(5.1e-5)
+    checked_and_sized = 2 if cache == "warm" else 1
+    assert len(machine.launches) == checked_and_sized + repeats
+
+
+def test_a_first_run_stands_for_a_slow_kernel_unless_the_host_stalled(machine, monkeypatch):
+    monkeypatch.setattr(Expected, "fault", lambda *_: None)
+    machine.kernel_seconds = 0.1
+    slow = try_one(trial.Built(binary(), ()), best=1e-5)
+    assert slow.timings == pytest.approx([0.1], rel=1e-3) and len(machine.launches) == 1
+
+    class StallsAtFirst(list):
+        def append(self, launch):
+            machine.host_clock += 0 if self else 0.1
+            super().append(launch)
+
+    machine.kernel_seconds, machine.launches = 1e-5, StallsAtFirst()
+    assert try_one(trial.Built(binary(), ()), best=1e-5).seconds == pytest.approx(1e-5)
+
+
+@pytest.mark.parametrize("name", [n for n in cases.AWKWARD if n.partition(":")[0] in VENDORS])
+def test_each_vendor_entry_keeps_to_cupys_names(name, machine):
+    case = case_of(name)
+    ((run, written),) = trial._runs(machine.device, [VENDORS[case.workload.operator]], [None], case)
+    run(1)
+    assert case.expected.fault([bits for _, bits in written]) is None
+
+
+def test_the_spin_kernel_compiles():
+    pytest.importorskip("cuda.bindings", reason="NVRTC is not installed")
+    assert b".text.spin" in control.build_spin(H100).image
 
 
 def test_sampled_candidates_on_a_real_gpu():
