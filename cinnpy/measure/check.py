@@ -47,10 +47,34 @@ def poison(dtype: str) -> int:
 
 @dataclass(frozen=True)
 class Answer:
+    """The right values of one output, at the cells that are checked."""
+
     buffer: Buffer
     cells: np.ndarray
     values: np.ndarray
     tolerances: np.ndarray
+
+    def fault(self, bits: Any) -> str | None:
+        """What is wrong with this output, given as a flat array of bits; None if nothing."""
+        buffer = self.buffer
+        if unwritten := int((bits == bits.dtype.type(poison(buffer.dtype))).sum()):
+            return f"{unwritten} cells of {buffer.name} were never written"
+        picked = bits[self.cells]
+        on_host = picked.get() if hasattr(picked, "get") else picked
+        got = on_host.view(numpy_dtype(buffer.dtype))
+        with np.errstate(all="ignore"):
+            wanted = self.values.astype(got.dtype)
+            same = (got == wanted) | ((got != got) & (wanted != wanted))
+            off = np.abs(got.astype(float) - self.values)
+            wrong = np.flatnonzero(~same & ~(off < self.tolerances))
+        if not len(wrong):
+            return None
+        place = np.unravel_index(self.cells[wrong[0]], static_shape(buffer))
+        return (
+            f"{buffer.name}{list(map(int, place))} is {got[wrong[0]]}, "
+            f"not {self.values[wrong[0]]}; "
+            f"{len(wrong)} of {len(got)} checked cells are wrong"
+        )
 
 
 @dataclass(frozen=True)
@@ -70,25 +94,8 @@ class Expected:
     def fault(self, outputs: Sequence[Any]) -> str | None:
         """What is wrong with flat arrays of bits, on the host or on a device; None if nothing."""
         for answer, bits in zip(self.answers, outputs, strict=True):
-            buffer = answer.buffer
-            if unwritten := int((bits == bits.dtype.type(poison(buffer.dtype))).sum()):
-                return f"{unwritten} cells of {buffer.name} were never written"
-            picked = bits[answer.cells]
-            got = (picked.get() if hasattr(picked, "get") else picked).view(
-                numpy_dtype(buffer.dtype)
-            )
-            with np.errstate(all="ignore"):
-                wanted = answer.values.astype(got.dtype)
-                same = (got == wanted) | ((got != got) & (wanted != wanted))
-                off = np.abs(got.astype(float) - answer.values)
-                wrong = np.flatnonzero(~same & ~(off < answer.tolerances))
-            if len(wrong):
-                place = np.unravel_index(answer.cells[wrong[0]], static_shape(buffer))
-                return (
-                    f"{buffer.name}{list(map(int, place))} is {got[wrong[0]]}, "
-                    f"not {answer.values[wrong[0]]}; "
-                    f"{len(wrong)} of {len(got)} checked cells are wrong"
-                )
+            if fault := answer.fault(bits):
+                return fault
         return None
 
 

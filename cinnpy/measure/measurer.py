@@ -52,7 +52,9 @@ class Measurer:
         try:
             # Processes take a while to start, so the timers do that while the set-up is proved.
             for _ in self._pool.timers:
-                self._timers.submit(lambda worker: worker.call(trial.prepare, self.target, []))
+                self._timers.submit(
+                    lambda worker: worker.call(trial.prepare, self.target, [], self.timing)
+                )
             control = self._prove_setup()
             self._timer_of = {w: Timer(w, self.target, control) for w in self._pool.timers}
             self.compiler = self._builders.submit(

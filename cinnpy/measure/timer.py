@@ -19,10 +19,13 @@ from cinnpy.workloads.reference import terms_per_cell
 DRIFT = 1.15  # A control this much slower than usual means that the machine is busy.
 DISTURBED = 1.5  # Beside a control this much slower, a heat is timed once more.
 SETUP_TRIES = 3  # One failure may be chance; this many in a row are the set-up's fault.
+LIBRARY_START_SECONDS = 120  # At a vendor's first call, CuPy compiles its kernels and loads cuBLAS.
 TRIALS_PER_WORKER = 1000  # Loaded libraries stay mapped, so a worker does not live for ever.
 
 
 class Timer:
+    """Checks and times kernels in one device's worker, and replaces it after a failure."""
+
     def __init__(self, worker: Worker, target: Target, control: Binary) -> None:
         self.worker, self.target, self.control = worker, target, control
         self._ready_for: tuple[str, ...] | None = None
@@ -69,9 +72,11 @@ class Timer:
     def _attempt(
         self, subjects: Sequence[Subject], cases: list[Case], timing: Timing, best: float
     ) -> list[Measurement]:
-        control = self._prepare(cases, timing.budget)
+        control = self._prepare(cases, timing)
         limit = timing.timeout or _default_timeout(cases, self.target)
         limit += 4 * timing.budget * (len(subjects) - 1)
+        if self.target.is_gpu and not all(isinstance(subject, Built) for subject in subjects):
+            limit += LIBRARY_START_SECONDS
         arguments = (self.target, subjects, cases, timing, best)
         try:
             results = call_surely(self.worker, trial.try_subjects, *arguments, timeout=limit)
@@ -85,14 +90,14 @@ class Timer:
             self._ready_for, self._trials = None, 0
         return [replace(result, control_seconds=control) for result in results]
 
-    def _prepare(self, cases: list[Case], patience: float) -> float:
+    def _prepare(self, cases: list[Case], timing: Timing) -> float:
         """A worker lost here was lost to no candidate: try another, then blame the set-up."""
         for _ in range(SETUP_TRIES):
             try:
                 if self._ready_for != _problem(cases):
-                    self._machine = self.worker.call(trial.prepare, self.target, cases)
+                    self._machine = self.worker.call(trial.prepare, self.target, cases, timing)
                     self._ready_for = _problem(cases)
-                return self.calm_control(patience)
+                return self.calm_control(timing.budget)
             except (WorkerLost, MemoryError, OSError) as error:
                 self._ready_for, cause = None, error
         raise SetupError(f"cannot set up {cases[0].workload.name} on {self.target.key}: {cause}")

@@ -13,7 +13,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from cinnpy.errors import CinnpyError
-from cinnpy.ir.dtypes import numpy_dtype
+from cinnpy.ir.dtypes import BYTES, numpy_dtype
 from cinnpy.ir.nodes import Buffer
 from cinnpy.measure.build import Binary, BuildError, build
 from cinnpy.measure.check import Expected, bits_of, make_inputs, poison
@@ -86,7 +86,7 @@ def allocate(buffer: Buffer, sizes: Mapping[str, int], device: Cpu) -> Any:
     return device.empty(math.prod(static_shape(buffer, sizes)), bits_of(buffer.dtype))
 
 
-def prepare(target: Target, cases: Sequence[Case]) -> str:
+def prepare(target: Target, cases: Sequence[Case], timing: Timing) -> str:
     """Set the arrays up, outside any candidate's time limit. Returns the device's name."""
     # Left to the system, two threads may wake on one core, and a short kernel then takes a
     # hundred times as long. OpenMP reads this when the first kernel is loaded.
@@ -95,7 +95,28 @@ def prepare(target: Target, cases: Sequence[Case]) -> str:
     _arrays.keep_only(cases)
     for case in cases:
         _arrays.of(case, device)
+    if target.is_gpu:
+        _warm_up(device, cases, timing)
     return device.name
+
+
+def _warm_up(device: Cpu, cases: Sequence[Case], timing: Timing) -> None:
+    """Take a trial's steps with no candidate. CuPy compiles each at its first use, for seconds."""
+    for dtype in BYTES:  # A schedule may bring temporaries of any type.
+        _fill_with_poison(device.empty(1, bits_of(dtype)), dtype)
+    device.first_run(lambda times: None)
+    if timing.cache == "cold":
+        device.flush_cache()
+    for case in cases:
+        outputs = _arrays.of(case, device)[len(case.workload.inputs) :]
+        for answer, bits in zip(case.expected.answers, outputs, strict=True):
+            _fill_with_poison(bits, answer.buffer.dtype)
+            bits.fill(0)  # The check would stop early at poison.
+            answer.fault(bits)
+
+
+def _fill_with_poison(bits: Any, dtype: str) -> None:
+    bits.fill(bits.dtype.type(poison(dtype)))
 
 
 def try_subjects(
@@ -170,7 +191,7 @@ def _runs(
 def _poisoned_run(device: Cpu, run: Run, written: Written) -> float | None:
     """The run that is checked. It is the only one so far: a second could hide what it missed."""
     for buffer, bits in written:
-        bits.fill(bits.dtype.type(poison(buffer.dtype)))
+        _fill_with_poison(bits, buffer.dtype)
     return device.first_run(run)
 
 

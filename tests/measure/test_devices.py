@@ -5,6 +5,7 @@ import math
 import re
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,11 +17,12 @@ from cinnpy.ir.nodes import ONE, Size
 from cinnpy.measure import control, devices, trial
 from cinnpy.measure.build import Binary
 from cinnpy.measure.check import Expected
+from cinnpy.measure.timer import LIBRARY_START_SECONDS, Timer
 from cinnpy.measure.vendors import VENDORS
 from tests import cases
 from tests.measure import mock_cupy
 
-H100 = cinnpy.get_target("h100")
+H100 = replace(cinnpy.get_target("h100"), l2_bytes=1 << 10)  # A small cache is quick to flush.
 
 
 @pytest.fixture
@@ -33,7 +35,8 @@ def machine(monkeypatch):
     machine.device = devices.Gpu(H100)
     monkeypatch.setattr(trial, "device_for", lambda _: machine.device)
     monkeypatch.setattr(trial, "_arrays", trial.Arrays())
-    return machine
+    yield machine
+    trial._control_stopwatch.cache_clear()
 
 
 def binary(grid=ONE, shared_bytes=0):
@@ -124,7 +127,6 @@ def test_a_sample_holds_neither_pythons_time_nor_a_graphs_upload(machine, times,
 @pytest.mark.parametrize(("cache", "repeats"), [("warm", 10), ("cold", 1)])
 def test_repeats_are_sized_from_the_kernels_own_time(machine, monkeypatch, cache, repeats):
     monkeypatch.setattr(Expected, "fault", lambda *_: None)  # The mock's kernels compute nothing.
-    monkeypatch.setattr(machine.device, "flush_cache", lambda: None)
     machine.kernel_seconds = 5.1e-5
     result = try_one(trial.Built(binary(), ()), cache=cache)
     assert result.seconds == pytest.approx(5.1e-5)
@@ -153,6 +155,41 @@ def test_each_vendor_entry_keeps_to_cupys_names(name, machine):
     ((run, written),) = trial._runs(machine.device, [VENDORS[case.workload.operator]], [None], case)
     run(1)
     assert case.expected.fault([bits for _, bits in written]) is None
+
+
+@pytest.mark.parametrize("cache", ["warm", "cold"])
+def test_cupy_has_nothing_left_to_compile_within_a_candidates_limit(machine, cache):
+    x = cinnpy.placeholder((8,), "float16")
+    outputs = [
+        cinnpy.compute((8,), lambda i: x[i], name="same"),
+        cinnpy.compute((8,), lambda i: x[i], name="wide", dtype="float64"),
+    ]
+    work = cinnpy.define("two_types", [x], outputs)
+    case, timing = case_of(work), cinnpy.Timing(cache, budget=0.001)
+    trial.prepare(H100, [case], timing)
+    ready = set(machine.compiled)
+
+    def right_kernel(xp, _, x, *outputs):
+        for output in outputs:
+            np.asarray(output)[:] = np.asarray(x)
+        machine.queue(1e-3)
+
+    assert trial.try_subjects(H100, [right_kernel], [case], timing, math.inf)[0].ok
+    assert machine.compiled == ready
+
+
+def test_only_a_library_gets_time_to_start(machine):
+    limits = []
+
+    def call(function, *arguments, timeout=None):
+        if function is trial.try_subjects:
+            limits.append(timeout)
+        return function(*arguments)
+
+    timer = Timer(SimpleNamespace(call=call, stop=lambda: None), H100, binary())
+    for subject in (trial.Built(binary(), ()), lambda *_: None):
+        timer.alone(subject, [case_of("relu:shape=8")], cinnpy.Timing(budget=0.001, timeout=3))
+    assert limits == [3, 3 + LIBRARY_START_SECONDS]
 
 
 def test_the_spin_kernel_compiles():
