@@ -91,15 +91,19 @@ class Timer:
         return [replace(result, control_seconds=control) for result in results]
 
     def _prepare(self, cases: list[Case], timing: Timing) -> float:
-        """A worker lost here was lost to no candidate: try another, then blame the set-up."""
+        """A failure here is no candidate's fault: try another worker, then blame the set-up."""
         for _ in range(SETUP_TRIES):
             try:
                 if self._ready_for != _problem(cases):
                     self._machine = self.worker.call(trial.prepare, self.target, cases, timing)
                     self._ready_for = _problem(cases)
                 return self.calm_control(timing.budget)
-            except (WorkerLost, MemoryError, OSError) as error:
-                self._ready_for, cause = None, error
+            except SetupError:
+                raise
+            except Exception as error:
+                self.worker.stop()  # After most CUDA errors, every later call fails too.
+                self._ready_for = None
+                cause = f"{type(error).__name__}: {error}"
         raise SetupError(f"cannot set up {cases[0].workload.name} on {self.target.key}: {cause}")
 
 

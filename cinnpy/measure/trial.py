@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from cinnpy.errors import CinnpyError
 from cinnpy.ir.dtypes import BYTES, numpy_dtype
 from cinnpy.ir.nodes import Buffer
-from cinnpy.measure.build import Binary, BuildError, build
+from cinnpy.measure.build import MESSAGE_LENGTH, Binary, BuildError, build
 from cinnpy.measure.check import Expected, bits_of, make_inputs, poison
 from cinnpy.measure.devices import Cpu, Run, Stopwatch, device_for
 from cinnpy.measure.outcome import Measurement
@@ -143,10 +143,11 @@ def try_subjects(
                 each = replace(timing, budget=timing.budget / len(cases))
                 limit = best if len(cases) == 1 else math.inf
                 by_case.append(_time(device, runs, firsts, each, limit, ours))
-    except (RuntimeError, OSError, TypeError, ValueError) as error:
-        if isinstance(error, CinnpyError):
-            raise
-        message = f"{type(error).__name__}: {error}"
+    except CinnpyError:
+        raise
+    except Exception as error:
+        # CuPy's errors share no narrower base, and a user's vendor function may raise anything.
+        message = f"{type(error).__name__}: {error}"[:MESSAGE_LENGTH]
         return [Measurement("run_error", message=message, machine=device.name)] * len(subjects)
     results, method = [], timing.describe(device.clock)
     for samples in zip(*by_case, strict=True):

@@ -192,6 +192,38 @@ def test_only_a_library_gets_time_to_start(machine):
     assert limits == [3, 3 + LIBRARY_START_SECONDS]
 
 
+class CompileException(Exception):
+    """CuPy's is a direct child of Exception too, and its OutOfMemoryError is a MemoryError."""
+
+
+CUPYS_ERRORS = [MemoryError, CompileException, ImportError]
+
+
+def failing_with(error):
+    def fail(*_):
+        raise error("the cause")
+
+    return fail
+
+
+@pytest.mark.parametrize("error", CUPYS_ERRORS)
+def test_any_error_in_a_trial_is_that_trials_outcome(machine, error):
+    result = try_one(failing_with(error))
+    assert (result.outcome, result.message) == ("run_error", f"{error.__name__}: the cause")
+
+
+@pytest.mark.parametrize("error", CUPYS_ERRORS)
+def test_an_error_before_the_trial_is_blamed_on_the_set_up_after_three_workers(machine, error):
+    machine.cupy.empty = failing_with(error)
+    stops = []
+    worker = SimpleNamespace(call=lambda f, *given: f(*given), stop=lambda: stops.append(1))
+    with pytest.raises(cinnpy.SetupError, match=f"relu.*{error.__name__}: the cause"):
+        Timer(worker, H100, binary()).alone(
+            trial.Built(binary(), ()), [case_of("relu:shape=8")], cinnpy.Timing()
+        )
+    assert len(stops) == 3
+
+
 def test_the_spin_kernel_compiles():
     pytest.importorskip("cuda.bindings", reason="NVRTC is not installed")
     assert b".text.spin" in control.build_spin(H100).image
