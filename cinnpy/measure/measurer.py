@@ -171,9 +171,12 @@ class Measurer:
             return built
         sketch = candidate.sketch
         text = (sketch.workload.json, sketch.target.json, sketch.schedule.json)
+        # A C compiler is stopped by its worker, so there this limit is only a backstop. NVRTC
+        # runs inside the worker, and can only be stopped from here.
+        limit = BUILD_SECONDS if self.target.is_gpu else 2 * BUILD_SECONDS
         try:
             result = call_surely(
-                worker, trial.build_candidate, text, candidate.values, timeout=2 * BUILD_SECONDS
+                worker, trial.build_candidate, text, candidate.values, timeout=limit
             )
         except WorkerLost as lost:
             result = Measurement("build_error", message=str(lost))

@@ -1,10 +1,14 @@
 """How NVRTC is called, with the installed one posing as other versions."""
 
+from types import SimpleNamespace
+
 import pytest
 
 import cinnpy
 from cinnpy.codegen import Generated
-from cinnpy.measure.build import build_cubin
+from cinnpy.measure import measurer, trial
+from cinnpy.measure.build import BUILD_SECONDS, build_cubin
+from cinnpy.measure.workers import WorkerLost
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC is not installed")
 
@@ -40,3 +44,16 @@ def test_a_missing_architecture_says_what_to_install(arch, advice, monkeypatch):
     monkeypatch.setattr(nvrtc, "nvrtcGetSupportedArchs", lambda: (0, [75, 80, 90]))
     with pytest.raises(cinnpy.SetupError, match=f"cannot compile for {arch}: .*{advice}"):
         build_cubin(EMPTY, arch)
+
+
+def test_nvrtc_has_the_same_time_limit_as_a_c_compiler(monkeypatch):
+    def call(function, *arguments, timeout=None):
+        if function is trial.build_candidate:
+            raise WorkerLost("timeout", f"stopped at {timeout} s")
+
+    target, worker = cinnpy.get_target("h100"), SimpleNamespace(call=call)
+    pool = SimpleNamespace(target=target, builders=[worker], timers=[worker], close=lambda: None)
+    monkeypatch.setattr(measurer, "_open_pool", lambda *_: pool)
+    with cinnpy.Measurer(target) as gpu:
+        (result,) = gpu.measure(cinnpy.search_space("relu:shape=64", target).sample(1, 0))
+    assert (result.outcome, result.message) == ("build_error", f"stopped at {BUILD_SECONDS} s")
