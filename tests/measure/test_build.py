@@ -47,11 +47,12 @@ def test_a_missing_architecture_says_what_to_install(arch, advice, monkeypatch):
 
 
 def test_nvrtc_has_the_same_time_limit_as_a_c_compiler(monkeypatch):
-    def call(function, *arguments, timeout=None):
-        if function is trial.build_candidate:
-            raise WorkerLost("timeout", f"stopped at {timeout} s")
+    class StuckWorker:
+        def call(self, function, *arguments, timeout=None):
+            if function is trial.build_candidate:
+                raise WorkerLost("timeout", f"stopped at {timeout} s")
 
-    target, worker = cinnpy.get_target("h100"), SimpleNamespace(call=call)
+    target, worker = cinnpy.get_target("h100"), StuckWorker()
     pool = SimpleNamespace(target=target, builders=[worker], timers=[worker], close=lambda: None)
     monkeypatch.setattr(measurer, "_open_pool", lambda *_: pool)
     with cinnpy.Measurer(target) as gpu:
