@@ -236,7 +236,10 @@ def _open_pool(target: Target | str, ray: str | None) -> Pool:
         raise SetupError("cinnpy generates and exports HIP source, but cannot run it")
     here = get_target("cuda" if wanted.is_gpu else "cpu")
     if wanted.name != here.name:
-        raise SetupError(f"the target is {wanted.name}, but this machine has {here.name}")
+        raise SetupError(
+            f"the target is {wanted.name}, but this machine has {here.name}; "
+            f"the target {here.kind} means whichever it has"
+        )
     return LocalPool(wanted)
 
 

@@ -1,4 +1,7 @@
-"""Common GPUs, from their makers' data sheets. The K80 is one of that board's two chips."""
+"""Common GPUs, from their makers' data sheets. The K80 is one of that board's two chips.
+
+Features are computed from these numbers, so a released entry does not change.
+"""
 
 from cinnpy.targets.target import Target
 
@@ -17,18 +20,26 @@ ARCHITECTURES = {
     "gfx906": (64, 64, 2560, 40, 16),
     "gfx90a": (64, 64, 2048, 32, 16),
 }
+# Float32 lanes of an SM or compute unit, which a device does not report.
+USUAL_LANES = 128
+OTHER_LANES = {"sm_37": 192} | dict.fromkeys(
+    ("sm_60", "sm_70", "sm_72", "sm_75", "sm_80", "gfx906", "gfx90a"), 64
+)
 
 
-def _gpu(
-    name: str, arch: str, cores: int, ghz: float, lanes: int, gbps: float, l2: float
-) -> Target:
+def peak_gflops(arch: str, cores: int, ghz: float) -> float:
+    """Each lane does one multiply and one add in a cycle."""
+    return 2 * OTHER_LANES.get(arch, USUAL_LANES) * cores * ghz
+
+
+def _gpu(name: str, arch: str, cores: int, ghz: float, gbps: float, l2: float) -> Target:
     block_kb, core_kb, threads, blocks, l1_kb = ARCHITECTURES[arch]
     amd = arch.startswith("gfx")
     return Target(
         name,
         "hip" if amd else "cuda",
         cores,
-        round(2 * lanes * cores * ghz),
+        round(peak_gflops(arch, cores, ghz)),
         gbps,
         l1_bytes=l1_kb * KB,
         l2_bytes=int(l2 * MB),
@@ -46,20 +57,20 @@ def _gpu(
 GPUS = {
     gpu.name: gpu
     for gpu in (
-        # Name, architecture, SMs, boost GHz, float32 lanes of an SM, GB/s, L2 MB.
-        _gpu("k80", "sm_37", 13, 0.875, 192, 240, 1.5),
-        _gpu("p100", "sm_60", 56, 1.48, 64, 732, 4),
-        _gpu("v100", "sm_70", 80, 1.53, 64, 900, 6),
-        _gpu("t4", "sm_75", 40, 1.59, 64, 320, 4),
-        _gpu("gtx1650", "sm_75", 14, 1.665, 64, 128, 1),
-        _gpu("rtx2080ti", "sm_75", 68, 1.545, 64, 616, 5.5),
-        _gpu("a100", "sm_80", 108, 1.41, 64, 1555, 40),
-        _gpu("rtx3080", "sm_86", 68, 1.71, 128, 760, 5),
-        _gpu("rtx3090", "sm_86", 82, 1.695, 128, 936, 6),
-        _gpu("rtx4090", "sm_89", 128, 2.52, 128, 1008, 72),
-        _gpu("h100", "sm_90", 132, 1.98, 128, 3350, 50),
-        _gpu("h200", "sm_90", 132, 1.98, 128, 4800, 50),
-        _gpu("mi50", "gfx906", 60, 1.725, 64, 1024, 4),
-        _gpu("mi210", "gfx90a", 104, 1.7, 64, 1638, 8),
+        # Name, architecture, SMs, boost GHz, GB/s, L2 MB.
+        _gpu("k80", "sm_37", 13, 0.875, 240, 1.5),
+        _gpu("p100", "sm_60", 56, 1.48, 732, 4),
+        _gpu("v100", "sm_70", 80, 1.53, 900, 6),
+        _gpu("t4", "sm_75", 40, 1.59, 320, 4),
+        _gpu("gtx1650", "sm_75", 14, 1.665, 128, 1),
+        _gpu("rtx2080ti", "sm_75", 68, 1.545, 616, 5.5),
+        _gpu("a100", "sm_80", 108, 1.41, 1555, 40),
+        _gpu("rtx3080", "sm_86", 68, 1.71, 760, 5),
+        _gpu("rtx3090", "sm_86", 82, 1.695, 936, 6),
+        _gpu("rtx4090", "sm_89", 128, 2.52, 1008, 72),
+        _gpu("h100", "sm_90", 132, 1.98, 3350, 50),
+        _gpu("h200", "sm_90", 132, 1.98, 4800, 50),
+        _gpu("mi50", "gfx906", 60, 1.725, 1024, 4),
+        _gpu("mi210", "gfx90a", 104, 1.7, 1638, 8),
     )
 }

@@ -1,16 +1,19 @@
 """This machine's CPU and GPU, described as targets."""
 
+import math
 import os
 import platform
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from cinnpy.errors import SetupError
-from cinnpy.targets.catalog import GPUS
+from cinnpy.targets.catalog import ARCHITECTURES, GPUS, KB, peak_gflops
 from cinnpy.targets.target import Target
 
 NOMINAL_GHZ = 3.0  # The clock varies with load, and a description must not.
+SAME_RATE = 0.05  # A clock or a bandwidth this close to a data sheet's is that product's.
 
 
 def host_cpu(threads: int | None = None) -> Target:
@@ -61,10 +64,11 @@ def import_cupy() -> Any:
     """CuPy, once it is known to see a GPU."""
     try:
         import cupy
-    except ImportError:
+    except ImportError as error:
         raise SetupError(
             "running on a GPU needs CuPy: install cinnpy's extra cuda12 or cuda13, to match the "
-            "driver. Source, features and predictions need no GPU: name one, as in cuda:h100"
+            "driver. Source, features and predictions need no GPU: name one, as in cuda:h100 "
+            f"({' '.join(str(error).split())})"
         ) from None
     try:
         if cupy.cuda.runtime.getDeviceCount() == 0:
@@ -75,29 +79,57 @@ def import_cupy() -> Any:
 
 
 def host_gpu() -> Target:
-    device = import_cupy().cuda.Device()
-    properties = import_cupy().cuda.runtime.getDeviceProperties(device.id)
-    name, limits = properties["name"].decode(), device.attributes
-    arch, cores = f"sm_{device.compute_capability}", limits["MultiProcessorCount"]
-    for known in GPUS.values():
-        if (known.arch, known.cores) == (arch, cores) and known.name in re.sub(
-            r"\W", "", name.lower()
-        ):
-            return known
-    ghz = limits["ClockRate"] / 1e6
-    lanes = 64 if arch in ("sm_60", "sm_70", "sm_75", "sm_80") else 128
-    return Target(
-        name,
-        "cuda",
-        cores,
-        2 * lanes * cores * ghz,
-        limits["MemoryClockRate"] * limits["GlobalMemoryBusWidth"] / 4e6,
-        l1_bytes=limits["MaxSharedMemoryPerMultiprocessor"],
-        l2_bytes=limits["L2CacheSize"],
+    """The current CUDA device, with the limits that it reports.
+
+    A listed product gets the catalog's name and rates, so that its records meet other machines'.
+    Any other keeps the name that the driver gives it.
+    """
+    cupy = import_cupy()
+    device = cupy.cuda.Device()
+    attributes = device.attributes
+    limits = {
+        "l2_bytes": attributes["L2CacheSize"],
+        "max_threads": attributes["MaxThreadsPerBlock"],
+        "shared_bytes": attributes["MaxSharedMemoryPerBlockOptin"],
+        "shared_bytes_per_core": attributes["MaxSharedMemoryPerMultiprocessor"],
+        "threads_per_core": attributes["MaxThreadsPerMultiProcessor"],
+        "blocks_per_core": attributes["MaxBlocksPerMultiprocessor"],
+        "registers_per_core": attributes["MaxRegistersPerMultiprocessor"],
+    }
+    arch = f"sm_{device.compute_capability}"
+    cores = attributes["MultiProcessorCount"]
+    ghz = attributes["ClockRate"] / 1e6  # Clocks are reported in kHz.
+    transfers_per_second = 2 * 1e3 * attributes["MemoryClockRate"]  # On both edges of the clock.
+    bytes_per_transfer = attributes["GlobalMemoryBusWidth"] / 8
+    # No device reports its L1 cache, but shared memory is carved from it and is most of it.
+    l1_bytes = limits["shared_bytes_per_core"]
+    if arch in ARCHITECTURES:
+        *_, l1_kb = ARCHITECTURES[arch]
+        l1_bytes = l1_kb * KB
+    reported = Target(
+        name=cupy.cuda.runtime.getDeviceProperties(device.id)["name"].decode(),
+        kind="cuda",
+        cores=cores,
+        gflops=peak_gflops(arch, cores, ghz),
+        gbps=transfers_per_second * bytes_per_transfer / 1e9,
+        l1_bytes=l1_bytes,
         ghz=ghz,
         arch=arch,
-        shared_bytes=limits["MaxSharedMemoryPerBlockOptin"],
-        shared_bytes_per_core=limits["MaxSharedMemoryPerMultiprocessor"],
-        threads_per_core=limits["MaxThreadsPerMultiProcessor"],
-        registers_per_core=limits["MaxRegistersPerMultiprocessor"],
+        **limits,
+    )
+    for listed in GPUS.values():
+        if _is_product(reported, listed):
+            return replace(listed, **limits)
+    return reported
+
+
+def _is_product(reported: Target, listed: Target) -> bool:
+    """A name does not settle it: an A100 with 80 GB has a third more bandwidth than one with 40."""
+    # As whole words, spaced in any way: "RTX 2080 Ti" is an rtx2080ti, but "GH200" is no h200.
+    words = r"\b" + r"\W?".join(listed.name) + r"\b"
+    return (
+        re.search(words, reported.name, re.IGNORECASE) is not None
+        and (reported.arch, reported.cores) == (listed.arch, listed.cores)
+        and math.isclose(reported.gbps, listed.gbps, rel_tol=SAME_RATE)
+        and math.isclose(reported.ghz, listed.ghz, rel_tol=SAME_RATE)
     )

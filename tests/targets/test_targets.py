@@ -3,6 +3,8 @@ import sys
 import pytest
 
 import cinnpy
+from cinnpy.ir.serial import digest
+from tests.measure.mock_cupy import Machine
 
 
 def test_names():
@@ -35,3 +37,54 @@ def test_cuda_without_cupy_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     with pytest.raises(cinnpy.SetupError, match="cuda12 or cuda13"):
         cinnpy.tune("relu:shape=8", "cuda")
+
+
+def test_the_released_gpus_are_as_they_were():
+    names = "k80 p100 v100 t4 gtx1650 rtx2080ti a100 rtx3080 rtx3090 rtx4090 h100 h200 mi50 mi210"
+    assert (
+        digest("".join(cinnpy.get_target(name).json for name in names.split()))
+        == "b483febd65891ae2"
+    )
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    machine = Machine()
+    monkeypatch.setitem(sys.modules, "cupy", machine.cupy)
+    return machine
+
+
+@pytest.mark.parametrize(
+    ("name", "capability", "sms", "mhz", "memory_mhz", "bus_bits", "listed_as", "gbps"),
+    [
+        ("NVIDIA A100-SXM4-40GB", "80", 108, 1410, 1215, 5120, "a100", 1555),
+        ("NVIDIA A100-SXM4-80GB", "80", 108, 1410, 1593, 5120, None, 2039),
+        ("NVIDIA H100 80GB HBM3", "90", 132, 1980, 2619, 5120, "h100", 3350),
+        ("NVIDIA H100 NVL", "90", 132, 1785, 2619, 6016, None, 3939),
+        ("NVIDIA H200", "90", 132, 1980, 3201, 6016, "h200", 4800),
+        ("NVIDIA H200 NVL", "90", 132, 1785, 3201, 6016, None, 4814),
+        ("NVIDIA GH200 144G HBM3e", "90", 132, 1980, 3201, 6144, None, 4917),
+        ("NVIDIA GeForce RTX 2080 Ti", "75", 68, 1545, 7000, 352, "rtx2080ti", 616),
+    ],
+)
+def test_a_gpu_takes_a_listed_name_only_if_it_has_that_products_rates(
+    machine, name, capability, sms, mhz, memory_mhz, bus_bits, listed_as, gbps
+):
+    machine.name, machine.capability = name, capability
+    machine.attributes.update(
+        MultiProcessorCount=sms,
+        ClockRate=1000 * mhz,
+        MemoryClockRate=1000 * memory_mhz,
+        GlobalMemoryBusWidth=bus_bits,
+    )
+    target = cinnpy.get_target("cuda")
+    assert (target.name, round(target.gbps)) == (listed_as or name, gbps)
+
+
+@pytest.mark.parametrize(("name", "key"), [("NVIDIA H100", "cuda:h100"), ("New", "cuda:New")])
+def test_a_gpus_limits_are_those_that_it_reports(machine, name, key):
+    assert cinnpy.get_target("cuda") == cinnpy.get_target("h100")
+    machine.name = name
+    machine.attributes.update(L2CacheSize=60 << 20, MaxBlocksPerMultiprocessor=24)
+    target = cinnpy.get_target("cuda")
+    assert (target.key, target.l2_bytes, target.blocks_per_core) == (key, 60 << 20, 24)
