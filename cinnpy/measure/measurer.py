@@ -11,6 +11,7 @@ from functools import partial
 from itertools import groupby
 from queue import SimpleQueue
 from typing import Any, Self
+from weakref import WeakValueDictionary
 
 from cinnpy.errors import InputError, SetupError
 from cinnpy.measure import trial
@@ -48,6 +49,8 @@ class Measurer:
         self._builders = _Crew(self._pool.builders)
         self._timers = _Crew(self._pool.timers)
         self._built: dict[int, Built] = {}
+        # A build is remembered, whatever came of it, for as long as someone holds its future.
+        self._builds: WeakValueDictionary[int, Future] = WeakValueDictionary()
         self._cases: dict[tuple, Case] = {}
         try:
             # Processes take a while to start, so the timers do that while the set-up is proved.
@@ -75,6 +78,14 @@ class Measurer:
             crew.threads.shutdown(wait=False, cancel_futures=True)
         self._pool.close()
 
+    def start_build(self, candidate: Candidate) -> Future:
+        """Build in the background. `measure` takes the result, if the future is still held."""
+        future = self._builds.get(candidate.key)
+        if future is None or future.cancelled():
+            future = self._builders.submit(lambda worker: self._build(worker, candidate))
+            self._builds[candidate.key] = future
+        return future
+
     def measure(
         self, candidates: Sequence[Candidate], shapes: Shapes | None = None
     ) -> Generator[Measurement]:
@@ -84,7 +95,7 @@ class Measurer:
             raise InputError(
                 f"a candidate for {strangers[0].sketch.device} cannot run on {self.target.key}"
             )
-        builds = [self._builders.submit(lambda worker, c=c: self._build(worker, c)) for c in items]
+        builds = [self.start_build(candidate) for candidate in items]
 
         def run(numbers: list[int], cases: list[Case], worker: Worker) -> list[Measurement]:
             entries = [builds[number].result() for number in numbers]
@@ -113,10 +124,7 @@ class Measurer:
         rounds: int = 5,
     ) -> list[Measurement]:
         """Time them in turns on one device. A workload stands for the vendor's library."""
-        ours = [s for s in subjects if isinstance(s, Candidate)]
-        builds = {
-            c: self._builders.submit(lambda worker, c=c: self._build(worker, c)) for c in ours
-        }
+        builds = {s: self.start_build(s) for s in subjects if isinstance(s, Candidate)}
         entries = [
             (builds[s].result(), self._cases_of(s.sketch.workload, shapes))
             if isinstance(s, Candidate)
@@ -145,6 +153,7 @@ class Measurer:
         )
 
     def peak_gflops(self) -> float:
+        """The float32 rate that the control kernel reaches on this device."""
         timed = self._timers.submit(lambda w: self._timer_of[w].calm_control(self.timing.budget))
         return control_flops(self.target) / timed.result() / 1e9
 

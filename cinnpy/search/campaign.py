@@ -5,9 +5,10 @@ from __future__ import annotations
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import closing
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -24,7 +25,7 @@ from cinnpy.models.registry import default_model
 from cinnpy.schedule import Schedule
 from cinnpy.search.evolution import SearchSettings
 from cinnpy.search.tuner import Tuner
-from cinnpy.space import Candidate, Candidates, Sketch
+from cinnpy.space import Candidate, Sketch
 from cinnpy.targets import Target
 from cinnpy.workloads import Workload, workload
 
@@ -32,8 +33,9 @@ RANDOM_SHARE = 0.5
 REPEAT_EVERY = 20  # One candidate in this many is measured twice, which shows the noise.
 SAVE_SECONDS = 20
 SETTINGS = SearchSettings(population=512, generations=1)
-
-Batch = tuple[Tuner, Candidates]
+SMALLEST_BATCH = 8
+BATCHES_AHEAD = 2  # On a GPU, about this many are being built, and as many may wait to be timed.
+POLL_SECONDS = 1.0  # How often the deadline is looked at while nothing is ready to be timed.
 
 
 def collect(
@@ -74,18 +76,19 @@ def collect(
         for record in earlier:
             database.add(record)
         guide = default_model(target.target) if model is None else get_model(model)
-        campaign = _Campaign(target, database, deadline, trials or math.inf)
+        campaign = _Campaign(target, deadline, trials or math.inf)
         saved = time.monotonic()
         try:
             start = partial(
                 Tuner, model=guide, database=database, seed=seed + len(earlier), settings=SETTINGS
             )
             tuners = [start(work, target.target) for work in works]
-            for _ in campaign.run(tuners):
-                if time.monotonic() - saved > SAVE_SECONDS:
-                    (data := database.dataset()).save(output)
-                    report(f"{len(data)} records, {np.isnan(data.seconds).sum()} failed")
-                    saved = time.monotonic()
+            with closing(campaign.run(tuners)) as records:
+                for _ in records:
+                    if time.monotonic() - saved > SAVE_SECONDS:
+                        (data := database.dataset()).save(output)
+                        report(f"{len(data)} records, {np.isnan(data.seconds).sum()} failed")
+                        saved = time.monotonic()
         finally:
             (data := database.dataset()).save(output)
     return data
@@ -96,72 +99,120 @@ def looks_ahead(target: Target) -> bool:
     return target.is_gpu
 
 
+@dataclass(eq=False)
+class _Batch:
+    """Candidates of one workload. They are timed together, so that its arrays are set up once."""
+
+    tuner: Tuner
+    candidates: list[Candidate]
+    builds: list[Future] = field(default_factory=list)  # Those that were started ahead.
+
+    @property
+    def unfinished_builds(self) -> list[Future]:
+        return [build for build in self.builds if not build.done()]
+
+
 class _Campaign:
-    def __init__(
-        self, measurer: Measurer, database: Database, deadline: float, budget: float
-    ) -> None:
-        self.measurer, self.database, self.deadline, self.budget = (
-            measurer,
-            database,
-            deadline,
-            budget,
-        )
+    """Gives the next batch to the workload with the fewest trials, until time or budget is up."""
+
+    def __init__(self, measurer: Measurer, deadline: float, budget: float) -> None:
+        self.measurer = measurer
+        self.deadline = deadline
+        self.budget = budget  # Trials for each workload.
         self.measured = itertools.count(1)
+        self.spent: set[Tuner] = set()  # Those that were asked, and had no candidate left.
+        self.batch_size = max(2 * measurer.builders, SMALLEST_BATCH)
+        if not measurer.target.is_gpu and deadline == math.inf:
+            # Times of one heat compare best, and nothing cuts this one short.
+            self.batch_size = LARGEST_HEAT
 
-    def run(self, tuners: list[Tuner]) -> Iterator[None]:
-        """Yields after each record. On a GPU, the next batches are chosen while these are timed."""
-        overlap = looks_ahead(self.measurer.target)
-        with ThreadPoolExecutor(1) as planner:
-            batches = self.plan(tuners, [])
-            while batches and time.monotonic() < self.deadline:
-                ahead = planner.submit(self.plan, tuners, batches) if overlap else None
-                yield from self.measure(batches)
-                batches = (ahead and ahead.result()) or self.plan(tuners, [])
+    def run(self, tuners: list[Tuner]) -> Generator[None]:
+        """Yields after each record."""
+        if looks_ahead(self.measurer.target):
+            yield from self.run_overlapped(tuners)
+            return
+        while self.has_time() and (tuner := self.next_tuner(tuners)):
+            yield from self.measure(self.choose(tuner))
 
-    def plan(self, tuners: list[Tuner], under_way: list[Batch]) -> list[Batch]:
-        """Batches for the workloads with the fewest trials: enough to keep all builders busy."""
-        size, batches = 2 * max(self.measurer.builders, 4), list[Batch]()
-        if not self.measurer.target.is_gpu and self.deadline == math.inf:
-            size = LARGEST_HEAT  # Times of one heat compare best, and nothing cuts this one short.
-        busy = [tuner for tuner, _ in under_way]
-        for tuner in sorted(
-            (t for t in tuners if t not in busy and not t.exhausted), key=lambda t: t.trials
-        ):
-            if (
-                len(batches) == (4 if looks_ahead(self.measurer.target) else 1)
-                or time.monotonic() > self.deadline
-            ):
-                break
-            if tuner.trials < self.budget and (
-                batch := tuner.ask(
-                    int(min(size, self.budget - tuner.trials)), self.budget, RANDOM_SHARE
+    def run_overlapped(self, tuners: list[Tuner]) -> Iterator[None]:
+        """Choose, build and time different batches at once.
+
+        Whichever batch is built first is timed first, so that one slow build holds up neither
+        the device nor the other builders.
+        """
+        queue: list[_Batch] = []
+        choosing: Future[_Batch] | None = None
+        planner = ThreadPoolExecutor(1)
+        try:
+            while self.has_time():
+                if choosing and choosing.done():
+                    queue.append(choosing.result())
+                    choosing = None
+                building = [build for batch in queue for build in batch.unfinished_builds]
+                built = [batch for batch in queue if not batch.unfinished_builds]
+                has_room = (
+                    len(building) < BATCHES_AHEAD * self.batch_size and len(built) <= BATCHES_AHEAD
                 )
-            ):
-                batches.append((tuner, batch))
-        return batches
+                if has_room and not choosing:
+                    # A tuner must hear of one batch before it chooses the next.
+                    busy = [batch.tuner for batch in queue]
+                    if tuner := self.next_tuner([t for t in tuners if t not in busy]):
+                        choosing = planner.submit(self.choose_and_build, tuner)
+                if built:
+                    yield from self.measure(built[0])
+                    queue.remove(built[0])
+                elif choosing or building:
+                    awaited = [*building, choosing] if choosing else building
+                    wait(awaited, POLL_SECONDS, FIRST_COMPLETED)
+                else:
+                    return
+        finally:
+            planner.shutdown()
+            if choosing and not choosing.exception():
+                queue.append(choosing.result())
+            for batch in queue:  # The caller's measurer may have other work to do.
+                for build in batch.builds:
+                    build.cancel()
 
-    def measure(self, batches: list[Batch]) -> Iterator[None]:
-        jobs = []
-        for tuner, batch in batches:
-            for candidate in batch:
-                jobs += [
-                    (tuner, candidate, False),
-                    *[(tuner, candidate, True)] * (next(self.measured) % REPEAT_EVERY == 0),
-                ]
-        # A repeat goes to the end of its workload's batch, away from its first measurement.
-        order = {tuner: number for number, (tuner, _) in enumerate(batches)}
-        jobs.sort(key=lambda job: (order[job[0]], job[2]))
-        with closing(self.measurer.measure([candidate for _, candidate, _ in jobs])) as results:
-            for (tuner, candidate, repeat), result in zip(jobs, results, strict=True):
-                tuner.add(candidate, result, "repeat") if repeat else tuner.tell(
-                    [candidate], [result]
-                )
+    def has_time(self) -> bool:
+        return time.monotonic() < self.deadline
+
+    def next_tuner(self, tuners: list[Tuner]) -> Tuner | None:
+        """The one with the fewest trials, of those that can take more."""
+        trials = {t: t.trials for t in tuners if not t.exhausted and t not in self.spent}
+        wanting = [tuner for tuner in trials if trials[tuner] < self.budget]
+        return min(wanting, key=trials.__getitem__, default=None)
+
+    def choose(self, tuner: Tuner) -> _Batch:
+        count = int(min(self.batch_size, self.budget - tuner.trials))
+        candidates = list(tuner.ask(count, self.budget, RANDOM_SHARE))
+        if not candidates:
+            self.spent.add(tuner)
+        return _Batch(tuner, candidates)
+
+    def choose_and_build(self, tuner: Tuner) -> _Batch:
+        batch = self.choose(tuner)
+        batch.builds = [self.measurer.start_build(candidate) for candidate in batch.candidates]
+        return batch
+
+    def measure(self, batch: _Batch) -> Iterator[None]:
+        """Yields after each record. Repeats come last, away from their first measurements."""
+        tuner = batch.tuner
+        repeats = [c for c in batch.candidates if next(self.measured) % REPEAT_EVERY == 0]
+        candidates = [*batch.candidates, *repeats]
+        with closing(self.measurer.measure(candidates)) as results:
+            for number, (candidate, result) in enumerate(zip(candidates, results, strict=True)):
+                if number < len(batch.candidates):
+                    tuner.tell([candidate], [result])
+                else:
+                    tuner.add(candidate, result, "repeat")
                 self.time_vendor(tuner)
                 yield
-                if time.monotonic() > self.deadline:
+                if not self.has_time():
                     return
 
     def time_vendor(self, tuner: Tuner) -> None:
+        """Once for each workload that has a vendor's library."""
         if has_vendor(tuner.workload) and all(
             record.origin != "vendor" for record in tuner.records
         ):

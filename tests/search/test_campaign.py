@@ -1,8 +1,12 @@
+import threading
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
 import cinnpy
+from cinnpy.measure import trial
+from cinnpy.measure.workers import WorkerLost
 from cinnpy.search import campaign
 from experiments import collect_gpu
 
@@ -48,3 +52,36 @@ def test_the_gpu_campaigns_whole_flow_on_the_cpu(tmp_path, monkeypatch):
     collect_gpu.main(["--target", "cpu", "--trials", "10", "--output", str(tmp_path / "d.parquet")])
     assert Counter(cinnpy.load_dataset(tmp_path / "d.parquet").column("origin"))["model"] >= 8
     assert "GB/s" in (tmp_path / "d.md").read_text()
+
+
+def test_one_slow_build_holds_up_no_other_workload_on_a_gpu(tmp_path, monkeypatch):
+    """The first build ends only once the five other workloads have all of their records."""
+    others_done, builds, told = threading.Event(), [], []
+
+    class Builder:
+        def call(self, function, *arguments, timeout=None):
+            if function is trial.build_candidate:
+                builds.append(arguments)
+                if builds[0] is arguments:
+                    assert others_done.wait(30), "the campaign waited for the slow build"
+                raise WorkerLost("crash", "nothing is built here, and so nothing is timed")
+
+    def tell(tuner, *arguments, tell=cinnpy.Tuner.tell):
+        tell(tuner, *arguments)
+        told.append(tuner)
+        if len(told) == 5 * 2:
+            others_done.set()
+
+    pool = SimpleNamespace(
+        target=cinnpy.get_target("h100"),
+        builders=[Builder(), Builder()],
+        timers=[Builder()],
+        close=lambda: None,
+    )
+    monkeypatch.setattr("cinnpy.measure.measurer._open_pool", lambda *_: pool)
+    monkeypatch.setattr(cinnpy.Tuner, "tell", tell)
+    monkeypatch.setattr(campaign, "has_vendor", lambda _: False)
+    works = [f"relu:shape={4096 * n}" for n in range(1, 7)]
+    data = cinnpy.collect(works, "h100", tmp_path / "d.parquet", trials=2, model="random")
+    assert list(Counter(data.tasks).values()) == [2] * 6
+    assert len(builds) == 12  # None again, though each was started ahead and then failed.
