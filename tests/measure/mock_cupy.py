@@ -71,7 +71,8 @@ def _array_functions(machine):
             machine.compiled.add((ufunc.__name__, method, self.dtype))
             if "out" in options:
                 options["out"] = tuple(map(np.asarray, options["out"]))
-            return on_gpu(getattr(ufunc, method)(*map(np.asarray, inputs), **options))
+            plain = [np.asarray(x) if isinstance(x, Array) else x for x in inputs]
+            return on_gpu(getattr(ufunc, method)(*plain, **options))
 
         def __getitem__(self, index):
             if isinstance(index, np.ndarray):
