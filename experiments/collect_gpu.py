@@ -16,6 +16,10 @@ SELF_CHECK = [
     "conv2d:n=1,c=5,h=19,w=23,f=9,kh=3,kw=3,pad=1,dtype=float16",
     "layer_norm:rows=33,cols=1..777",
 ]
+GPU_VENDOR_NOTE = (
+    "Vendor times are CuPy's: convolutions are im2col and cuBLAS, not cuDNN, "
+    "and they and batched matmuls compute float16 in float32.\n"
+)
 
 
 def campaign_workloads():
@@ -28,6 +32,7 @@ def campaign_workloads():
 
 
 def self_check(measurer):
+    """Stop now, and not after minutes of failures, if small kernels do not give right results."""
     for name in SELF_CHECK:
         results = list(
             measurer.measure(cinnpy.search_space(name, measurer.target).sample(2, seed=0))
@@ -63,10 +68,8 @@ def main(arguments=None):
         target = measurer.target
         output = options.output or Path("datasets", f"{target.name.replace(' ', '-')}.parquet")
         self_check(measurer)
-        say(
-            rates
-            := f"{bandwidth(measurer):.0f} GB/s and {measurer.peak_gflops():.0f} float32 GFLOP/s"
-        )
+        rates = f"{bandwidth(measurer):.0f} GB/s and {measurer.peak_gflops():.0f} float32 GFLOP/s"
+        say(rates)
         minutes = max(deadline - time.monotonic(), 1) / 60
         data = cinnpy.collect(
             campaign_workloads(),
@@ -80,6 +83,7 @@ def main(arguments=None):
         f"## {target.key}, {datetime.date.today()}\n\n"
         f"Collected by `python -m experiments.collect_gpu` with {measurer.compiler}.\n"
         f"The device measured {rates}.\n"
+        f"{GPU_VENDOR_NOTE if target.is_gpu else ''}"
         f"The file now has {len(data)} records of {len(set(data.tasks))} workloads.\n"
         f"Origins: {dict(Counter(data.column('origin')))}. Outcomes: "
         f"{dict(Counter(data.column('outcome')))}.\n\n"

@@ -2,6 +2,10 @@
 
 An entry is used for workloads that carry its operator's name. It is checked like any candidate,
 so a workload that only borrows the name gets no time.
+
+Only the matmuls are one call to a tuned library. The rest are what a user of the array library
+would write, and are slower than cuDNN or oneDNN. CuPy computes a float16 matmul of more than two
+dimensions, and so every float16 convolution here, in float32.
 """
 
 from collections.abc import Callable
@@ -38,6 +42,7 @@ def _windows(xp: Any, work: Workload, x: Any, kernel: tuple[int, ...], out: Any)
 
 
 def _conv2d(xp: Any, work: Workload, x: Any, weight: Any, out: Any) -> None:
+    """Im2col: copy each window into a column, and multiply the weights with those."""
     columns = _windows(xp, work, x, weight.shape[2:], out).reshape(len(x), weight[0].size, -1)
     xp.matmul(weight.reshape(len(weight), -1), columns, out=out.reshape(*out.shape[:2], -1))
 
@@ -99,5 +104,5 @@ def call_vendor(xp: Any, vendor: Vendor, work: Workload, arrays: list[Any], time
 
 
 def has_vendor(work: Workload) -> bool:
-    """The array libraries cannot compute in bfloat16."""
+    """Whether a library can be timed for this workload. None is for bfloat16, which NumPy lacks."""
     return work.operator in VENDORS and all(b.dtype != "bfloat16" for b in work.inputs)
