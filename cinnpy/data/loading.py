@@ -11,8 +11,9 @@ import pyarrow.parquet as pq
 from cinnpy.data.ansor import LOG_SUFFIXES, import_ansor
 from cinnpy.data.database import Database
 from cinnpy.data.dataset import FORMAT_KEY, Dataset
+from cinnpy.data.downloads import HUB, PUBLIC
 from cinnpy.data.imported import Imported
-from cinnpy.data.named import PUBLIC, fetch, shipped
+from cinnpy.data.named import load_named
 from cinnpy.data.tables import import_table
 from cinnpy.errors import InputError
 from cinnpy.files import OPENERS, cause_of
@@ -34,13 +35,7 @@ def load_dataset(
         return Dataset.concat(load_dataset(each, device, mirror) for each in data)
     path = Path(data)
     if not path.exists():
-        if data in PUBLIC:
-            return fetch(str(data), mirror)
-        if data in shipped():
-            return Dataset.load(shipped()[str(data)])
-        raise InputError(
-            f"{data} is neither a file nor a dataset's name ({', '.join([*shipped(), *PUBLIC])})"
-        )
+        return load_named(str(data), mirror)
     suffix = (path.with_suffix("") if path.suffix in OPENERS else path).suffix.lower()
     if path.is_dir() or suffix in LOG_SUFFIXES:
         return _accept(import_ansor(path, device or _device_in(path)))
@@ -63,11 +58,9 @@ def _is_foreign_parquet(path: Path) -> bool:
 
 def _device_in(path: Path) -> str:
     for part in reversed(path.absolute().parts[-4:]):
-        named = (
-            [PUBLIC[part].device]
-            if part in PUBLIC
-            else [w for w in re.split(r"[\W_]+", part.lower()) if w in GPUS]
-        )
+        if part in PUBLIC and PUBLIC[part].publisher is not HUB:
+            return PUBLIC[part].device
+        named = [word for word in re.split(r"[\W_]+", part.lower()) if word in GPUS]
         if len(named) == 1:
             return named[0]
     raise InputError(

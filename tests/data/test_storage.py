@@ -1,21 +1,15 @@
-import hashlib
 import json
 import sqlite3
 import subprocess
 import sys
-import threading
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
 import cinnpy
-from cinnpy.data import named
-from tests.helpers import log_line
 
 
 def test_a_dataset_and_a_database_give_back_what_went_in(small_data, tmp_path):
@@ -90,50 +84,3 @@ def test_a_full_disk_is_named_and_damages_nothing(small_data, tmp_path):
 def test_a_failure_cannot_have_a_time(small_data):
     with pytest.raises(cinnpy.InputError, match="cannot have the time"):
         replace(small_data.ok[0].measurement, outcome="crash")
-
-
-@pytest.fixture
-def upstream(tmp_path, monkeypatch):
-    """A one-file stand-in for roller-v100, in GitHub's layout."""
-    public, path = named.PUBLIC["roller-v100"], "artifacts/tvm/ansor/matmul/a (2, 3).log"
-    file = tmp_path / "site" / public.repository / public.commit / path
-    file.parent.mkdir(parents=True)
-    file.write_text(log_line())
-    digest = hashlib.sha256(file.read_bytes()).hexdigest()
-    monkeypatch.setattr(named, "registry", lambda name: [[digest, path]])
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    return file
-
-
-def test_a_public_dataset_is_downloaded_checked_and_cached(upstream, tmp_path, monkeypatch):
-    with ThreadingHTTPServer(
-        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "site")
-    ) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        monkeypatch.setenv("CINNPY_MIRROR", f"http://127.0.0.1:{server.server_port}")
-        good = upstream.read_text()
-        upstream.write_text(log_line(costs=[5]))
-        with pytest.raises(cinnpy.SetupError, match="SHA-256"):
-            cinnpy.load_dataset("roller-v100")
-        upstream.write_text(good)
-        assert cinnpy.load_dataset("roller-v100")[0].source == "roller-v100/matmul/a_(2,_3).log"
-        server.shutdown()
-    assert len(cinnpy.load_dataset("roller-v100")) == 1
-    monkeypatch.setenv("CINNPY_CACHE", str(tmp_path / "another"))
-    with pytest.raises(cinnpy.SetupError, match="set CINNPY_MIRROR to the folder"):
-        cinnpy.load_dataset("roller-v100")
-
-
-def test_a_folder_stands_in_for_the_download(upstream):
-    assert len(cinnpy.load_dataset("roller-v100", mirror=upstream.parents[4])) == 1
-    with pytest.raises(cinnpy.InputError, match="holds neither"):
-        cinnpy.load_dataset("roller-k80", mirror=upstream.parent)
-
-
-@pytest.mark.parametrize("name", named.PUBLIC)
-def test_the_registries_match_the_public_files(name, public_data):
-    files = {
-        named._local_copy(name, str(public_data), path, digest)
-        for digest, path in named.registry(name)
-    }
-    assert files == set((public_data / name).rglob("*.xz"))

@@ -1,0 +1,123 @@
+"""Results that are slow to compute, kept on disk under a digest of all that they depend on.
+
+Nothing is ever invalidated: other inputs or other code give another key. Only cinnpy's own code
+is described in keys, so callers must not cache what a user's code computes.
+"""
+
+import hashlib
+import os
+import sys
+import uuid
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache, cached_property
+from pathlib import Path
+from types import CodeType, FunctionType
+
+import numpy as np
+import platformdirs
+
+from cinnpy.errors import CinnpyError
+from cinnpy.files import replacing
+
+MOST_CACHED_BYTES = 2 << 30
+LIBRARIES = ("numpy", "pandas", "scipy", "sklearn", "xgboost")  # Their versions describe them.
+
+
+def cache_folder() -> Path:
+    """Where downloads and results are kept. Deleting it costs only time."""
+    return Path(os.environ.get("CINNPY_CACHE") or platformdirs.user_cache_dir("cinnpy"))
+
+
+def remembered(key: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
+    """What `compute()` gives, or gave under this key. A cache that fails only costs time."""
+    file = cache_folder() / "results" / f"{key}.npz"
+    with suppress(OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
+        with file.open("rb") as stream:
+            found = np.load(stream)["values"]
+        file.touch()
+        return found
+    values = compute()
+    with suppress(OSError, CinnpyError):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        _make_room(file.parent)
+        with replacing(file) as draft:
+            np.savez(draft, values=values)
+    return values
+
+
+@cache  # Once in a process is enough.
+def _make_room(folder: Path) -> None:
+    """Delete the results that were used longest ago, down to the limit."""
+    total = 0
+    for file in sorted(folder.iterdir(), key=os.path.getmtime, reverse=True):
+        total += file.stat().st_size
+        if total > MOST_CACHED_BYTES:
+            file.unlink(missing_ok=True)
+
+
+def key_of(*parts: str | np.ndarray) -> str:
+    """A digest of texts and of arrays of numbers."""
+    hasher = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, str):
+            hasher.update(repr(part).encode())
+        else:
+            hasher.update(f"{part.dtype}{part.shape}".encode())
+            hasher.update(part.tobytes())
+    return hasher.hexdigest()[:32]
+
+
+def code_digest(*packages: str) -> str:
+    """A digest of the functions and constants in these packages of cinnpy, as they are running.
+
+    The files on disk would not do: one may be edited after its import, and a notebook may reload
+    a module or assign to one of its names.
+    """
+    prefixes = tuple(f"cinnpy.{package}." for package in packages)
+    texts = [sys.version]
+    for name, module in sorted(sys.modules.items()):
+        if f"{name}.".startswith(prefixes):
+            for attribute, value in sorted(vars(module).items()):
+                texts += _describe(attribute, value, name)
+    return key_of(*texts)
+
+
+def _describe(name: str, value: object, module: str) -> Iterator[str]:
+    if isinstance(value, type):
+        if value.__module__ == module:
+            for attribute, member in sorted(vars(value).items()):
+                yield from _describe(f"{name}.{attribute}", member, module)
+    elif function := _function_behind(value):
+        package = str(function.__module__).partition(".")[0]
+        if package == "cinnpy":
+            defaults = (function.__defaults__, function.__kwdefaults__)
+            yield f"{name} {_text(function.__code__)} {_text(defaults)}"
+        elif package not in (*LIBRARIES, *sys.stdlib_module_names):
+            # A user's function stands in for ours, and may depend on anything: match no key.
+            yield uuid.uuid4().hex
+    elif name.isupper():
+        yield f"{name} {_text(value)}"
+
+
+def _function_behind(value: object) -> FunctionType | None:
+    if isinstance(value, property):
+        value = value.fget
+    elif isinstance(value, cached_property):
+        value = value.func
+    value = getattr(value, "__wrapped__", value)  # A static method, or a function with a cache.
+    return value if isinstance(value, FunctionType) else None
+
+
+def _text(value: object) -> str:
+    """Code and plain data, written alike in every process. Other objects add nothing."""
+    if isinstance(value, CodeType):
+        return _text((value.co_code, value.co_names, value.co_consts))
+    if isinstance(value, tuple | list):
+        return f"({', '.join(map(_text, value))})"
+    if isinstance(value, set | frozenset):
+        return _text(sorted(map(_text, value)))
+    if isinstance(value, dict):
+        return _text([(key, item) for key, item in value.items() if _text(item)])
+    return repr(value) if isinstance(value, str | bytes | int | float | None) else ""
