@@ -10,14 +10,19 @@ from cinnpy.schedule.bounds import Bounds, infer_bounds
 from cinnpy.schedule.state import Loop, Stage, State
 
 
-def check(state: State) -> None:
+def check_structure(state: State) -> None:
+    """Which loops may be nested in which, and where a stage may be computed."""
     for stage in state.stages:
         _check_loops(state, stage)
         if stage.at is not None:
             _check_place(state, stage)
+
+
+def check_extents(state: State) -> None:
+    """That loops have the extents which their kinds need. It infers bounds, which is slow."""
     pairs = _same_axis_pairs(state)
     if pairs or state.workload.sizes:
-        _check_extents(state, pairs, infer_bounds(state))
+        _compare_extents(state, pairs, infer_bounds(state))
 
 
 def requirements(state: State, bounds: Bounds) -> list[ir.Requirement]:
@@ -72,7 +77,7 @@ def _same_axis_pairs(state: State) -> list[tuple[Loop, Loop]]:
     return pairs
 
 
-def _check_extents(state: State, pairs: list[tuple[Loop, Loop]], bounds: Bounds) -> None:
+def _compare_extents(state: State, pairs: list[tuple[Loop, Loop]], bounds: Bounds) -> None:
     for a, b in pairs:
         x, y = (specialise(bounds.extents[loop.name], {}) for loop in (a, b))
         if isinstance(x, ir.Const) and isinstance(y, ir.Const) and x != y:

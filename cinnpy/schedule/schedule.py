@@ -128,11 +128,13 @@ class Schedule:
         """Add STAGE_partial, with one partial result for each iteration of a reduction loop."""
         return self._step("rfactor", loop)
 
-    def _step(self, primitive: str, *arguments: Any) -> Schedule:
+    def _step(self, primitive: str, *arguments: Any, check_extents: bool = True) -> Schedule:
         step = Step(primitive, arguments)
         try:
             state = PRIMITIVES[primitive](self.state, *arguments)
-            legality.check(state)
+            legality.check_structure(state)
+            if check_extents:
+                legality.check_extents(state)
         except ScheduleError as error:
             raise ScheduleError(f"{step}: {error}") from None
         return Schedule(state, (*self.trace, step))
@@ -184,7 +186,9 @@ class Schedule:
                 decoded = [
                     _decode(p.annotation, a) for p, a in zip(parameters, arguments, strict=True)
                 ]
-                schedule = schedule._step(primitive, *decoded)
+                schedule = schedule._step(primitive, *decoded, check_extents=False)
+            # Only the last state is lowered, and checking each would triple the time to load.
+            legality.check_extents(schedule.state)
         except (TypeError, ValueError, RecursionError) as error:
             raise InputError(f"the trace does not replay: {error}") from None
         return schedule

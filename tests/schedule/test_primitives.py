@@ -223,3 +223,9 @@ def test_any_accepted_steps_compile_to_the_right_result(measurer):
 def test_a_damaged_trace_is_refused(text):
     with pytest.raises(cinnpy.InputError, match="does not replay"):
         Schedule.from_json(MATMUL.workload, text)
+
+
+def test_a_stored_trace_that_ends_in_an_illegal_state_is_refused():
+    legal = CACHED.bind("c.j", "threadIdx.x").bind("a_shared.d1", "threadIdx.y")
+    with pytest.raises(cinnpy.CinnpyError, match=r"c\.j has 16 .* a_shared\.d1 has 8"):
+        Schedule.from_json(MATMUL.workload, legal.json.replace("threadIdx.y", "threadIdx.x"))
