@@ -8,7 +8,7 @@ from cinnpy.models.registry import PRETRAINED
 DATA = {"cpu": ["cpu"], "gpu": ["roller-v100", "roller-k80", "roller-mi50", "mmperf-sm80"]}
 ESTIMATORS = {
     "cpu": cinnpy.XGBoostEstimator(rounds=600, depth=6, rate=0.05),
-    "gpu": cinnpy.XGBoostEstimator(rounds=500, rate=0.08),
+    "gpu": cinnpy.XGBoostEstimator(rounds=500, rate=0.08, group_size=None),
 }
 
 

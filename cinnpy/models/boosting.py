@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,24 @@ from cinnpy.errors import InputError
 
 LARGEST_ERROR = 0.15  # Larger errors pull no harder; labels should span about 1.
 OBJECTIVES = ("centred", "regression", "ranking")
+FEWEST_ROUNDS, MOST_ROUNDS = 100, 320
+TOTAL_RATE = 32  # The default learning rate, times the rounds.
+FEWEST_GROUPS = 64  # Data of fewer groups keeps as many rows in all as this many groups would.
+OUTLIER_PULL = 3  # How much likelier a row is kept for each unit from its group's median label.
+
+Objective = Callable[[np.ndarray, object], tuple[np.ndarray, np.ndarray]]
 
 
 class XGBoostEstimator(RegressorMixin, BaseEstimator):
-    """The objective "centred" is Huber regression that forgives each group a constant of its own,
-    so no tree is spent on telling workloads apart. "regression" and "ranking" are XGBoost's squared
-    error and pairwise loss. By default there are 100 to 600 rounds, by the amount of data, at a
-    rate to match.
+    """Gradient-boosted trees, for labels that compare only within a group.
+
+    objective: "centred" is Huber regression that forgives each group a constant of its own, so no
+        tree is spent on telling workloads apart. "regression" and "ranking" are XGBoost's squared
+        error and pairwise loss.
+    rounds, rate: by default 100 to 320 rounds, by the amount of data, at a learning rate to match.
+    rows, columns: the shares that each tree sees; XGBoost's `subsample` and `colsample_bytree`.
+    group_size: with much data, each group is sampled down to this many rows. A search log mostly
+        repeats its best candidates, so that costs little accuracy. None learns from every row.
     """
 
     def __init__(
@@ -32,9 +44,11 @@ class XGBoostEstimator(RegressorMixin, BaseEstimator):
         columns: float = 0.25,
         leaf_size: float = 10,
         seed: int = 0,
+        group_size: int | None = 320,
     ) -> None:
         self.objective, self.rounds, self.depth, self.rate = objective, rounds, depth, rate
         self.rows, self.columns, self.leaf_size, self.seed = rows, columns, leaf_size, seed
+        self.group_size = group_size
 
     def fit(
         self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None
@@ -43,49 +57,35 @@ class XGBoostEstimator(RegressorMixin, BaseEstimator):
             raise InputError(
                 f"the objective must be one of {', '.join(OBJECTIVES)}, not {self.objective!r}"
             )
+        labels = np.asarray(y, float)
         group = np.zeros(len(X), int) if groups is None else pd.factorize(np.asarray(groups))[0]
-        order = np.argsort(group, kind="stable")
-        group, labels = group[order], np.asarray(y, float)[order]
-        weights = (
-            np.ones(len(X)) if sample_weight is None else np.asarray(sample_weight, float)[order]
-        )
-        rounds = self.rounds or min(max(len(labels) // 12, 100), 600)
+        weights = np.ones(len(X)) if sample_weight is None else np.asarray(sample_weight, float)
+        kept, weights = sample_groups(group, labels, weights, self.group_size, self.seed)
+        group, labels = group[kept], labels[kept]
+
+        bins = 64 if len(kept) == len(X) else 32  # On a sample, finer bins only take longer.
+        rounds = self.rounds or min(max(len(labels) // 12, FEWEST_ROUNDS), MOST_ROUNDS)
         settings: dict[str, Any] = {
             "max_depth": self.depth,
-            "eta": self.rate or min(36 / rounds, 0.2),
+            "eta": self.rate or min(TOTAL_RATE / rounds, 0.2),
             "subsample": self.rows,
             "colsample_bytree": self.columns,
             "min_child_weight": min(self.leaf_size, len(labels) // 50),
-            "max_bin": 64,
+            "max_bin": bins,
             "seed": self.seed,
         }
+        inputs = np.asarray(X)[kept].astype(np.float32)
         if self.objective == "ranking":
             settings |= {
                 "objective": "rank:pairwise",
                 "lambdarank_pair_method": "mean",
                 "lambdarank_normalization": False,
             }
-
-        totals = np.bincount(group, weights)
-
-        def without_constant(errors: np.ndarray) -> np.ndarray:
-            return errors - (np.bincount(group, errors * weights) / totals)[group]
-
-        def centred(scores: np.ndarray, _: object) -> tuple[np.ndarray, np.ndarray]:
-            errors = np.clip(without_constant(scores - labels), -LARGEST_ERROR, LARGEST_ERROR)
-            return without_constant(errors) * weights, weights
-
-        queries = group if self.objective == "ranking" else None
-        matrix = xgboost.QuantileDMatrix(
-            np.asarray(X, np.float32)[order],
-            labels,
-            qid=queries,
-            weight=weights if queries is None else None,
-            max_bin=64,
-        )
-        self.booster_ = xgboost.train(
-            settings, matrix, rounds, obj=centred if self.objective == "centred" else None
-        )
+            matrix = xgboost.QuantileDMatrix(inputs, labels, qid=group, max_bin=bins)
+        else:
+            matrix = xgboost.QuantileDMatrix(inputs, labels, weight=weights, max_bin=bins)
+        objective = _centred(group, labels, weights) if self.objective == "centred" else None
+        self.booster_ = xgboost.train(settings, matrix, rounds, obj=objective)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -104,3 +104,50 @@ class XGBoostEstimator(RegressorMixin, BaseEstimator):
         for name, gain in self.booster_.get_score(importance_type="total_gain").items():
             gains[int(name[1:])] = gain
         return gains / max(gains.sum(), 1e-30)
+
+
+def _centred(group: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Objective:
+    """The gradient and Hessian of Huber's loss, once each group's mean error is taken away."""
+    totals = np.bincount(group, weights)
+
+    def without_constant(errors: np.ndarray) -> np.ndarray:
+        return errors - (np.bincount(group, errors * weights) / totals)[group]
+
+    def objective(scores: np.ndarray, _: object) -> tuple[np.ndarray, np.ndarray]:
+        errors = np.clip(without_constant(scores - labels), -LARGEST_ERROR, LARGEST_ERROR)
+        return without_constant(errors) * weights, weights
+
+    return objective
+
+
+def sample_groups(
+    group: np.ndarray, labels: np.ndarray, weights: np.ndarray, size: int | None, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows to learn from, group by group, and their weights.
+
+    This is importance sampling. Heavy rows and unusual labels are likelier to be kept, and a row
+    that was kept with half the chance of another counts twice as much. So each group's loss keeps
+    its shape: of 900 records near the best and 100 slow ones, a sample may hold all of the slow
+    ones and a quarter of the others, at four times the weight.
+    """
+    order = np.argsort(group, kind="stable")
+    members = np.split(order, np.flatnonzero(np.diff(group[order])) + 1)
+    if size is None or len(group) <= FEWEST_GROUPS * size:
+        return order, weights[order]
+    size = max(size, FEWEST_GROUPS * size // len(members))
+    rng, kept, new_weights = np.random.default_rng(seed), [], []
+    for rows in members:
+        chances = np.ones(len(rows))
+        if np.count_nonzero(weights[rows]) > size:
+            distance = np.abs(labels[rows] - np.median(labels[rows]))
+            rates = weights[rows] * (1 + OUTLIER_PULL * distance)
+            # A race: each row arrives after a random time, at its own rate, and the first are kept.
+            arrivals = rng.exponential(size=len(rows)) / np.maximum(rates, 1e-30)
+            deadline = np.partition(arrivals, size)[size]
+            in_time = 1 - np.exp(-rates * deadline)
+            rows = rows[arrivals < deadline]
+            chances = in_time[arrivals < deadline] / in_time.mean()
+        kept.append(rows)
+        new_weights.append(weights[rows] / chances)
+    sampled = np.concatenate(new_weights)
+    return np.concatenate(kept), sampled / sampled.mean()
