@@ -12,7 +12,9 @@ import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache, cached_property
+from importlib import import_module
 from pathlib import Path
+from pkgutil import iter_modules
 from types import CodeType, FunctionType
 
 import numpy as np
@@ -75,12 +77,13 @@ def code_digest(*packages: str) -> str:
     The files on disk would not do: one may be edited after its import, and a notebook may reload
     a module or assign to one of its names.
     """
-    prefixes = tuple(f"cinnpy.{package}." for package in packages)
-    texts = [sys.version]
-    for name, module in sorted(sys.modules.items()):
-        if f"{name}.".startswith(prefixes):
+    texts = [sys.version, np.__version__]
+    for package in packages:
+        # Every module, so that the digest does not depend on what has been imported so far.
+        for found in iter_modules(import_module(f"cinnpy.{package}").__path__):
+            module = import_module(f"cinnpy.{package}.{found.name}")
             for attribute, value in sorted(vars(module).items()):
-                texts += _describe(attribute, value, name)
+                texts += _describe(attribute, value, module.__name__)
     return key_of(*texts)
 
 
@@ -111,13 +114,19 @@ def _function_behind(value: object) -> FunctionType | None:
 
 
 def _text(value: object) -> str:
-    """Code and plain data, written alike in every process. Other objects add nothing."""
+    """Code and data, written alike in every process.
+
+    What users add to registries is left out, so that loading a plugin changes no key.
+    """
     if isinstance(value, CodeType):
         return _text((value.co_code, value.co_names, value.co_consts))
+    if isinstance(value, FunctionType):
+        return _text(value.__code__) if str(value.__module__).startswith("cinnpy.") else ""
     if isinstance(value, tuple | list):
-        return f"({', '.join(map(_text, value))})"
+        return ", ".join(filter(None, map(_text, value))) + ";"
     if isinstance(value, set | frozenset):
         return _text(sorted(map(_text, value)))
     if isinstance(value, dict):
-        return _text([(key, item) for key, item in value.items() if _text(item)])
-    return repr(value) if isinstance(value, str | bytes | int | float | None) else ""
+        return "".join(f"{key!r}: {text}," for key in value if (text := _text(value[key])))
+    text = repr(value)
+    return "" if isinstance(value, type) or " at 0x" in text else text

@@ -9,8 +9,7 @@ from matplotlib.axes import Axes
 
 from cinnpy.data import Dataset
 from cinnpy.errors import InputError
-from cinnpy.evaluation.holdout import Evaluation
-from cinnpy.evaluation.metrics import ranks, top_k_curve
+from cinnpy.evaluation.result import RANDOM, Evaluation
 from cinnpy.features.work import flops_and_bytes
 from cinnpy.models import FeatureModel
 from cinnpy.models.task import relative_speed
@@ -69,16 +68,30 @@ def predicted_against_measured(
 
 
 def top_k_curves(evaluation: Evaluation, most: int = 50, ax: Axes | None = None) -> Axes:
-    ax, data, rng = _axes(ax), evaluation.data, np.random.default_rng(0)
-    tasks = pd.Series(data.tasks).groupby(data.tasks).indices.values()
-    for name, scores in evaluation.scores.items():
-        curves = [
-            top_k_curve(data.seconds[rows], ranks(scores[rows], rng))[:most] for rows in tasks
-        ]
-        mean = np.mean([np.pad(curve, (0, most - len(curve)), "edge") for curve in curves], axis=0)
-        ax.plot(range(1, most + 1), mean, "k:" if name == "random" else "-", label=_text(name))
+    """Each model's mean top-k. At k = 1 and 5, these are the figures of the evaluation's table."""
+    ax = _axes(ax)
+    for name, curve in evaluation.top_k(most).items():
+        ax.plot(curve.index, curve, "k:" if name == RANDOM else "-", label=_text(name))
     ax.set(xscale="log", xlabel="k", ylabel="best time, over the best of the top k", title="Top-k")
     ax.xaxis.set_major_formatter("{x:g}")
+    ax.legend(frameon=False)
+    return ax
+
+
+def learning_curves(
+    evaluation: Evaluation, metric: str = "pairwise", ax: Axes | None = None
+) -> Axes:
+    """A metric against the number of training records, with bars of one standard error."""
+    table = evaluation.learning_curve
+    if metric not in table:
+        raise InputError(f"there is no metric {metric!r}; choose from {', '.join(table)}")
+    errors = evaluation.errors.loc[list(evaluation.sizes)].set_axis(table.index)
+    ax = _axes(ax)
+    for name in table.index.unique("model"):
+        curve = table.loc[name, metric]
+        ax.errorbar(curve.index, curve, errors.loc[name, metric], marker="o", label=_text(name))
+    ax.axhline(evaluation.means.loc[RANDOM, metric], color="k", linestyle=":", label=RANDOM)
+    ax.set(xscale="log", xlabel="training records", ylabel=metric, title="Learning curves")
     ax.legend(frameon=False)
     return ax
 

@@ -5,6 +5,7 @@ import matplotlib
 import pytest
 
 import cinnpy
+from tests.helpers import FEW_TREES, Memoriser
 
 matplotlib.use("agg")
 # Tests run side by side, where a thread that spins only holds the others up.
@@ -12,6 +13,11 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 os.environ.setdefault("OMP_PROC_BIND", "false")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache_of_shared_fixtures(tmp_path_factory):
+    os.environ["CINNPY_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +44,18 @@ def measurer():
 
 
 @pytest.fixture(scope="session")
-def small_data():
-    """The first eight workloads of the shipped dataset."""
-    data = cinnpy.load_dataset("cpu")
-    return data[[task in list(dict.fromkeys(data.tasks))[:8] for task in data.tasks]]
+def cpu_data():
+    return cinnpy.load_dataset("cpu")
+
+
+@pytest.fixture(scope="session")
+def small_data(cpu_data):
+    """The first eight workloads of the shipped CPU runs."""
+    first = list(dict.fromkeys(cpu_data.tasks))[:8]
+    return cpu_data[[task in first for task in cpu_data.tasks]]
+
+
+@pytest.fixture(scope="session")
+def evaluation(small_data):
+    models = {"trees": FEW_TREES, "<memory>": Memoriser()}
+    return cinnpy.evaluate(small_data, models, features="hardware", folds=4)

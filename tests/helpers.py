@@ -8,6 +8,20 @@ from cinnpy.ir.interpreter import interpret
 from cinnpy.measure.check import Expected, bits_of, make_inputs
 
 QUICK = cinnpy.Timing(budget=0.001)
+FEW_TREES = cinnpy.XGBoostEstimator(rounds=40, rate=0.3)
+
+
+class Memoriser:
+    """A model that knows the times which it was told, and nothing else."""
+
+    def __init__(self):
+        self.known = {}
+
+    def update(self, candidates, seconds):
+        self.known |= zip(candidates.keys.tolist(), seconds, strict=True)
+
+    def predict(self, candidates):
+        return [-self.known.get(key, 1) for key in candidates.keys.tolist()]
 
 
 def interpreted_fault(program, work):

@@ -1,12 +1,8 @@
 """Models against workloads that they have not seen, always beside the random baseline."""
 
-from __future__ import annotations
-
-import copy
-import html
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from pathlib import Path
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,147 +11,163 @@ import pandas as pd
 from cinnpy.data import Dataset, load_dataset
 from cinnpy.data.loading import Data
 from cinnpy.errors import InputError
-from cinnpy.evaluation.metrics import METRICS, bootstrap, task_metrics
-from cinnpy.evaluation.splits import TRAINING_ONLY, assign_folds
-from cinnpy.models import FeatureModel, get_model
+from cinnpy.evaluation.entrants import Features, entrants
+from cinnpy.evaluation.result import RANDOM, Evaluation
+from cinnpy.evaluation.scoring import Split, held_out_scores, make_splits, predictions
+from cinnpy.evaluation.splits import TRAINING_ONLY, Folds, assign_folds, groups_of
+from cinnpy.evaluation.untrained import is_model
+from cinnpy.features.extraction import Described
+from cinnpy.models import FeatureModel
 from cinnpy.models.feature_model import default_features
-from cinnpy.models.protocol import checked_scores
 
-RANDOM_DRAWS = 10
-
-
-@dataclass(frozen=True, repr=False)
-class Evaluation:
-    data: Dataset  # The ok records that were held out.
-    scores: Mapping[str, np.ndarray]  # Each model's scores for them, from its first seed.
-    by_task: pd.DataFrame  # The metrics for each model and task, as means over the seeds.
-
-    @staticmethod
-    def of(data: Dataset, runs: Mapping[str, list[np.ndarray]]) -> Evaluation:
-        """From each model's scores for each seed. NaN marks the records that were not held out."""
-        first = next(iter(runs.values()))[0]
-        tested = np.isfinite(data.seconds) & np.isfinite(first)
-        if not tested.any():
-            raise InputError("no ok record was held out")
-        held, rng = data[tested], np.random.default_rng(0)
-        scores = {name: [each[tested] for each in seeds] for name, seeds in runs.items()}
-        scores["random"] = list(rng.random((RANDOM_DRAWS, len(held))))
-        tasks = pd.Series(held.tasks).groupby(held.tasks, sort=False).indices
-        rows = [
-            {"model": name, "task": task, "workload": held.candidates[rows[0]].template.name}
-            | task_metrics(held.seconds[rows], each[rows], rng)
-            for name, seeds in scores.items()
-            for each in seeds
-            for task, rows in tasks.items()
-        ]
-        by_task = pd.DataFrame(rows).groupby(["model", "task", "workload"], sort=False).mean()
-        return Evaluation(held, {name: seeds[0] for name, seeds in scores.items()}, by_task)
-
-    @property
-    def means(self) -> pd.DataFrame:
-        return self.by_task.groupby("model", sort=False).mean()
-
-    @property
-    def errors(self) -> pd.DataFrame:
-        """The standard errors of the means, over workloads."""
-        return self.by_task.groupby("model", sort=False).sem()
-
-    @property
-    def table(self) -> pd.DataFrame:
-        return self.means.map("{:.3f}".format) + " ± " + self.errors.fillna(0).map("{:.3f}".format)
-
-    def difference(self, model: str, baseline: str) -> pd.DataFrame:
-        """The model's lead in each metric, with a 95% paired bootstrap interval over workloads."""
-        lead = self.by_task.xs(model) - self.by_task.xs(baseline)
-        rows = {m: (lead[m].mean(), *bootstrap(np.asarray(lead[m]))) for m in METRICS}
-        return pd.DataFrame(rows, index=["lead", "low", "high"]).T
-
-    def summary(self) -> dict[str, Any]:
-        def plain(frame: pd.DataFrame) -> Any:
-            named = frame.rename(columns=lambda name: name.replace("-", "").replace(" ", "_"))
-            return named.astype(object).where(named.notna(), None).to_dict("index")
-
-        sizes = {"records": len(self.data), "workloads": len(set(self.data.tasks))}
-        return sizes | {"models": plain(self.means), "standard_errors": plain(self.errors)}
-
-    @property
-    def caption(self) -> str:
-        return (
-            f"{len(set(self.data.tasks))} held-out workloads, {len(self.data)} "
-            "ok records; mean ± standard error"
-        )
-
-    def __repr__(self) -> str:
-        return f"{self.caption}\n{self.table.rename_axis(None).to_string()}"
-
-    def _repr_html_(self) -> str:
-        return f"<p>{html.escape(self.caption)}</p>{self.table.rename_axis(None).to_html()}"
+DEFAULT_FOLDS = 5
 
 
 def evaluate(
-    data: Data | Iterable[Data],
-    models: Mapping[str, Any] | Iterable[str] = ("xgboost",),
+    data: Data | Iterable[Data] | None,
+    models: Any = ("xgboost",),
     *,
-    features: str | None = None,
-    folds: int | str | Path | np.ndarray = 5,
+    features: Features | None = None,
+    folds: Folds = DEFAULT_FOLDS,
     seeds: int = 1,
+    test: Data | Iterable[Data] | None = None,
+    hold_out: str | None = None,
+    train_sizes: Sequence[int] = (),
+    report: Callable[[str], object] = lambda text: None,
 ) -> Evaluation:
-    """Train a copy of each model without one fold, score that fold, and so on for all folds.
+    """Train each model without some workloads, and score it on those.
 
-    A model that has no `fit` gets each training task through `update`. One that is fitted
-    already is trained afresh, since it may have seen these workloads. `folds` may also give
-    each record's fold, with -1 for training only.
+    models: names, models, scikit-learn regressors, or functions that make a model; in a list, or
+        in a dict by the names of their rows. Each is built anew for each fold, even if it arrives
+        trained. It learns through `fit`, or else gets each training task through `update`.
+    features: what the regressors see. A set's name, a frame with a row for each record, a list of
+        names, or a dict of either. Each gets a row.
+    folds: their number, a file of logs and folds, "roller", or each record's fold, with -1 for
+        training only.
+    seeds: how many to average over. They reach whatever is called `seed` or `random_state`.
+    test: train on all of `data` and score on this, with no folds. If `data` is None, the models
+        are frozen: they are scored as they are.
+    hold_out: what training and test never share: a "workload", which is the default for folds, a
+        "family" of shapes, an "operator" or a "device". For `test`, the default is a task.
+    train_sizes: numbers of training records, for a learning curve. Each gets a row.
+    report: called with a line of progress.
     """
-    dataset = load_dataset(data)
-    own = dataset.column("origin") != "vendor"
-    dataset = dataset[own]
-    if seeds < 1:
-        raise InputError("seeds must be at least 1")
-    fold = folds[own] if isinstance(folds, np.ndarray) else assign_folds(dataset, folds)
-    if pd.Series(fold).groupby(dataset.tasks).nunique().max() > 1 or len(set(fold)) < 2:
+    if seeds < 1 or min(train_sizes, default=1) < 1:
+        raise InputError("seeds and train_sizes must be at least 1")
+    if data is None and (test is None or train_sizes or hold_out):
+        raise InputError(
+            "with no data the models are frozen: give test, and nothing about training"
+        )
+    if test is None:
+        dataset = load_dataset(data)  # type: ignore[arg-type]
+        splits = _fold_splits(dataset, folds, hold_out or "workload")
+    elif isinstance(folds, int) and folds == DEFAULT_FOLDS:
+        dataset, splits = _test_split(load_dataset([] if data is None else data), test, hold_out)
+    else:
+        raise InputError("give either folds or a test set")
+    sources = default_features(dataset.candidates) if features is None else features
+    rows = entrants(models, sources, len(dataset))
+    described = Dataset(Described.whole(dataset.candidates), dataset.table)
+
+    found: dict[str, list[np.ndarray]] = {}
+    sizes = {}
+    for name, model in rows.items():
+        if data is None:
+            found[name] = [_frozen_scores(name, model, described, splits[0])]
+        elif not train_sizes:
+            found[name] = _runs(name, model, described, [splits] * seeds, report)
+        for size in sorted(set(train_sizes)):
+            row = f"{name}, {size} records"
+            thinned = [_thinned(splits, size, seed) for seed in range(seeds)]
+            found[row], sizes[row] = _runs(row, model, described, thinned, report), (name, size)
+    scores = {name: [each[0] for each in runs] for name, runs in found.items()}
+    estimates = {name: [each[1] for each in runs] for name, runs in found.items() if name != RANDOM}
+    method = _method(data is None, test is not None, hold_out)
+    return replace(Evaluation.of(dataset, scores, estimates), sizes=sizes, method=method)
+
+
+def _fold_splits(data: Dataset, folds: Folds, hold_out: str) -> list[Split]:
+    fold = assign_folds(data, folds, hold_out)
+    own = _is_own(data)
+    if pd.Series(fold[own]).groupby(data.tasks[own]).nunique().max() > 1 or len(set(fold[own])) < 2:
         raise InputError(
             "folds must keep each task's records together, and leave something to train on"
         )
-    named = (
-        models
-        if isinstance(models, Mapping)
-        else {name: name for name in ([models] if isinstance(models, str) else models)}
-    )
-    runs, frames = {}, dict[tuple, pd.DataFrame]()
-    for name, given in named.items():
-        model = get_model(given, features or default_features(dataset.candidates))
-        frame = None
-        if isinstance(model, FeatureModel):
-            if (key := (model.features, *model.columns)) not in frames:
-                frames[key] = model.frame(dataset)
-            frame = frames[key]
-        runs[name] = [held_out_scores(model, dataset, fold, seed, frame) for seed in range(seeds)]
-    if not runs:
-        raise InputError("there is no model to evaluate")
-    return Evaluation.of(dataset, runs)
+    return make_splits(data, fold, own)
 
 
-def held_out_scores(
-    model: Any, data: Dataset, fold: np.ndarray, seed: int = 0, frame: pd.DataFrame | None = None
-) -> np.ndarray:
-    """`frame` holds a FeatureModel's features for the data."""
-    scores = np.full(len(data), np.nan)
-    for number in sorted(set(fold) - {TRAINING_ONLY}):
-        test, fresh = fold == number, copy.deepcopy(model)
-        if frame is not None:
-            parameters = fresh.estimator.get_params()
-            seeded = [
-                name for name in parameters if name.rpartition("__")[2] in ("seed", "random_state")
-            ]
-            fresh.estimator.set_params(**{name: (parameters[name] or 0) + seed for name in seeded})
-            fresh.fit_frame(frame[~test], data.seconds[~test], data.tasks[~test], clock=False)
-            scores[test] = fresh.predict_frame(frame[test])
-            continue
-        if hasattr(fresh, "fit"):
-            fresh.fit(data[~test])
-        else:
-            for task in dict.fromkeys(data.tasks[~test]):
-                fresh.update(data.candidates[data.tasks == task], data.seconds[data.tasks == task])
-        for task in dict.fromkeys(data.tasks[test]):
-            scores[data.tasks == task] = checked_scores(fresh, data.candidates[data.tasks == task])
-    return scores
+def _test_split(
+    train: Dataset, test: Data | Iterable[Data], hold_out: str | None
+) -> tuple[Dataset, list[Split]]:
+    """Both sets as one dataset, and the split between them."""
+    both = Dataset.concat([train, load_dataset(test)])
+    tested = np.arange(len(both)) >= len(train)
+    if not np.isfinite(both.seconds[tested & _is_own(both)]).any():
+        raise InputError("the test set has no ok record")
+    groups = both.tasks if hold_out is None else groups_of(both, hold_out)
+    shared = ~tested & pd.Series(groups).isin(set(groups[tested])).to_numpy()
+    if len(train) and shared.sum() == len(train):
+        raise InputError(
+            f"every training record shares its {hold_out or 'task'} with the test set, "
+            "so nothing is held out"
+        )
+    if shared.any() and hold_out is None:
+        warnings.warn(
+            f"{shared.sum()} records are of the test set's own tasks, and were not trained on",
+            stacklevel=3,
+        )
+    return both, make_splits(both, np.where(tested, 0, TRAINING_ONLY), _is_own(both) & ~shared)
+
+
+def _is_own(data: Dataset) -> np.ndarray:
+    return data.column("origin") != "vendor"
+
+
+def _runs(
+    name: str,
+    model: Any,
+    data: Dataset,
+    splits_by_seed: list[list[Split]],
+    report: Callable[[str], object],
+) -> list[np.ndarray]:
+    def report_fold(text: str) -> None:
+        report(f"{name}: {text}")
+
+    return [
+        held_out_scores(model, data, splits, seed, report_fold)
+        for seed, splits in enumerate(splits_by_seed)
+    ]
+
+
+def _thinned(splits: list[Split], size: int, seed: int) -> list[Split]:
+    if size > (fewest := min(len(split.train) for split in splits)):
+        raise InputError(f"cannot train on {size} records: a fold leaves only {fewest}")
+    return [split.thinned(size, seed) for split in splits]
+
+
+def _frozen_scores(name: str, model: Any, data: Dataset, split: Split) -> np.ndarray:
+    model, test = model if is_model(model) else model(), data[split.test]
+    if isinstance(model, FeatureModel):
+        known = model.trained_tasks | model.histories.keys()
+        if not (model.fitted or known):
+            raise InputError(
+                f"{name} is not trained, so it cannot be frozen; give data to train on"
+            )
+        if seen := known & set(test.tasks):
+            warnings.warn(
+                f"{name} was trained on {len(seen)} of the {len(set(test.tasks))} test workloads, "
+                "so its row says little about new ones",
+                stacklevel=3,
+            )
+    found = np.full((2, len(data)), np.nan)
+    found[:, split.test] = predictions(model, test)
+    return found
+
+
+def _method(frozen: bool, has_test: bool, hold_out: str | None) -> str:
+    if frozen:
+        return "frozen models"
+    parts = ["a test set of its own"] if has_test else []
+    if hold_out not in (None, "workload"):
+        parts.append(f"each {hold_out} unseen")
+    return ", ".join(parts)

@@ -1,52 +1,99 @@
-"""How well scores order one task's measured candidates. Ties in score are broken at random."""
+"""How well scores order one task's measured candidates.
+
+Candidates with equal scores are taken in random order, and each metric is its exact mean over
+those orders. So no seed is involved, and equal scores for all are the random baseline.
+"""
 
 import numpy as np
-from scipy.stats import kendalltau
+from scipy.stats import kendalltau, rankdata
 
-METRICS = ("top-1", "top-5", "pairwise", "cold top-1", "cold pairwise")
+RANKING_METRICS = ("top-1", "top-5", "pairwise", "cold top-1", "cold pairwise")
+WEIGHTED_METRICS = ("weighted top-1", "weighted top-5")
+METRICS = (*RANKING_METRICS, "spearman", *WEIGHTED_METRICS, "seconds error")
 COLD_RECORDS = 64  # An Ansor search draws this many at random before it has a model.
 
 
-def ranks(scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """0 for the favourite."""
-    return np.argsort(np.lexsort((rng.random(len(scores)), -scores)))
-
-
-def top_k_curve(seconds: np.ndarray, rank: np.ndarray) -> np.ndarray:
-    """For k from 1: the best time, over the best time among the k favourites."""
-    return seconds.min() / np.minimum.accumulate(seconds[np.argsort(rank)])
-
-
-def pairwise(seconds: np.ndarray, rank: np.ndarray) -> float:
-    """The share of pairs with different times that are in the right order."""
-    pairs, counts = len(seconds) * (len(seconds) - 1) / 2, np.unique(seconds, return_counts=True)[1]
-    distinct = pairs - (counts * (counts - 1) / 2).sum()
-    if not distinct:
-        return np.nan
-    # Kendall's tau-b is (right - wrong) / sqrt(pairs * distinct), and takes n log n time.
-    return float(1 + kendalltau(seconds, rank).statistic * np.sqrt(pairs / distinct)) / 2
-
-
 def task_metrics(
-    seconds: np.ndarray, scores: np.ndarray, rng: np.random.Generator
+    seconds: np.ndarray, scores: np.ndarray, cold: np.ndarray, estimates: np.ndarray
 ) -> dict[str, float]:
-    """Of one task's ok records, in the order in which they were measured."""
-    rank = ranks(scores, rng)
-    curve, cold = top_k_curve(seconds, rank), (seconds[:COLD_RECORDS], rank[:COLD_RECORDS])
-    values = (
-        curve[0],
-        curve[:5][-1],
-        pairwise(seconds, rank),
-        top_k_curve(*cold)[0],
-        pairwise(*cold),
-    )
-    return dict(zip(METRICS, map(float, values), strict=True))
+    """Of one task's ok records. `cold` selects some of them, and `estimates` are in seconds."""
+    return {
+        "top-1": top_k(seconds, scores, 1),
+        "top-5": top_k(seconds, scores, 5),
+        "pairwise": pairwise(seconds, scores),
+        "cold top-1": top_k(seconds[cold], scores[cold], 1),
+        "cold pairwise": pairwise(seconds[cold], scores[cold]),
+        "spearman": spearman(seconds, scores),
+        "weighted top-1": seconds.min() / picked_seconds(seconds, scores, 1),
+        "weighted top-5": seconds.min() / picked_seconds(seconds, scores, 5),
+        "seconds error": float(np.median(np.abs(estimates / seconds - 1))),
+    }
 
 
-def bootstrap(values: np.ndarray, seed: int = 0, draws: int = 2000) -> tuple[float, float]:
-    """The 95% interval of the mean over workloads. Give differences for a paired comparison."""
-    values = values[np.isfinite(values)]
-    if not len(values):
-        return np.nan, np.nan
-    means = np.random.default_rng(seed).choice(values, (draws, len(values))).mean(axis=1)
-    return float(np.quantile(means, 0.025)), float(np.quantile(means, 0.975))
+def mean_over_tasks(metric: str, values: np.ndarray, best_seconds: np.ndarray) -> np.ndarray:
+    """Along the last axis. Tasks where the metric is not defined are left out.
+
+    The weighted metrics are TenSet's: the sum of the tasks' best times, over the sum of the times
+    that the model picked. So a slow task counts for more, as it does in a network.
+    """
+    if metric in WEIGHTED_METRICS:
+        return best_seconds.sum(axis=-1) / (best_seconds / values).sum(axis=-1)
+    defined = np.isfinite(values).sum(axis=-1)
+    return np.nansum(values, axis=-1) / np.where(defined, defined, np.nan)
+
+
+def top_k(seconds: np.ndarray, scores: np.ndarray, k: int) -> float:
+    """The best time, over the best time among the k favourites."""
+    times, chances = _best_of_favourites(seconds, scores, k)
+    return float(chances @ (seconds.min() / times))
+
+
+def picked_seconds(seconds: np.ndarray, scores: np.ndarray, k: int) -> float:
+    """The best time among the k favourites."""
+    times, chances = _best_of_favourites(seconds, scores, k)
+    return float(chances @ times)
+
+
+def _best_of_favourites(
+    seconds: np.ndarray, scores: np.ndarray, k: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The times that the best of the k favourites may have, and the chance of each.
+
+    With the scores 9, 5, 5, 5, 1 and k = 3, the first candidate is sure to be picked, and two of
+    the three that tie. The fastest of those three is picked with the chance 2/3. If it is not,
+    the second fastest is.
+    """
+    k = min(k, len(scores))
+    lowest_picked = np.sort(scores)[-k]
+    sure, tied = seconds[scores > lowest_picked], np.sort(seconds[scores == lowest_picked])
+    places, remaining = k - len(sure), np.arange(len(tied), 0, -1)
+    picked_if_reached = np.minimum(places / remaining, 1)
+    reached = np.append(1, np.cumprod(1 - picked_if_reached)[:-1])
+    return np.minimum(tied, sure.min(initial=np.inf)), reached * picked_if_reached
+
+
+def pairwise(seconds: np.ndarray, scores: np.ndarray) -> float:
+    """The share of pairs with different times that are in the right order."""
+    timed_apart, scored_apart = _unequal_pairs(seconds), _unequal_pairs(scores)
+    if not timed_apart:
+        return np.nan
+    if not scored_apart:
+        return 0.5
+    # Kendall's tau-b is (right - wrong) / sqrt(timed_apart * scored_apart), in n log n time.
+    tau = kendalltau(seconds, -scores).statistic
+    return float(1 + tau * np.sqrt(scored_apart / timed_apart)) / 2
+
+
+def _unequal_pairs(values: np.ndarray) -> float:
+    counts = np.unique(values, return_counts=True)[1]
+    return float(len(values) ** 2 - counts @ counts) / 2
+
+
+def spearman(seconds: np.ndarray, scores: np.ndarray) -> float:
+    """The correlation between the ranks of speed and of score."""
+    by_time, by_score = rankdata(seconds), rankdata(-scores)
+    if not np.ptp(by_time):
+        return np.nan
+    covariance = np.mean((by_time - by_time.mean()) * (by_score - by_score.mean()))
+    # Once ties are broken, the scores' ranks are 1 to n in some order.
+    return float(covariance / (by_time.std() * np.arange(len(scores)).std()))

@@ -21,6 +21,10 @@ class FeatureSet:
     features: tuple[Feature, ...]
     compute: Callable[[Walk], Mapping[str, Column]]
 
+    @property
+    def names(self) -> list[str]:
+        return [feature.name for feature in self.features]
+
 
 def catalog(text: str) -> tuple[Feature, ...]:
     """From lines of `name | unit | definition`, under lines that name their group."""

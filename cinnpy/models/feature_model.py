@@ -14,7 +14,8 @@ from sklearn.utils.validation import has_fit_parameter
 from cinnpy.data import Dataset, load_dataset
 from cinnpy.data.record import task_of
 from cinnpy.errors import InputError
-from cinnpy.features.sets import KNOBS, extract_columns, extract_features, feature_sets
+from cinnpy.features.extraction import extract_columns, extract_features
+from cinnpy.features.sets import KNOBS, feature_names, unknown_features
 from cinnpy.models import storage
 from cinnpy.models.boosting import XGBoostEstimator
 from cinnpy.models.task import LABEL_POWER, TaskHistory, fit_correction, relative_speed
@@ -28,11 +29,13 @@ Scorer = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # Rows to scores
 
 
 class FeatureModel:
-    """`fit` trains the estimator on many tasks, and `update` then corrects it for one task.
+    """A cost model made of a feature set and an estimator.
 
-    A model that was never fitted trains a copy of its estimator on each task's updates instead.
+    `fit` trains the estimator on many tasks, and `update` then corrects it for one task. A model
+    that was never fitted trains a copy of its estimator on each task's updates instead.
+
     The estimator is any scikit-learn regressor; it gets `groups` and `sample_weight` if it takes
-    them. `columns` narrows the set to some of its features.
+    them. `columns` narrows the set to some of its features. A subclass may add columns in `frame`.
     """
 
     def __init__(
@@ -42,17 +45,28 @@ class FeatureModel:
         self.estimator = XGBoostEstimator() if estimator is None else estimator
         self.columns: list[str] = list(columns or ())
         if not self.columns and features != KNOBS:
-            self.columns = [f.name for each in feature_sets(features) for f in each.features]
+            self.columns = feature_names(features)
         self.fitted = False
         self.clock: XGBoostEstimator | None = None  # Learns log(seconds / the anchor).
         self.card: dict[str, Any] = {}  # What it was trained on.
+        self.trained_tasks: frozenset[str] = frozenset()
         self.histories: dict[str, TaskHistory] = {}
+        self._columns_before_fit: list[str] | None = None
         self._scorers: dict[str, Scorer] = {}
         self._last: tuple[Candidates, np.ndarray, np.ndarray] | None = None
 
+    @property
+    def offered_columns(self) -> list[str]:
+        """The columns that it was given. `fit` narrows `columns` to those that vary."""
+        return self.columns if self._columns_before_fit is None else self._columns_before_fit
+
     def fit(self, dataset: Dataset | str | Path) -> Self:
+        """Train on a dataset's records, and forget all that was learned before."""
         data = load_dataset(dataset).own
-        return self.fit_frame(self.frame(data), data.seconds, data.tasks, _card(data))
+        self.columns, self._columns_before_fit = self.offered_columns, None
+        frame = self.frame(data)
+        self.columns = self._with_added_columns(frame)
+        return self.fit_frame(frame, data.seconds, data.tasks, _card(data))
 
     def fit_frame(
         self,
@@ -62,23 +76,24 @@ class FeatureModel:
         card: dict | None = None,
         clock: bool = True,
     ) -> Self:
-        """`fit`, from what `frame` gave. It saves extracting features again for each fold."""
+        """`fit`, from a frame that holds the model's columns."""
         if not np.isfinite(seconds).any():
             raise InputError("there is no ok record to learn from")
+        self._columns_before_fit = self.offered_columns
         names = self.columns or list(frame)
+        _check_has_columns(frame, names)
         # A column that never varies teaches nothing, and would only slow prediction down.
-        self.columns = [name for name in names if frame[name].min() < frame[name].max()] or names
+        self.columns = [name for name in names if _varies(frame[name])] or names
+        inputs = frame[self.columns]
         extras = {"groups": tasks, "sample_weight": self.weights(seconds, tasks)}
-        self.estimator = _fit(
-            self.estimator, frame[self.columns], self.labels(seconds, tasks), extras
-        )
-        if clock and self._anchored:
+        self.estimator = _fit(self.estimator, inputs, self.labels(seconds, tasks), extras)
+        self.clock = None
+        if clock and ANCHOR in frame and (frame[ANCHOR] > 0).all():
             ok = np.isfinite(seconds)
             excess = np.log(seconds[ok] / frame[ANCHOR][ok])
-            self.clock = XGBoostEstimator("regression", 100, 6, 0.15).fit(
-                frame[self.columns][ok], excess
-            )
-        self.fitted, self.card = True, card or {}
+            trees = XGBoostEstimator("regression", rounds=100, depth=6, rate=0.15, group_size=100)
+            self.clock = trees.fit(inputs[ok], excess, groups=np.asarray(tasks)[ok])
+        self.fitted, self.card, self.trained_tasks = True, card or {}, frozenset(tasks)
         self.forget()
         return self
 
@@ -149,10 +164,11 @@ class FeatureModel:
 
     def frame(self, candidates: Iterable[Candidate] | Any) -> pd.DataFrame:
         """The model's features, by name."""
-        population = Candidates.of(candidates)
-        if self._anchored:
-            return extract_columns(population, list(dict.fromkeys([*self.columns, ANCHOR])))
-        frame = extract_features(population, KNOBS)
+        if self.features != KNOBS:
+            names = dict.fromkeys([*self.offered_columns, *self.columns, ANCHOR])
+            unknown = unknown_features(names)  # A subclass adds those, or they are an error later.
+            return extract_columns(candidates, [name for name in names if name not in unknown])
+        frame = extract_features(candidates, KNOBS)
         if missing := [
             name for name in self.columns if name not in frame and "=" not in name and len(frame)
         ]:
@@ -187,6 +203,7 @@ class FeatureModel:
             "columns": self.columns,
             "fitted": self.fitted,
             "card": self.card,
+            "trained_tasks": sorted(map(str, self.trained_tasks)),
         }
         storage.write(
             path, storage.Saved(about | {"histories": histories}, self.estimator, self.clock)
@@ -201,15 +218,18 @@ class FeatureModel:
             f"{type(self.estimator).__name__}, {state}>"
         )
 
-    @property
-    def _anchored(self) -> bool:
-        return self.features != KNOBS
+    def _with_added_columns(self, frame: pd.DataFrame) -> list[str]:
+        """The model's columns, and those that a subclass's `frame` gives beyond them."""
+        if self.features == KNOBS:
+            return self.columns
+        return list(dict.fromkeys([*self.columns, *unknown_features(frame)]))
 
     def _rows(self, population: Candidates) -> np.ndarray:
-        if not self._anchored:
-            self.columns = self.columns or list(self.frame(population))
-            return self.frame(population).to_numpy()
-        return extract_columns(population, self.columns).to_numpy()
+        frame = self.frame(population)
+        if not self.fitted and not self.histories:
+            self.columns = self._with_added_columns(frame) or list(frame)
+        _check_has_columns(frame, self.columns)
+        return frame[self.columns].to_numpy()
 
     def _assess(self, population: Candidates) -> tuple[np.ndarray, np.ndarray]:
         if self._last is None or self._last[0] is not population:
@@ -287,6 +307,16 @@ def default_features(candidates: Candidates) -> str:
     return (
         KNOBS if any(isinstance(template, Table) for template in candidates.templates) else "full"
     )
+
+
+def _varies(column: pd.Series) -> bool:
+    """A missing value differs from every number, and trees can learn from that."""
+    return column.min() < column.max() or 0 < column.count() < len(column)
+
+
+def _check_has_columns(frame: pd.DataFrame, names: list[str]) -> None:
+    if missing := [name for name in names if name not in frame]:
+        raise InputError(f"unknown features: {', '.join(map(str, missing))}")
 
 
 def _fit(estimator: Any, frame: pd.DataFrame, labels: np.ndarray, extras: dict[str, Any]) -> Any:

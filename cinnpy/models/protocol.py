@@ -1,12 +1,13 @@
-"""What a search asks of a cost model, and the two models that need no training."""
+"""What a search asks of a cost model, and the baselines that need no training."""
 
 from collections.abc import Iterable
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
+from cinnpy.data import Dataset
 from cinnpy.errors import InputError
-from cinnpy.features.sets import extract_columns
+from cinnpy.features.extraction import extract_columns
 from cinnpy.space import Candidate, Candidates
 
 
@@ -20,27 +21,47 @@ class CostModel(Protocol):
         """One finite score for each; higher is faster."""
 
 
+@runtime_checkable
+class Trainable(Protocol):
+    """A model that learns from many tasks at once."""
+
+    def fit(self, dataset: Dataset) -> object:
+        """Learn from all of a dataset's records, the failed ones included."""
+
+
+@runtime_checkable
+class EstimatesSeconds(Protocol):
+    """A model that also says how long a candidate takes."""
+
+    def predict_seconds(self, candidates: Candidates) -> Any:
+        """One estimate for each."""
+
+
 def checked_scores(model: CostModel, candidates: Candidates) -> np.ndarray:
-    given, name = model.predict(candidates), type(model).__name__
+    """The model's scores, or an error that says how they break the protocol."""
+    return checked_numbers(
+        model.predict(candidates), len(candidates), f"{type(model).__name__}.predict"
+    )
+
+
+def checked_numbers(given: Any, count: int, method: str) -> np.ndarray:
+    """What a model's method returned, as one finite number for each of `count` candidates."""
     try:
-        scores = np.asarray(given, float)
+        numbers = np.asarray(given, float)
     except (TypeError, ValueError):
-        raise InputError(
-            f"{name}.predict must return numbers, not a {type(given).__name__}"
-        ) from None
-    if scores.shape not in ((len(candidates),), (len(candidates), 1)):
-        raise InputError(
-            f"{name}.predict gave shape {scores.shape} for {len(candidates)} candidates"
-        )
-    if not np.isfinite(scores).all():
-        raise InputError(f"{name}.predict gave a score that is not finite")
-    return scores.ravel()
+        raise InputError(f"{method} must return numbers, not a {type(given).__name__}") from None
+    if numbers.shape not in ((count,), (count, 1)):
+        raise InputError(f"{method} gave shape {numbers.shape} for {count} candidates")
+    if not np.isfinite(numbers).all():
+        raise InputError(f"{method} gave a number that is not finite")
+    return numbers.ravel()
 
 
 class RandomModel:
     """The baseline. A search with it measures random samples."""
 
     def __init__(self, seed: int | None = 0) -> None:
+        self.seed = seed
         self._rng = np.random.default_rng(seed)
 
     def update(self, candidates: Candidates, seconds: np.ndarray) -> None:
@@ -48,6 +69,29 @@ class RandomModel:
 
     def predict(self, candidates: Iterable[Candidate] | Any) -> np.ndarray:
         return self._rng.random(len(Candidates.of(candidates)))
+
+
+class CommonKnobsModel:
+    """A baseline that prefers the knob values which are most common among the candidates.
+
+    It sees no time and no program. Yet it does well on a search's log, since the search spent its
+    later trials near its best candidate. A model that cannot beat it has shown little.
+    """
+
+    def update(self, candidates: Candidates, seconds: np.ndarray) -> None:
+        pass
+
+    def predict(self, candidates: Iterable[Candidate] | Any) -> np.ndarray:
+        """The mean, over a candidate's knobs, of the share of candidates with the same value."""
+        population = Candidates.of(candidates)
+        scores = np.zeros(len(population))
+        for _, rows, values in population.groups():
+            shares = []
+            for column in values.T:
+                _, which, counts = np.unique(column, return_inverse=True, return_counts=True)
+                shares.append(counts[which] / len(population))
+            scores[rows] = np.mean(shares, axis=0) if shares else len(rows) / len(population)
+        return scores
 
 
 class AnalyticalModel:

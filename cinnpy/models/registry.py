@@ -12,7 +12,7 @@ from cinnpy.features.sets import KNOBS, unknown_features
 from cinnpy.models import storage
 from cinnpy.models.boosting import XGBoostEstimator
 from cinnpy.models.feature_model import FeatureModel
-from cinnpy.models.protocol import AnalyticalModel, CostModel, RandomModel
+from cinnpy.models.protocol import AnalyticalModel, CommonKnobsModel, CostModel, RandomModel
 from cinnpy.models.task import TaskHistory
 from cinnpy.targets import Target
 
@@ -24,7 +24,17 @@ class CinnModel(FeatureModel):
     """CINN's own recipe: its 42 features, and 10 rounds of default XGBoost on the raw time."""
 
     def __init__(self) -> None:
-        super().__init__("cinn", XGBoostEstimator("regression", 10, 6, 0.3, 1, 1, 1))
+        trees = XGBoostEstimator(
+            "regression",
+            rounds=10,
+            depth=6,
+            rate=0.3,
+            rows=1,
+            columns=1,
+            leaf_size=1,
+            group_size=None,
+        )
+        super().__init__("cinn", trees)
 
     def labels(self, seconds: np.ndarray, tasks: np.ndarray) -> np.ndarray:
         return -1e6 * np.where(np.isnan(seconds), np.nanmax(seconds), seconds)
@@ -48,6 +58,7 @@ ESTIMATORS: dict[str, Callable[[], Any]] = {
 MODELS: dict[str, Callable[[], Any]] = {
     "random": RandomModel,
     "analytical": AnalyticalModel,
+    "common-knobs": CommonKnobsModel,
     "cinn": CinnModel,
 }
 
@@ -108,6 +119,7 @@ def load_model(path: str | Path) -> FeatureModel:
             )
         model = FeatureModel(about["features"], saved.estimator, about["columns"])
         model.fitted, model.card, model.clock = about["fitted"], about["card"], saved.clock
+        model.trained_tasks = frozenset(about.get("trained_tasks", ()))
         for task, told in about["histories"].items():
             rows, times = np.array(told["rows"], float), np.array(told["seconds"], float).tolist()
             model.histories[task] = TaskHistory(

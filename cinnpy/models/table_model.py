@@ -9,7 +9,8 @@ import pandas as pd
 
 from cinnpy.data import Dataset
 from cinnpy.errors import InputError
-from cinnpy.features.sets import KNOBS, extract_features
+from cinnpy.features.extraction import extract_features
+from cinnpy.features.sets import KNOBS
 from cinnpy.models.boosting import XGBoostEstimator
 from cinnpy.models.gaussian_process import GaussianProcess
 from cinnpy.models.task import fit_correction, speed_labels
@@ -37,7 +38,8 @@ class TablePrior:
 
     @cached_property
     def _trees(self) -> XGBoostEstimator:
-        return XGBoostEstimator("regression", 150, columns=1).fit(self._frame, self._labels)
+        trees = XGBoostEstimator("regression", rounds=150, columns=1, group_size=None)
+        return trees.fit(self._frame, self._labels)
 
     def scores(self, population: Candidates) -> np.ndarray:
         keys = population.keys.tolist()

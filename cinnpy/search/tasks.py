@@ -15,7 +15,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from cinnpy.data import Database
 from cinnpy.data.record import SEARCHED
 from cinnpy.errors import InputError
-from cinnpy.features.sets import extract_columns
+from cinnpy.features.extraction import extract_columns
 from cinnpy.measure import Measurer, Timing
 from cinnpy.models import CostModel, get_model
 from cinnpy.models.registry import default_model

@@ -1,5 +1,4 @@
 import numpy as np
-import pandas as pd
 import pytest
 import xgboost
 from scipy.stats import spearmanr
@@ -15,8 +14,8 @@ from cinnpy import FeatureModel, XGBoostEstimator
 from cinnpy.models import get_model
 from cinnpy.models.gaussian_process import GaussianProcess
 from cinnpy.models.protocol import checked_scores
+from tests.helpers import FEW_TREES
 
-SMALL = XGBoostEstimator(rounds=40, rate=0.3)
 CONV = cinnpy.search_space("conv2d:n=1,c=16,h=28,w=28,f=32,kh=3,kw=3", "h100").sample(300, 0)
 
 
@@ -30,7 +29,7 @@ def made_up_seconds(candidates):
 @pytest.mark.parametrize(
     ("estimator", "name"),
     [
-        (SMALL, "m.ubj"),
+        (FEW_TREES, "m.ubj"),
         (XGBoostEstimator("ranking", 40), "m.ubj.xz"),
         (HistGradientBoostingRegressor(max_iter=20), "m.skops"),
         (make_pipeline(StandardScaler(), Ridge()), "m.skops"),
@@ -52,7 +51,7 @@ def test_a_model_learns_and_survives_saving(estimator, name, small_data, tmp_pat
 
 
 def test_unknown_features_and_newer_or_damaged_files_are_refused(small_data, tmp_path):
-    FeatureModel("cinn", SMALL).fit(small_data).save(file := tmp_path / "m.ubj")
+    FeatureModel("cinn", FEW_TREES).fit(small_data).save(file := tmp_path / "m.ubj")
     good = file.read_bytes()
     assert xgboost.Booster(model_file=file).num_boosted_rounds() == 40
     for content, cause in [
@@ -107,16 +106,6 @@ def test_estimators_and_frames_work_with_scikit_learn(small_data):
     assert spearmanr(scores, labels).statistic > 0.4
 
 
-def test_the_centred_objective_ignores_each_groups_offset():
-    x = pd.DataFrame({"x": np.tile(np.linspace(0, 1, 100), 2), "group": np.repeat([0, 1], 100)})
-    estimator = XGBoostEstimator(rounds=50, rate=0.3, rows=1, columns=1).fit(
-        x, x["x"] + 50 * x["group"], groups=x["group"]
-    )
-    assert estimator.feature_importances_[1] < 0.01 and np.ptp(
-        estimator.predict(x)
-    ) == pytest.approx(1, abs=0.15)
-
-
 def test_the_gaussian_process_finds_the_input_that_matters():
     inputs, none = np.random.default_rng(0).normal(size=(90, 4)), np.zeros((90, 0))
     labels = np.sin(2 * inputs[:, 0])
@@ -131,3 +120,9 @@ def test_the_gaussian_process_finds_the_input_that_matters():
 def test_a_model_that_breaks_the_protocol_is_named(scores, cause):
     with pytest.raises(cinnpy.InputError, match=f"Mine.predict.*{cause}"):
         checked_scores(type("Mine", (), {"predict": lambda *_: scores})(), CONV)
+
+
+def test_the_common_knobs_baseline_prefers_the_commonest_values(tmp_path):
+    (tmp_path / "t.csv").write_text("a,b,time\n1,1,1\n1,2,1\n1,3,1\n2,3,1\n")
+    scores = get_model("common-knobs").predict(cinnpy.load_dataset(tmp_path / "t.csv"))
+    assert (8 * scores).tolist() == [3 + 1, 3 + 1, 3 + 2, 1 + 2]

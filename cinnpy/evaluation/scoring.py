@@ -1,0 +1,171 @@
+"""Train a model without one fold, score that fold, and so on. Every model takes this path."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from cinnpy.cache import LIBRARIES, code_digest, key_of, remembered
+from cinnpy.data import Dataset
+from cinnpy.errors import InputError
+from cinnpy.evaluation.metrics import pairwise
+from cinnpy.evaluation.splits import TRAINING_ONLY, measuring_order, rows_by_task
+from cinnpy.evaluation.untrained import is_model, untrained
+from cinnpy.features.extraction import FEATURE_CODE
+from cinnpy.models import FeatureModel, get_model
+from cinnpy.models.protocol import EstimatesSeconds, Trainable, checked_numbers, checked_scores
+
+TRAINING_CODE = (*FEATURE_CODE, "data", "models", "evaluation")
+TOO_GOOD = 0.98  # A pairwise accuracy that nothing reaches on measured times unless it knows them.
+ABOVE_CHANCE = 0.6
+FEWEST_TO_JUDGE = 30  # With fewer records, luck may order them all.
+
+
+@dataclass(frozen=True)
+class Split:
+    """The positions of one fold's training and test records, in the order of their measuring."""
+
+    train: np.ndarray
+    test: np.ndarray
+
+    def thinned(self, size: int, seed: int) -> "Split":
+        """With `size` random training records. A larger size keeps those of a smaller one."""
+        chosen = np.random.default_rng(seed).permutation(len(self.train))[:size]
+        return Split(self.train[np.sort(chosen)], self.test)
+
+
+def make_splits(data: Dataset, fold: np.ndarray, used: np.ndarray) -> list[Split]:
+    """One for each fold that is held out, of the records that the mask `used` selects."""
+    order = measuring_order(data)
+    order = order[used[order]]
+    held_out = [number for number in np.unique(fold[used]) if number != TRAINING_ONLY]
+    return [Split(order[fold[order] != n], order[fold[order] == n]) for n in held_out]
+
+
+def held_out_scores(
+    original: Any, data: Dataset, splits: list[Split], seed: int, report: Callable[[str], object]
+) -> np.ndarray:
+    """Two rows, of scores and of estimated seconds, with NaN where there is none."""
+
+    def blank() -> Any:
+        model = untrained(original, seed).model
+        return model if isinstance(model, Trainable) and is_model(model) else get_model(model)
+
+    def train_and_score() -> np.ndarray:
+        found = np.full((2, len(data)), np.nan)
+        for number, split in enumerate(splits, 1):
+            report(f"seed {seed}, fold {number} of {len(splits)}")
+            model = blank()
+            _train(model, data[split.train])
+            found[:, split.test] = predictions(model, data[split.test])
+        return found
+
+    model = blank()
+    settings = _settings(model)
+    if settings is not None:
+        return remembered(_key(model, settings, data, splits), train_and_score)
+    found = train_and_score()
+    if not type(model).__module__.startswith("cinnpy.") or isinstance(model, FeatureModel):
+        _check_for_leak(model, untrained(original, seed).doubtful, data, splits, found[0])
+    return found
+
+
+def _train(model: Any, data: Dataset) -> None:
+    if isinstance(model, Trainable):
+        model.fit(data)
+        return
+    for rows in rows_by_task(data).values():
+        model.update(data.candidates[rows], data.seconds[rows])
+
+
+def predictions(model: Any, data: Dataset) -> np.ndarray:
+    """Scores and estimated seconds. The model gets one task's candidates at a time, and no time."""
+    found = np.full((2, len(data)), np.nan)
+    estimates = isinstance(model, EstimatesSeconds)
+    for rows in rows_by_task(data).values():
+        # A log's order would give its fast records away, since a search finds them late.
+        rows = np.random.default_rng(0).permutation(rows)
+        candidates = data.candidates[rows]
+        found[0, rows] = checked_scores(model, candidates)
+        if estimates:
+            try:
+                seconds = model.predict_seconds(candidates)
+            except InputError:  # It has the method, and cannot use it on such data.
+                continue
+            method = f"{type(model).__name__}.predict_seconds"
+            found[1, rows] = checked_numbers(seconds, len(rows), method)
+    return found
+
+
+def _settings(model: Any) -> str | None:
+    """What decides how a built-in FeatureModel learns; None if any of its code is the user's."""
+    if not (isinstance(model, FeatureModel) and type(model).__module__.startswith("cinnpy.")):
+        return None
+    if any(callable(part) for part in vars(model).values()):
+        return None
+    texts = list(_estimator_settings(model.estimator))
+    return None if None in texts else f"{type(model).__name__} {texts}"
+
+
+def _estimator_settings(value: Any) -> Iterator[str | None]:
+    if isinstance(value, BaseEstimator):
+        kind = type(value)
+        known = kind.__module__.partition(".")[0] in ("cinnpy", *LIBRARIES)
+        yield f"{kind.__module__}.{kind.__name__}" if known else None
+        yield from _estimator_settings(sorted(value.get_params(deep=False).items()))
+    elif isinstance(value, list | tuple):
+        yield f"{len(value)} items"
+        for item in value:
+            yield from _estimator_settings(item)
+    else:
+        yield repr(value) if isinstance(value, str | int | float | None) else None
+
+
+def _key(model: FeatureModel, settings: str, data: Dataset, splits: list[Split]) -> str:
+    """It holds the features' values, so it changes with them, whoever wrote their code."""
+    frame = model.frame(data)
+    return key_of(
+        code_digest(*TRAINING_CODE),
+        *(import_module(library).__version__ for library in LIBRARIES),
+        settings,
+        repr((model.columns, list(frame))),
+        *(column.to_numpy() for _, column in frame.items()),
+        data.seconds,
+        np.unique(data.tasks, return_inverse=True)[1],
+        *(rows for split in splits for rows in (split.train, split.test)),
+    )
+
+
+def _check_for_leak(
+    blank: Any, doubtful: bool, data: Dataset, splits: list[Split], trained_scores: np.ndarray
+) -> None:
+    """Refuse a model that ranks the held-out records before it has been trained."""
+    rows = np.concatenate([split.test for split in splits])
+    test, limit = data[rows], ABOVE_CHANCE if doubtful else TOO_GOOD
+    if len(test.ok) < FEWEST_TO_JUDGE or not _accuracy(test, trained_scores[rows]) > limit:
+        return
+    try:
+        scores = predictions(blank, test)[0]
+    except Exception:  # Whatever it raises, it cannot predict untrained, and so knows nothing.
+        return
+    if not (accuracy := _accuracy(test, scores)) > limit:
+        return
+    message = (
+        f"{type(blank).__name__} orders {accuracy:.0%} of the held-out pairs rightly before any "
+        "training, so it may have seen them. Give a function that makes a new model, or score "
+        "this one as it is with evaluate(None, models, test=data)"
+    )
+    if accuracy > TOO_GOOD or not np.array_equal(scores, trained_scores[rows]):
+        raise InputError(message)
+    warnings.warn(message, stacklevel=4)  # Training changed nothing: it may be a fixed formula.
+
+
+def _accuracy(data: Dataset, scores: np.ndarray) -> float:
+    ok = np.isfinite(data.seconds)
+    tasks = [rows[ok[rows]] for rows in rows_by_task(data).values()]
+    values = np.array([pairwise(data.seconds[rows], scores[rows]) for rows in tasks])
+    return float(np.nanmean(values)) if np.isfinite(values).any() else np.nan

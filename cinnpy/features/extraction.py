@@ -1,0 +1,151 @@
+"""The features of a population, as a data frame."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cinnpy.cache import code_digest, key_of, remembered
+from cinnpy.errors import InputError
+from cinnpy.features.feature import FeatureSet
+from cinnpy.features.sets import BUILT_IN, KNOBS, feature_names, sets_with
+from cinnpy.features.walk import Walk
+from cinnpy.space import Candidate, Candidates, Sketch, Table
+
+CHUNK = 1 << 14  # Rows walked at once, which bounds memory.
+FEATURE_CODE = ("ir", "workloads", "targets", "schedule", "space", "features")
+
+
+def extract_features(candidates: Iterable[Candidate] | Any, features: str = "full") -> pd.DataFrame:
+    """A row for each candidate or record, and a named column for each feature."""
+    if features == KNOBS:
+        return _knob_features(Candidates.of(candidates))
+    return extract_columns(candidates, feature_names(features))
+
+
+def extract_columns(candidates: Iterable[Candidate] | Any, names: Sequence[str]) -> pd.DataFrame:
+    """Just these features, from whichever sets have them.
+
+    A dataset's built-in features are cached on disk. A search's candidates never come back, so
+    theirs are not.
+    """
+    population = Candidates.of(candidates)
+    if isinstance(population, Described):
+        matrix = population.store.take(names, population.rows)
+    else:
+        is_dataset = hasattr(candidates, "candidates")
+        matrix = _extract(population, names, on_disk=is_dataset)
+    return pd.DataFrame(matrix.T, columns=list(names), copy=False)
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureStore:
+    """One population's features. Each set is extracted when first asked for, and then kept."""
+
+    population: Candidates
+    _columns: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def take(self, names: Sequence[str], rows: np.ndarray) -> np.ndarray:
+        """These features x these candidates, as a new array."""
+        missing = [name for name in names if name not in self._columns]
+        if new := [name for each in sets_with(missing) for name in each.names]:
+            self._columns.update(
+                zip(new, _extract(self.population, new, on_disk=True), strict=True)
+            )
+        matrix = np.empty((len(names), len(rows)))
+        for row, name in zip(matrix, names, strict=True):
+            row[:] = self._columns[name][rows]
+        return matrix
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Described(Candidates):
+    """Candidates that share a store of features with every part that is cut from them.
+
+    So an evaluation can hand each fold to any model's own `fit` and `predict`, and still walk
+    each sketch only once.
+    """
+
+    store: FeatureStore
+    rows: np.ndarray  # Each candidate's place in the store.
+
+    @staticmethod
+    def whole(population: Candidates) -> Described:
+        """The same candidates, with an empty store."""
+        parts = (population.templates, population.which, population.values)
+        return Described(*parts, FeatureStore(Candidates(*parts)), np.arange(len(population)))
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, int | np.integer):
+            return super().__getitem__(int(index))
+        return Described(
+            self.templates, self.which[index], self.values[index], self.store, self.rows[index]
+        )
+
+
+def _extract(population: Candidates, names: Sequence[str], on_disk: bool) -> np.ndarray:
+    """Features x candidates."""
+    sets, place = sets_with(names), {name: number for number, name in enumerate(names)}
+    code = code_digest(*FEATURE_CODE) if on_disk else ""
+    matrix = np.zeros((len(names), len(population)))
+    for sketch, rows, values in _chunks(population):
+        walk = cache(partial(Walk, sketch, values))  # Made once, and only if a set needs it.
+        for each in sets:
+            compute = partial(_compute, each, walk)
+            if on_disk and each.name in BUILT_IN:
+                texts = (sketch.workload.json, sketch.target.json, sketch.schedule.json)
+                columns = remembered(key_of(code, *each.names, *texts, values), compute)
+            else:
+                columns = compute()
+            for name, column in zip(each.names, columns, strict=True):
+                if name in place:
+                    matrix[place[name], rows] = column
+    return matrix
+
+
+def _chunks(population: Candidates) -> Iterator[tuple[Sketch, slice | np.ndarray, np.ndarray]]:
+    """A sketch, the positions of some of its candidates, and their knobs."""
+    for sketch, rows, values in population.groups():
+        if not isinstance(sketch, Sketch):
+            raise InputError(
+                f"{sketch.name} is a table with no program; its feature set is {KNOBS}"
+            )
+        for start in range(0, len(rows), CHUNK):
+            part = rows[start : start + CHUNK]
+            adjacent = part[-1] - part[0] + 1 == len(part)  # A slice is much quicker to fill.
+            where = slice(part[0], part[-1] + 1) if adjacent else part
+            yield sketch, where, values[start : start + CHUNK]
+
+
+def _compute(features: FeatureSet, make_walk: Callable[[], Walk]) -> np.ndarray:
+    """One set's features x one walk's candidates."""
+    walk = make_walk()
+    columns = features.compute(walk)
+    matrix = np.empty((len(features.features), walk.size))
+    for row, name in zip(matrix, features.names, strict=True):
+        if name not in columns or np.shape(columns[name]) not in ((), (1,), (walk.size,)):
+            raise InputError(
+                f"the set {features.name} must give {name!r} as one number for each candidate"
+            )
+        row[:] = columns[name]
+    return matrix
+
+
+def _knob_features(population: Candidates) -> pd.DataFrame:
+    """A knob that is text gets a column of 0 and 1 for each of its values."""
+    parts = []
+    for template, rows, values in population.groups():
+        columns: dict[str, np.ndarray] = {}
+        for number, (knob, column) in enumerate(zip(template.knobs, values.T, strict=True)):
+            levels = template.levels[number] if isinstance(template, Table) else None
+            if levels and any(isinstance(level, str) for level in levels):
+                columns |= {f"{knob}={level}": column == code for code, level in enumerate(levels)}
+            else:
+                columns[knob] = np.array(levels)[column] if levels else column
+        parts.append(pd.DataFrame(columns, index=rows, dtype=float))
+    return pd.concat(parts).sort_index().fillna(0.0) if parts else pd.DataFrame()

@@ -1,0 +1,75 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import cinnpy
+from cinnpy import cache
+from cinnpy.features import cinn, extraction, sets
+from cinnpy.models import boosting
+from tests.helpers import FEW_TREES
+
+
+@pytest.fixture
+def data(small_data):
+    return small_data.own[::8]
+
+
+def trainings(data, **arguments):
+    """How many folds an evaluation had to train."""
+    lines = []
+    cinnpy.evaluate(data, **{"models": FEW_TREES, "folds": 2} | arguments, report=lines.append)
+    return len(lines)
+
+
+def test_a_damaged_or_unwritable_cache_costs_only_time(tmp_path, monkeypatch):
+    assert cache.remembered("key", lambda: np.ones(2)).tolist() == [1, 1]
+    assert cache.remembered("key", lambda: np.zeros(2)).tolist() == [1, 1]
+    (file,) = cache.cache_folder().rglob("*.npz")
+    file.write_bytes(file.read_bytes()[:50])
+    assert cache.remembered("key", lambda: np.zeros(2)).tolist() == [0, 0]
+    monkeypatch.setenv("CINNPY_CACHE", str(file))
+    assert cache.remembered("key", lambda: np.arange(2)).tolist() == [0, 1]
+
+
+def test_nothing_is_trained_twice_unless_something_differs(data, monkeypatch):
+    assert [trainings(data), trainings(data)] == [2, 0]
+    assert trainings(data, seeds=2) == 2
+    assert trainings(data, folds=3) == 3
+    assert trainings(data, models=cinnpy.XGBoostEstimator(rounds=9)) == 2
+    assert trainings(cinnpy.Dataset(data.candidates, data[::-1].table)) == 2
+    monkeypatch.setattr(boosting, "LARGEST_ERROR", 0.2)
+    assert trainings(data) == 2
+
+
+def test_another_process_finds_the_results(data, tmp_path):
+    data.save(tmp_path / "d.parquet")
+    trainings(tmp_path / "d.parquet")
+    files = sorted(cache.cache_folder().rglob("*.npz"))
+    code = f"import cinnpy; from cinnpy import *; evaluate('d.parquet', {FEW_TREES}, folds=2)"
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+    assert sorted(cache.cache_folder().rglob("*.npz")) == files
+
+
+def test_a_users_feature_is_computed_anew_when_its_code_changes(data, monkeypatch):
+    monkeypatch.setattr(sets, "SETS", dict(sets.SETS))
+    for value in (1, 2):
+        cinnpy.register_features("mine", {"mine": "A constant."})(lambda _, v=value: {"mine": v})
+        assert set(cinnpy.extract_features(data, "full+mine")["mine"]) == {value}
+        assert [trainings(data, features="full+mine") for _ in range(2)] == [2, 0]
+
+
+def test_a_change_to_the_built_in_features_changes_their_key(monkeypatch):
+    before = cache.code_digest(*extraction.FEATURE_CODE)
+    function = cinn.cinn_features
+    edited = function.__code__.replace(co_consts=(*function.__code__.co_consts, "edited"))
+    monkeypatch.setattr(function, "__code__", edited)
+    assert cache.code_digest(*extraction.FEATURE_CODE) != before
+
+
+def test_a_users_stand_in_for_a_built_in_function_is_never_cached(data, monkeypatch):
+    cinnpy.extract_features(data)
+    for value in (1, 2):
+        monkeypatch.setattr(sets, "hardware_features", lambda _, v=value: {"estimated_seconds": v})
+        assert set(cinnpy.extract_features(data)["estimated_seconds"]) == {value}

@@ -1,0 +1,30 @@
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+
+import cinnpy
+from cinnpy import plots
+
+
+def test_pictures_draw_on_the_axes_they_get(evaluation, small_data):
+    frame = cinnpy.extract_features(small_data)
+    for draw, arguments in [
+        (plots.predicted_against_measured, [evaluation]),
+        (plots.top_k_curves, [evaluation]),
+        (plots.best_so_far, [{r"$\bad$": [[3, 2, 2], [4, 1]]}]),
+        (plots.feature_importance, [cinnpy.load_model("pretrained-cpu")]),
+        (plots.feature_against_speed, [frame, small_data, "loads_per_work"]),
+        (plots.feature_correlation, [frame, small_data]),
+        (plots.roofline, [small_data]),
+        (plots.transfer, [pd.DataFrame([[0.5, 0.7]])]),
+    ]:
+        ax = Figure().subplots()
+        assert draw(*arguments, ax=ax) is ax and ax.has_data()
+        ax.figure.draw_without_rendering()
+
+
+def test_the_top_k_curves_pass_through_the_table(evaluation):
+    ax = plots.top_k_curves(evaluation, ax=Figure().subplots())
+    for line in ax.lines:
+        row = evaluation.means.loc[line.get_label()]
+        assert line.get_ydata()[[0, 4]] == pytest.approx([row["top-1"], row["top-5"]])
