@@ -5,7 +5,6 @@
         xgboost-cpu scipy psutil cloudpickle pytest
     build/tvm/bin/python experiments/tvm_peer.py throughput
     build/tvm/bin/python experiments/tvm_peer.py tune build/tvm-kernels
-    build/tvm/bin/python experiments/tvm_peer.py features LOG_FOLDER build/tvm-features
 
 Keep the apache-tvm-ffi pin: with 0.1.16, serialising a module crashes. The last line on stdout
 is the result, as JSON.
@@ -17,7 +16,6 @@ batch on, where by default a run of 128 trials would never consult it.
 
 import argparse
 import json
-import lzma
 import math
 import os
 import shutil
@@ -148,25 +146,21 @@ def time_winner(name, folder):
     return float(np.quantile(timer(*arrays).results, 0.25))
 
 
-def logged_module(name, *args):
-    if name == "matmul_layer":
-        m, k, n = args
-        return module_of(matmul, [(m, k), (k, n)])
-    *_, kh, kw, stride, padding = args
-    dense = name == "conv2d_layer"
-    operator = topi.nn.conv2d_nchw if dense else topi.nn.depthwise_conv2d_nchw
-    weight = (args[4], args[1], kh, kw) if dense else (args[1], 1, kh, kw)
-    return module_of(lambda x, w: operator(x, w, stride, padding, 1), [args[:4], weight])
+def logged_module(operator, shapes, stride, pad):
+    if operator == "matmul":
+        return module_of(matmul, shapes)
+    convolve = topi.nn.conv2d_nchw if operator == "conv2d" else topi.nn.depthwise_conv2d_nchw
+    return module_of(lambda x, w: convolve(x, w, stride, pad, 1), shapes)
 
 
-def logged_candidate(module, steps):
+def logged_candidate(module, splits, unroll):
     """The MetaSchedule equal of an Ansor record's multi-level tiling."""
-    *tilings, second_copy, first_copy = [step for step in steps if step[0] == "SP"]
+    *tilings, second_copy, first_copy = splits
     sch = tvm.s_tir.Schedule(module)
     *padding, block = sch.get_child_blocks(sch.get_sblock("root"))
     parts = [
-        sch.split(loop, [step[3] // math.prod(step[4]), *step[4]])
-        for loop, step in zip(sch.get_loops(block), tilings, strict=True)
+        sch.split(loop, [None, *factors])
+        for loop, factors in zip(sch.get_loops(block), tilings, strict=True)
     ]
     s = list(zip(*(part for part in parts if len(part) == 5), strict=True))
     r = list(zip(*(part for part in parts if len(part) == 3), strict=True))
@@ -175,43 +169,39 @@ def logged_candidate(module, steps):
     for loop, axis in zip(outer, ("blockIdx.x", "vthread.x", "threadIdx.x"), strict=True):
         sch.bind(loop, axis)
     sch.reverse_compute_at(sch.cache_write(block, 0, "local"), outer[2], preserve_unit_loops=True)
-    threads = math.prod(step[4][1] for step in tilings if len(step[4]) == 4)
-    for index, step in enumerate((first_copy, second_copy)):
+    threads = math.prod(factors[1] for factors in tilings if len(factors) == 4)
+    for index, (lanes,) in enumerate((first_copy, second_copy)):
         copy = sch.cache_read(block, index, "shared")
         sch.compute_at(copy, r[0][-1], preserve_unit_loops=True)
         fused = sch.fuse(*sch.get_loops(copy)[-len(s[0]) :])
-        _, thread, lane = sch.split(fused, [None, threads, step[4][0]])
+        _, thread, lane = sch.split(fused, [None, threads, lanes])
         sch.vectorize(lane)
         sch.bind(thread, "threadIdx.x")
     for stage in padding:
         sch.compute_inline(stage)
-    if unroll := int(steps[-1][3].split("$")[1]):
+    if unroll:
         sch.annotate(outer[0], "pragma_auto_unroll_max_step", unroll)
         sch.annotate(outer[0], "pragma_unroll_explicit", 1)
     sch.decompose_reduction(block, r[0][0])
     return ms.MeasureCandidate(sch, [])
 
 
-def save_features(log, folder):
-    """Write `line` and `features` (ok records x stores x 164) for one conv2d or matmul log."""
-    out = folder / (log.name.removesuffix(".xz") + ".npz")
-    if out.exists():
-        return
-    with (lzma.open if log.suffix == ".xz" else open)(log, "rt") as file:
-        records = {line: r for line, r in enumerate(map(json.loads, file), 1) if r["r"][1] == 0}
-    module = logged_module(*json.loads(next(iter(records.values()))["i"][0][0]))
+def save_features(job):
+    """For the records in a file from tvm_features.py, write records x stores x 164 beside it."""
+    described = json.loads(job.read_text())
+    module = logged_module(*described["workload"])
     context = ms.TuneContext(module, target=tvm.target.Target("nvidia/nvidia-v100"), num_threads=1)
-    candidates = [logged_candidate(module, record["i"][1][1]) for record in records.values()]
+    candidates = [logged_candidate(module, *record) for record in described["records"]]
     rows = ms.feature_extractor.PerStoreFeature().extract_from(context, candidates)
-    folder.mkdir(parents=True, exist_ok=True)
     features = np.stack([row.numpy() for row in rows]).astype("float32")
-    np.savez_compressed(out, line=list(records), features=features)
+    np.savez_compressed(job.with_suffix(".npz"), features=features)
+    return len(features)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("command", choices=["throughput", "tune", "time", "features"])
-    parser.add_argument("folders", nargs="*", type=Path)
+    parser.add_argument("paths", nargs="*", type=Path)
     parser.add_argument("--workloads", nargs="+", default=list(WORKLOADS))
     parser.add_argument("--trials", type=int, default=128)
     parser.add_argument("--threads", type=int, default=2)
@@ -220,15 +210,11 @@ def main():
     if args.command == "throughput":
         result = {name: search_rate(name) for name in args.workloads}
     elif args.command == "tune":
-        result = {n: tune(n, *args.folders, args.trials, args.threads) for n in args.workloads}
+        result = {n: tune(n, *args.paths, args.trials, args.threads) for n in args.workloads}
     elif args.command == "time":
-        result = {name: time_winner(name, *args.folders) for name in args.workloads}
+        result = {name: time_winner(name, *args.paths) for name in args.workloads}
     else:
-        logs, folder = args.folders
-        kinds = ("conv", "depthwise", "matmul", "scale_out")
-        result = sorted(str(log) for kind in kinds for log in logs.glob(f"{kind}/**/*.log*"))
-        for log in result:
-            save_features(Path(log), folder)
+        result = [save_features(job) for job in args.paths]
     print(json.dumps(result))
 
 
