@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from cinnpy.cli import data, learning, tiles, tuning
+from cinnpy.cli import data, evaluating, learning, tiles, tuning
 from cinnpy.cli.common import note
 from cinnpy.errors import CinnpyError
 
@@ -18,7 +18,7 @@ app = typer.Typer(
 )
 for command in (
     tuning.tune, tuning.collect, data.datasets, data.features, learning.train, learning.predict,
-    learning.evaluate, learning.replay, learning.explain, learning.report,
+    evaluating.evaluate, learning.replay, learning.explain, evaluating.report,
 ):  # fmt: skip
     app.command()(command)
 app.add_typer(data.importers, name="import")

@@ -17,7 +17,7 @@ DataArgument = Annotated[
 ]
 ManyData = Annotated[
     list[str] | None,
-    typer.Argument(help="Datasets, databases, tables or logs; by default the shipped dataset."),
+    typer.Argument(help="Datasets, databases, tables or logs; by default the shipped CPU runs."),
 ]
 Output = Annotated[Path, typer.Option("--output", "-o", help="The file to write.")]
 TargetOption = Annotated[
@@ -30,6 +30,7 @@ FeaturesOption = Annotated[
     str | None, typer.Option(help="full (the default), cinn, knobs, or sets joined by +.")
 ]
 Seed = Annotated[int, typer.Option(min=0, help="The seed of all sampling.")]
+Seeds = Annotated[int, typer.Option(min=1, help="How many seeds to average over.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
@@ -66,7 +67,7 @@ Plugins = Annotated[
 
 
 def note(text: object) -> None:
-    print(text, file=sys.stderr)
+    sys.stderr.write(f"{text}\n")  # In one piece, since threads may report at once.
 
 
 def show(result: Any, as_json: bool) -> None:

@@ -1,7 +1,7 @@
-"""The commands that train, use and judge models."""
+"""The commands that train and use models."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -14,22 +14,13 @@ from cinnpy.cli.common import (
     ModelOption,
     Output,
     Plugins,
+    Seeds,
     load,
     note,
     show,
     writable,
     write_csv,
 )
-
-Folds = Annotated[
-    Path | None,
-    typer.Option(help="A file of logs and their folds; by default, five folds by workload."),
-]
-Models = Annotated[
-    list[str] | None,
-    typer.Option("--model", help="A model to compare; xgboost by default. Repeat it for more."),
-]
-Seeds = Annotated[int, typer.Option(min=1, help="How many seeds to average over.")]
 
 
 def train(
@@ -82,31 +73,6 @@ def predict(
         pd.DataFrame({"score": checked_scores(loaded, ok.candidates) if len(ok) else []}),
         output,
     )
-
-
-def _evaluate(
-    data: list[str] | None,
-    model: list[str] | None,
-    features: str | None,
-    folds: Path | None,
-    seeds: int = 1,
-) -> Any:
-    return cinnpy.evaluate(
-        load(data), model or ["xgboost"], features=features, folds=folds or 5, seeds=seeds
-    )
-
-
-def evaluate(
-    data: ManyData = None,
-    folds: Folds = None,
-    model: Models = None,
-    features: FeaturesOption = None,
-    seeds: Seeds = 1,
-    as_json: Json = False,
-    plugin: Plugins = None,
-) -> None:
-    """Compare models on held-out workloads, beside the random baseline."""
-    show(_evaluate(data, model, features, folds, seeds), as_json)
 
 
 def replay(
@@ -175,21 +141,3 @@ def explain(
             grid.add_row(Text(left), Text(right), style="dim" if left == right else "")
         console.print(grid)
     print(explanation)
-
-
-def report(
-    output: Output,
-    data: ManyData = None,
-    evaluate: Annotated[
-        bool, typer.Option("--evaluate", help="Report an evaluation on the data, and not its runs.")
-    ] = False,
-    folds: Folds = None,
-    model: Models = None,
-    features: FeaturesOption = None,
-    plugin: Plugins = None,
-) -> None:
-    """Write one self-contained HTML page for a run or for an evaluation."""
-    writable(output, data)
-    judged = evaluate or folds or model or features
-    cinnpy.write_report(_evaluate(data, model, features, folds) if judged else load(data), output)
-    print(output)

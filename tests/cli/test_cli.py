@@ -145,3 +145,30 @@ def test_datasets_are_listed_with_their_credit(run):
         word in listing
         for word in ("shipped", "roller-v100", "MIT", "microsoft/nnfusion", "cuda:v100")
     )
+
+
+def test_feature_sets_are_compared_with_an_interval(run, small_data):
+    small_data[::3].save("d.parquet")
+    line = (
+        "evaluate d.parquet --folds 2 --features cinn --features full --against cinn --by operator"
+    )
+    printed = run(line)
+    assert "Lead over cinn" in printed.out and "full: seed 0, fold 2 of 2" in printed.err
+    result = json.loads(run(f"{line} --json").out)
+    lead = result["differences"]["full"]["pairwise"]
+    models = result["models"]
+    assert lead["lead"] == pytest.approx(models["full"]["pairwise"] - models["cinn"]["pairwise"])
+    assert lead["low"] < lead["lead"] < lead["high"]
+    assert sum(rows["full"]["workloads"] for rows in result["by"].values()) == 8
+
+
+def test_a_test_set_and_frozen_models(run, cpu_data, small_data):
+    small_data[::3].save("train.parquet")
+    cpu_data[-60:].save("test.parquet")
+    run("train train.parquet -o m.ubj")
+    frozen = json.loads(run("evaluate test.parquet --frozen --model m.ubj --json").out)
+    curve = "evaluate train.parquet --test test.parquet --train-size 20 --train-size 90 --json"
+    trained = json.loads(run(curve).out)
+    assert frozen["records"] == trained["records"] == len(cpu_data[-60:].ok)
+    assert list(trained["models"]) == ["xgboost, 20 records", "xgboost, 90 records", "random"]
+    assert "not both" in run("evaluate train.parquet --test test.parquet --frozen", 1).err
