@@ -24,7 +24,8 @@ from cinnpy.errors import CinnpyError
 from cinnpy.files import replacing
 
 MOST_CACHED_BYTES = 2 << 30
-LIBRARIES = ("numpy", "pandas", "scipy", "sklearn", "xgboost")  # Their versions describe them.
+# Their versions describe them. A function from any other package is taken for a user's.
+LIBRARIES = ("numpy", "pandas", "scipy", "sklearn", "threadpoolctl", "xgboost")
 
 
 def cache_folder() -> Path:

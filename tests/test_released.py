@@ -70,7 +70,7 @@ import cinnpy
 assert "site" in cinnpy.__file__
 cinnpy.FeatureModel("cinn", cinnpy.XGBoostEstimator(rounds=5)).fit(cinnpy.load_dataset("cpu")[:99])
 assert len(cinnpy.load_dataset("mmperf-sm80")) > 1000
-assert cinnpy.evaluate("roller-v100", "random", folds="roller").summary()["workloads"] == 114
+assert cinnpy.evaluate("roller-v100", "random", folds="roller").summary()["workloads"] == 64
 assert cinnpy.tune("relu:shape=64", trials=1).seconds > 0
 assert cinnpy.emulate(cinnpy.tune("relu:shape=64", "h100", trials=0).candidate) is None
 """

@@ -1,13 +1,15 @@
 """Train a model without one fold, score that fold, and so on. Every model takes this path."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from cinnpy.cache import LIBRARIES, code_digest, key_of, remembered
 from cinnpy.data import Dataset
@@ -23,6 +25,7 @@ TRAINING_CODE = (*FEATURE_CODE, "data", "models", "evaluation")
 TOO_GOOD = 0.98  # A pairwise accuracy that nothing reaches on measured times unless it knows them.
 ABOVE_CHANCE = 0.6
 FEWEST_TO_JUDGE = 30  # With fewer records, luck may order them all.
+FOLDS_AT_ONCE = 3  # Each holds a copy of its training features.
 
 
 @dataclass(frozen=True)
@@ -55,23 +58,43 @@ def held_out_scores(
         model = untrained(original, seed).model
         return model if isinstance(model, Trainable) and is_model(model) else get_model(model)
 
-    def train_and_score() -> np.ndarray:
+    def score_fold(number: int) -> np.ndarray:
+        report(f"seed {seed}, fold {number + 1} of {len(splits)}")
+        model = blank()
+        _train(model, data[splits[number].train])
+        return predictions(model, data[splits[number].test])
+
+    def score_all(run: Callable[..., Iterable[np.ndarray]]) -> np.ndarray:
         found = np.full((2, len(data)), np.nan)
-        for number, split in enumerate(splits, 1):
-            report(f"seed {seed}, fold {number} of {len(splits)}")
-            model = blank()
-            _train(model, data[split.train])
-            found[:, split.test] = predictions(model, data[split.test])
+        for split, scores in zip(splits, run(score_fold, range(len(splits))), strict=True):
+            found[:, split.test] = scores
         return found
 
     model = blank()
     settings = _settings(model)
     if settings is not None:
-        return remembered(_key(model, settings, data, splits), train_and_score)
-    found = train_and_score()
+        return remembered(_key(model, settings, data, splits), lambda: score_all(_map_in_threads))
+    found = score_all(map)  # A user's code may not be safe in threads.
     if not type(model).__module__.startswith("cinnpy.") or isinstance(model, FeatureModel):
         _check_for_leak(model, untrained(original, seed).doubtful, data, splits, found[0])
     return found
+
+
+def _map_in_threads(function: Callable[[int], np.ndarray], items: range) -> list[np.ndarray]:
+    """Several folds at once, since one fold's small trees leave cores idle."""
+    pools = [pool for pool in threadpool_info() if pool["user_api"] == "openmp"]
+    threads = min((pool["num_threads"] for pool in pools), default=1)
+    if min(threads, len(items)) < 2:
+        return list(map(function, items))
+
+    at_once = min(len(items), FOLDS_AT_ONCE)
+
+    def with_its_share(item: int) -> np.ndarray:
+        with threadpool_limits(max(threads // at_once, 1), "openmp"):
+            return function(item)
+
+    with ThreadPoolExecutor(at_once) as workers:
+        return list(workers.map(with_its_share, items))
 
 
 def _train(model: Any, data: Dataset) -> None:

@@ -13,6 +13,7 @@ from cinnpy.data.named import shipped_folder
 from cinnpy.errors import InputError
 from cinnpy.evaluation.metrics import COLD_RECORDS
 from cinnpy.files import OPENERS, read_document
+from cinnpy.space.candidates import row_keys
 
 Folds = int | str | Path | Sequence[int] | np.ndarray
 
@@ -30,7 +31,7 @@ def measuring_order(data: Dataset) -> np.ndarray:
     """The records' positions, sorted by where they are from. Shuffling a dataset keeps it."""
     keys = {"task": data.tasks}
     keys |= {name: data.column(name) for name in ("source", "line", "trial", "run")}
-    keys |= {"candidate": data.candidates.keys}  # For records that do not say where they are from.
+    keys["knobs"] = row_keys(data.candidates.values)  # For records that say nothing of that.
     return pd.DataFrame(keys).sort_values(list(keys), kind="stable").index.to_numpy()
 
 

@@ -14,7 +14,7 @@ from cinnpy.errors import InputError
 
 LARGEST_ERROR = 0.15  # Larger errors pull no harder; labels should span about 1.
 OBJECTIVES = ("centred", "regression", "ranking")
-FEWEST_ROUNDS, MOST_ROUNDS = 100, 320
+FEWEST_ROUNDS, MOST_ROUNDS = 100, 240
 TOTAL_RATE = 32  # The default learning rate, times the rounds.
 FEWEST_GROUPS = 64  # Data of fewer groups keeps as many rows in all as this many groups would.
 OUTLIER_PULL = 3  # How much likelier a row is kept for each unit from its group's median label.
@@ -28,7 +28,7 @@ class XGBoostEstimator(RegressorMixin, BaseEstimator):
     objective: "centred" is Huber regression that forgives each group a constant of its own, so no
         tree is spent on telling workloads apart. "regression" and "ranking" are XGBoost's squared
         error and pairwise loss.
-    rounds, rate: by default 100 to 320 rounds, by the amount of data, at a learning rate to match.
+    rounds, rate: by default 100 to 240 rounds, by the amount of data, at a learning rate to match.
     rows, columns: the shares that each tree sees; XGBoost's `subsample` and `colsample_bytree`.
     group_size: with much data, each group is sampled down to this many rows. A search log mostly
         repeats its best candidates, so that costs little accuracy. None learns from every row.

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.linear_model import Ridge
+from threadpoolctl import threadpool_limits
 
 import cinnpy
 from cinnpy.evaluation.splits import assign_folds, groups_of
@@ -156,3 +157,9 @@ def test_shuffling_the_rows_changes_no_figure(evaluation, small_data):
 def test_a_bad_request_is_refused_with_its_cause(arguments, cause, small_data):
     with pytest.raises(cinnpy.InputError, match=cause):
         cinnpy.evaluate(**{"data": small_data, "models": Ridge()} | arguments)
+
+
+def test_folds_in_threads_give_the_same_scores(evaluation, small_data):
+    with threadpool_limits(2, "openmp"):
+        again = cinnpy.evaluate(small_data, {"trees": FEW_TREES}, features="hardware", folds=4)
+    np.testing.assert_array_equal(again.scores["trees"], evaluation.scores["trees"])
