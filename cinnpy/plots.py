@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 
 from cinnpy.data import Dataset
 from cinnpy.errors import InputError
@@ -35,13 +36,18 @@ def _relative_speed(data: Dataset) -> np.ndarray:
     return relative_speed(data.seconds, data.tasks)
 
 
-def _scatter(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
+def _percentiles(values: np.ndarray, tasks: np.ndarray) -> np.ndarray:
+    return 100 * pd.Series(values).groupby(tasks).rank(pct=True).to_numpy()
+
+
+def _scatter(ax: Axes, x: np.ndarray, y: np.ndarray, colour: np.ndarray | None = None) -> Any:
     some = np.random.default_rng(0).permutation(len(x))[:MOST_POINTS]
-    ax.scatter(
+    return ax.scatter(
         x[some],
         y[some],
+        c=None if colour is None else colour[some],
         s=7,
-        alpha=max(0.15, min(0.8, 300 / max(len(some), 1))),
+        alpha=max(0.35, min(0.8, 300 / max(len(some), 1))),
         linewidths=0,
         rasterized=True,
     )
@@ -50,19 +56,19 @@ def _scatter(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
 def predicted_against_measured(
     evaluation: Evaluation, model: str | None = None, ax: Axes | None = None
 ) -> Axes:
-    """Scores compare within a workload only, so each is taken from its workload's top score."""
+    """Each record's place in its workload, by the model's score and by its measured time.
+
+    Places are used since scores compare within a workload only, and may be on any scale.
+    """
     ax, name = _axes(ax), model or next(iter(evaluation.scores))
-    scores = pd.Series(evaluation.scores[name])
-    _scatter(
-        ax,
-        _relative_speed(evaluation.data),
-        (scores - scores.groupby(evaluation.data.tasks).transform("max")).to_numpy(),
-    )
-    ax.set(
-        xscale="log",
-        xlabel="measured speed, over the workload's best",
-        ylabel="score, from the workload's top score",
-    )
+    data = evaluation.data
+    predicted = _percentiles(evaluation.scores[name], data.tasks)
+    measured = _percentiles(-data.seconds, data.tasks)
+    points = _scatter(ax, measured, predicted, colour=_relative_speed(data))
+    points.set_clim(0, 1)
+    key = ScalarMappable(points.norm, points.cmap)
+    ax.figure.colorbar(key, ax=ax, label="measured speed, over the workload's best")
+    ax.set(xlabel="percentile by measured speed", ylabel="percentile by score")
     ax.set_title(f"{_text(name)} on {len(set(evaluation.data.tasks))} held-out workloads")
     return ax
 
