@@ -16,7 +16,7 @@ from cinnpy import plots
 from cinnpy.data import Dataset, Record
 from cinnpy.data.record import SEARCHED
 from cinnpy.errors import InputError
-from cinnpy.evaluation import Evaluation
+from cinnpy.evaluation.result import RANDOM, Evaluation
 from cinnpy.files import replacing
 from cinnpy.measure.measurer import IN_TURNS
 from cinnpy.search import TuneResult
@@ -37,6 +37,7 @@ MOST_DETAILED = 40  # Tasks that get a section of their own.
 
 
 def write_report(subject: Dataset | TuneResult | Evaluation, path: str | Path) -> None:
+    """Write the page. It holds its own pictures, and loads nothing."""
     if isinstance(subject, Evaluation):
         title, body = "Evaluation", _evaluation(subject)
     else:
@@ -57,27 +58,19 @@ def write_report(subject: Dataset | TuneResult | Evaluation, path: str | Path) -
 
 
 def _evaluation(evaluation: Evaluation) -> str:
-    models = [name for name in evaluation.scores if name != "random"]
-    pictures = [_picture(partial(plots.top_k_curves, evaluation))]
-    pictures += [
-        _picture(partial(plots.predicted_against_measured, evaluation, name)) for name in models
-    ]
-    workloads = "".join(
-        _details(
-            f"{name}: each workload, worst first",
-            _table(
-                evaluation.by_task.xs(name)
-                .reset_index()
-                .drop(columns="task")
-                .sort_values("pairwise")
-            ),
-        )
-        for name in models
-    )
-    return (
-        f"<p>{html.escape(evaluation.caption)}</p>"
-        f"{_table(evaluation.table.reset_index())}{''.join(pictures)}{workloads}"
-    )
+    models = [name for name in evaluation.scores if name != RANDOM]
+    parts = [f"<p>{html.escape(evaluation.caption)}</p>", _table(evaluation.table.reset_index())]
+    parts.append(_picture(partial(plots.top_k_curves, evaluation)))
+    if evaluation.sizes:
+        parts.append(_picture(partial(plots.learning_curves, evaluation)))
+    for name in models:
+        parts.append(_picture(partial(plots.predicted_against_measured, evaluation, name)))
+    parts.append(_details("By operator", _table(evaluation.by("operator").reset_index())))
+    for name in models:
+        workloads = evaluation.by_task.xs(name).reset_index().drop(columns="task")
+        title = f"{name}: each workload, worst first"
+        parts.append(_details(title, _table(workloads.sort_values("pairwise"))))
+    return "".join(parts)
 
 
 def _run(data: Dataset) -> str:
@@ -152,7 +145,7 @@ def _details(title: str, inner: str) -> str:
 
 
 def _table(frame: pd.DataFrame) -> str:
-    return frame.to_html(index=False, border=0, float_format="{:.3f}".format)
+    return frame.to_html(index=False, border=0, float_format="{:.3f}".format, na_rep="")
 
 
 def _picture(draw: Callable[..., object]) -> str:
