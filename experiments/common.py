@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 from pathlib import Path
 
 PEER = Path(__file__).with_name("tvm_peer.py")
@@ -16,6 +17,10 @@ def markdown(frame, digits=3):
     for row in (map(str, frame.columns), ["---"] * frame.shape[1], *cells.to_numpy()):
         print("| " + " | ".join(row) + " |")
     print(flush=True)
+
+
+def progress(text):
+    sys.stderr.write(f"{text}\n")
 
 
 def tvm(python, *arguments):

@@ -1,89 +1,90 @@
-"""Feature sets against models on held-out workloads, or an ablation by feature group."""
+"""Models and feature sets on the V100's 64 convolutions and matmuls, held out in five folds."""
 
 import argparse
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
-
 import cinnpy
-from cinnpy.evaluation import Evaluation
-from cinnpy.evaluation.holdout import held_out_scores
-from cinnpy.evaluation.splits import assign_folds
-from cinnpy.models import get_model
-from experiments.common import markdown
+from cinnpy.evaluation.metrics import RANKING_METRICS
+from cinnpy.evaluation.splits import TRAINING_ONLY, assign_folds
+from experiments.common import markdown, progress
+from experiments.tvm_features import tvm_frame
+
+BASELINES = ["common-knobs", "analytical", "cinn"]
+METRICS = list(RANKING_METRICS)
 
 
-def tvm_frame(data, folder):
-    """What `tvm_peer.py features` wrote, with a record's stores side by side; NaN for the rest."""
-    rows, sources = np.full((len(data), 4 * 164), np.nan, np.float32), data.column("source")
-    for source in set(sources):
-        if (file := folder / (Path(source).name.removesuffix(".xz") + ".npz")).exists():
-            with np.load(file) as saved:
-                own = np.flatnonzero(sources == source)
-                place = own[np.searchsorted(data.column("line")[own], saved["line"])]
-                rows[place] = saved["features"].reshape(len(place), -1)
-    return pd.DataFrame(rows).add_prefix("tvm")
+def show(evaluation, first=None):
+    """The means, and each row's paired intervals against the first row."""
+    table, first = evaluation.means[METRICS], first or next(iter(evaluation.scores))
+    for metric in ("pairwise", "cold top-1"):
+        leads = evaluation.against(first).xs(metric, level="metric")
+        table[f"{metric}, lead"] = leads.apply("{0.low:+.3f} to {0.high:+.3f}".format, axis=1)
+    print(evaluation.caption, "\n")
+    markdown(table.fillna(""))
+
+
+def models(data, options):
+    rows = {
+        "default": "xgboost",
+        "every record, 600 rounds": cinnpy.XGBoostEstimator(
+            rounds=600, rate=0.067, group_size=None
+        ),
+        "squared error": "xgboost-regression",
+        "ranking loss": "xgboost-ranking",
+        "CINN's features, our trees": cinnpy.FeatureModel("cinn"),
+    }
+    evaluation = evaluate(data, rows | {name: name for name in BASELINES}, options)
+    show(evaluation)
+    shown = ["default", "common-knobs", "random"]
+    markdown(evaluation.means.drop(columns=METRICS).loc[[*shown, "analytical"]].fillna(""))
+    by_operator = evaluation.by("operator")[["workloads", *METRICS]]
+    markdown(by_operator[by_operator.index.isin(shown, level="model")])
+
+
+def families(data, options):
+    show(evaluate(data, ["xgboost", "common-knobs"], options, hold_out="family"))
+
+
+def curve(data, options):
+    sizes = [300, 1000, 3000, 10_000, 30_000]
+    show(evaluate(data, "xgboost", options, train_sizes=sizes), "xgboost, 30000 records")
+    show(evaluate(data, "common-knobs", options))
+
+
+def ablation(data, options):
+    groups = cinnpy.describe_features()["group"]
+    rows = {"all": cinnpy.FeatureModel()}
+    for group in groups.unique():
+        rows[f"without {group}"] = cinnpy.FeatureModel(columns=list(groups.index[groups != group]))
+    show(evaluate(data, rows | {"common-knobs": "common-knobs"}, options))
+
+
+def tvm(data, options):
+    """TVM describes only the ok records of the 64 workloads, so every row trains on just those."""
+    if not options.tvm_python:
+        raise SystemExit("this table needs --tvm-python")
+    data = data[assign_folds(data, "roller") != TRAINING_ONLY].ok
+    theirs = tvm_frame(data, options.tvm_python, Path("build/tvm-features"))
+    features = {"cinnpy's features": "full", "TVM's features": theirs}
+    show(evaluate(data, ["xgboost", "common-knobs"], options, features=features))
+
+
+def evaluate(data, rows, options, **arguments):
+    return cinnpy.evaluate(
+        data, rows, folds="roller", seeds=options.seeds, report=progress, **arguments
+    )
+
+
+TABLES = {table.__name__: table for table in (models, families, curve, ablation, tvm)}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="?", default="roller-v100")
-    parser.add_argument("--folds", default=5)
-    parser.add_argument(
-        "--seeds", type=int, default=3, help="for the default model; others get one"
-    )
-    parser.add_argument(
-        "--tvm-features", type=Path, help="the folder that tvm_peer.py features wrote"
-    )
-    parser.add_argument(
-        "--ablation", action="store_true", help="leave out one group at a time, in a smaller model"
-    )
+    parser.add_argument("table", choices=list(TABLES), nargs="?", default="models")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--tvm-python", help="a Python that has TVM; see tvm_peer.py")
     options = parser.parse_args()
-    data = cinnpy.load_dataset(options.data).own
-    fold, frame = assign_folds(data, options.folds), cinnpy.extract_features(data)
-
-    def scores(model, seeds=1):
-        return [held_out_scores(model, data, fold, seed, frame) for seed in range(seeds)]
-
-    if options.ablation:
-        groups, small = (
-            cinnpy.describe_features()["group"],
-            cinnpy.XGBoostEstimator(rounds=80, rate=0.25),
-        )
-        kept = {"all": groups.index} | {
-            f"without {g}": groups.index[groups != g] for g in groups.unique()
-        }
-        runs = {
-            name: scores(cinnpy.FeatureModel("full", small, list(names)))
-            for name, names in kept.items()
-        }
-    else:
-        runs = {"full, centred (the default)": scores(get_model("xgboost"), options.seeds)}
-        runs |= {
-            f"full, {name}": scores(get_model(f"xgboost-{name}"))
-            for name in ("regression", "ranking")
-        }
-        runs |= {
-            "cinn, centred": scores(get_model("xgboost", "cinn")),
-            "CINN's recipe": scores(get_model("cinn")),
-        }
-        runs["analytical"] = [-frame["estimated_seconds"].to_numpy()]
-        if options.tvm_features:
-            theirs = tvm_frame(data, options.tvm_features)
-            has = theirs.notna().all(axis=1).to_numpy()
-            model, found = cinnpy.FeatureModel(columns=list(theirs)), np.full(len(data), np.nan)
-            found[has] = held_out_scores(model, data[has], fold[has], 0, theirs[has])
-            runs["TVM's 164, centred"] = [found]
-    evaluation, baseline = Evaluation.of(data, runs), next(iter(runs))
-    table = evaluation.means
-    for metric in ("pairwise", "cold top-1"):
-        leads = [evaluation.difference(name, baseline).loc[metric] for name in table.index]
-        table[f"{metric}, against the first row"] = [
-            f"{lead.low:+.3f} to {lead.high:+.3f}" for lead in leads
-        ]
-    print(evaluation.caption, "\n")
-    markdown(table)
+    TABLES[options.table](cinnpy.load_dataset("roller-v100"), options)
 
 
 if __name__ == "__main__":

@@ -6,59 +6,74 @@ import numpy as np
 import pandas as pd
 
 import cinnpy
-from cinnpy.evaluation.metrics import task_metrics
-from experiments.common import markdown
+from cinnpy.evaluation import Evaluation
+from cinnpy.evaluation.metrics import RANKING_METRICS
+from cinnpy.evaluation.splits import rows_by_task
+from cinnpy.models import get_model
+from experiments.common import markdown, progress
 
 DATASETS = ["roller-v100", "roller-k80", "roller-mi50", "mmperf-sm80"]
-TOLD = (0, 64, 256)
-WORKLOADS_TESTED = 16
-SMALL = cinnpy.XGBoostEstimator(rounds=120, rate=0.2)
+HARD = ["conv2d", "depthwise_conv2d", "matmul"]
+TOLD = (64, 256)
+FEWEST_RECORDS = 600
 
 
-def tested(model, data, told):
+def hard(data):
+    return data[data.to_frame()["operator"].isin(HARD).to_numpy()]
+
+
+def after_telling(model, data):
     """Tell the model some of each workload's records at random, and score it on the others."""
-    rng, rows = np.random.default_rng(0), []
-    tasks = [
-        task
-        for task, count in pd.Series(data.tasks).value_counts(sort=False).items()
-        if count >= 600
-    ]
-    for task in sorted(tasks)[:WORKLOADS_TESTED]:
-        own = data[data.tasks == task]
-        order = rng.permutation(len(own))
-        test = own[np.sort(order[max(TOLD) :])]
-        model.forget()
-        if told:
-            model.update(own.candidates[order[:told]], own.seconds[order[:told]])
-        rows.append(task_metrics(test.seconds, model.predict(test), rng))
-    return pd.DataFrame(rows).mean()
+    rng = np.random.default_rng(0)
+    names = [*(f"told {count}" for count in (0, *TOLD)), "common-knobs"]
+    scores = {name: np.full(len(data), np.nan) for name in names}
+    for rows in rows_by_task(data).values():
+        if len(rows) < FEWEST_RECORDS:
+            continue
+        order = rng.permutation(rows)
+        rest = order[max(TOLD) :]
+        scores["common-knobs"][rest] = get_model("common-knobs").predict(data[rest])
+        for count in (0, *TOLD):
+            model.forget()
+            if count:
+                model.update(data.candidates[order[:count]], data.seconds[order[:count]])
+            scores[f"told {count}"][rest] = model.predict(data[rest])
+    return Evaluation.of(data, {name: [each] for name, each in scores.items()})
+
+
+def unseen_gpus(data):
+    devices = data.to_frame()["device"].to_numpy()
+    untold, told = {}, {}
+    for device in dict.fromkeys(devices):
+        progress(f"without {device}")
+        model = cinnpy.FeatureModel().fit(data[devices != device])
+        test = hard(data[devices == device]).ok
+        frozen = cinnpy.evaluate(
+            None, {"xgboost": model, "common-knobs": "common-knobs"}, test=test
+        )
+        untold[device] = frozen.by("device").loc[device, ["workloads", *RANKING_METRICS]]
+        told[device] = (
+            after_telling(model, test)
+            .means[["top-1", "pairwise"]]
+            .agg("{0[top-1]:.2f}, {0[pairwise]:.2f}".format, axis=1)
+        )
+    markdown(pd.concat(untold, names=["unseen GPU"]))
+    markdown(pd.DataFrame(told).T.rename_axis("top-1, pairwise"))
+
+
+def unseen_operators(data):
+    evaluation = cinnpy.evaluate(
+        data, ["xgboost", "common-knobs"], hold_out="operator", report=progress
+    )
+    markdown(evaluation.by("operator").loc[HARD, ["workloads", *RANKING_METRICS]])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="*", default=DATASETS, help="one dataset for each GPU")
-    data = cinnpy.load_dataset(parser.parse_args().data).own
-    labels, frame = data.to_frame(), cinnpy.extract_features(data, "hardware")
-
-    def trained_on(rows):
-        model = cinnpy.FeatureModel("hardware", SMALL)
-        return model.fit_frame(frame[rows], data.seconds[rows], data.tasks[rows], clock=False)
-
-    table = {}
-    for device in labels["device"].unique():
-        here = (labels["device"] == device).to_numpy()
-        model, test = trained_on(~here), data[here].ok
-        results = {told: tested(model, test, told) for told in TOLD}
-        table[device] = {
-            f"{m}, {told}": results[told][m] for m in ("top-1", "pairwise") for told in TOLD
-        }
-    markdown(pd.DataFrame(table).T.rename_axis("unseen GPU"))
-
-    table, first = {}, (labels["device"] == labels["device"][0]).to_numpy()
-    for operator in ("conv2d", "depthwise_conv2d", "matmul", "avg_pool2d"):
-        here = (labels["operator"] == operator).to_numpy()
-        table[operator] = tested(trained_on(first & ~here), data[first & here].ok, 0)
-    markdown(pd.DataFrame(table).T[["top-1", "top-5", "pairwise"]].rename_axis("unseen operator"))
+    datasets = [cinnpy.load_dataset(name).own for name in parser.parse_args().data]
+    unseen_gpus(cinnpy.Dataset.concat(datasets))
+    unseen_operators(datasets[0])
 
 
 if __name__ == "__main__":
