@@ -35,6 +35,7 @@ class Evaluation:
     data: Dataset  # The ok records that were held out.
     scores: Mapping[str, np.ndarray]  # Each model's scores for them, from its first seed.
     by_task: pd.DataFrame  # The metrics for each model and task, as means over the seeds.
+    by_seed: pd.DataFrame | None = None  # The same, for each seed.
     runs: Mapping[str, Sequence[np.ndarray]] = field(default_factory=dict)  # Every seed's scores.
     sizes: Mapping[str, tuple[str, int]] = field(default_factory=dict)  # On a learning curve.
     method: str = ""  # What was held out, if not workloads in folds.
@@ -57,18 +58,22 @@ class Evaluation:
         runs = {name: [scores[tested] for scores in seeds] for name, seeds in runs.items()}
         runs[RANDOM] = [np.zeros(len(held))]  # All tie, and ties are broken at random.
         estimates, unknown = estimates or {}, np.full(len(held), np.nan)
-        cold, tasks, rows = cold_records(held), rows_by_task(held), []
+        cold = cold_records(held)
+        tasks = rows_by_task(held)
+        rows = {}
         for name, seeds in runs.items():
             for seed, scores in enumerate(seeds):
                 seconds = estimates[name][seed][tested] if name in estimates else unknown
                 for task, own in tasks.items():
                     workload = held.candidates[own[0]].template.name
                     metrics = task_metrics(held.seconds[own], scores[own], cold[own], seconds[own])
-                    rows.append({"model": name, "task": task, "workload": workload} | metrics)
-        by_task = pd.DataFrame(rows).groupby(["model", "task", "workload"], sort=False).mean()
+                    rows[name, seed, task, workload] = metrics
+        index = pd.MultiIndex.from_tuples(rows, names=["model", "seed", "task", "workload"])
+        by_seed = pd.DataFrame(list(rows.values()), index)
+        by_task = by_seed.groupby(["model", "task", "workload"], sort=False).mean()
         shown = {name: seeds[0] for name, seeds in runs.items()}
         shown[RANDOM] = np.random.default_rng(0).random(len(held))
-        return Evaluation(held, shown, by_task, runs)
+        return Evaluation(held, shown, by_task, by_seed, runs)
 
     @cached_property
     def _tasks(self) -> pd.DataFrame:
@@ -81,22 +86,33 @@ class Evaluation:
             }
         )
 
-    def _means(self, model: str, tasks: np.ndarray) -> dict[str, np.ndarray]:
-        """Each metric over these tasks' positions; for a matrix of them, over each row."""
-        if model not in self.scores:
-            raise InputError(f"there is no row {model!r}; choose from {list(self.scores)}")
-        values, best = self.by_task.xs(model), self._tasks["best"].to_numpy()
-        return {m: mean_over_tasks(m, values[m].to_numpy()[tasks], best[tasks]) for m in METRICS}
-
     def _table(self, tasks: np.ndarray) -> pd.DataFrame:
-        rows = [self._means(model, tasks) for model in self.scores]
+        """Each model's metrics over the tasks at these positions."""
+        best, rows = self._tasks["best"].to_numpy()[tasks], []
+        for model in self.scores:
+            values = self.by_task.xs(model).iloc[tasks]
+            rows.append({m: mean_over_tasks(m, values[m].to_numpy(), best) for m in METRICS})
         return pd.DataFrame(rows, pd.Index(self.scores, name="model"), dtype=float)
 
     def _resampled(self, model: str) -> pd.DataFrame:
-        """The metrics of each bootstrap draw. All models get the same draws, which pairs them."""
-        count = len(self._tasks)
-        draws = np.random.default_rng(0).integers(count, size=(BOOTSTRAP_DRAWS, count))
-        return pd.DataFrame(self._means(model, draws))
+        """The metrics for each bootstrap draw of tasks and of seeds.
+
+        All models get the same draws, which pairs them.
+        """
+        if model not in self.scores:
+            raise InputError(f"there is no row {model!r}; choose from {list(self.scores)}")
+        values = (self.by_task if self.by_seed is None else self.by_seed).xs(model)
+        task_count = len(self._tasks)
+        seed_count = len(values) // task_count
+        rng = np.random.default_rng(0)
+        tasks = rng.integers(task_count, size=(BOOTSTRAP_DRAWS, task_count))
+        seeds = rng.integers(seed_count, size=(seed_count, BOOTSTRAP_DRAWS, 1))
+        best, found = self._tasks["best"].to_numpy()[tasks], {}
+        for metric in METRICS:
+            by_seed_and_task = values[metric].to_numpy().reshape(seed_count, task_count)
+            drawn = by_seed_and_task[seeds, tasks].mean(axis=0)
+            found[metric] = mean_over_tasks(metric, drawn, best)
+        return pd.DataFrame(found)
 
     @property
     def means(self) -> pd.DataFrame:
@@ -133,7 +149,10 @@ class Evaluation:
         return pd.concat(tables, names=[group])
 
     def difference(self, model: str, baseline: str) -> pd.DataFrame:
-        """The model's lead in each metric, with a 95% paired bootstrap interval over workloads."""
+        """The model's lead in each metric, with a 95% paired bootstrap interval.
+
+        The interval is over workloads and seeds. With one seed it misses the luck of training.
+        """
         leads = self._resampled(model) - self._resampled(baseline)
         means = self.means
         found = {"lead": means.loc[model] - means.loc[baseline]}

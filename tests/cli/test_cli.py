@@ -155,7 +155,7 @@ def test_feature_sets_are_compared_with_an_interval(run, small_data):
     printed = run(line)
     assert "Lead over cinn" in printed.out and "full: seed 0, fold 2 of 2" in printed.err
     result = json.loads(run(f"{line} --json").out)
-    lead = result["differences"]["full"]["pairwise"]
+    lead = {key: values["pairwise"] for key, values in result["differences"]["full"].items()}
     models = result["models"]
     assert lead["lead"] == pytest.approx(models["full"]["pairwise"] - models["cinn"]["pairwise"])
     assert lead["low"] < lead["lead"] < lead["high"]

@@ -33,3 +33,12 @@ def test_the_tables_by_operator_add_up_to_the_whole(evaluation):
 def test_a_model_with_no_estimate_of_seconds_has_no_error_in_seconds(evaluation):
     models = json.loads(json.dumps(evaluation.summary(), allow_nan=False))["models"]
     assert models["trees"]["seconds_error"] > 0 and models["<memory>"]["seconds_error"] is None
+
+
+def test_one_lucky_seed_is_no_lead(small_data):
+    data = small_data.own.ok
+    truth = -np.log(data.seconds)
+    plain = truth + np.random.default_rng(0).normal(size=len(data))
+    result = Evaluation.of(data, {"a": [truth, plain, plain], "b": [plain] * 3})
+    lead = result.difference("a", "b").loc["pairwise"]
+    assert lead["low"] == pytest.approx(0) and lead["lead"] > 0.05
