@@ -1,58 +1,63 @@
-"""Time and peak memory of import, features and training, as copies of a folder of logs pile up.
+"""Time and peak memory of loading, features and training, as copies of the V100 runs pile up.
 
-The copies repeat real records, so the model that comes out is thrown away.
+Each copy counts as tasks of its own. They repeat real records, so the model is thrown away.
 """
 
 import argparse
 import resource
-import shutil
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 import cinnpy
 from experiments.common import markdown
 
 
-def measure(logs, device, copies):
-    marks = [time.perf_counter()]
+def peak_gigabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
-    def peak():
-        marks.append(time.perf_counter())
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
-    with tempfile.TemporaryDirectory() as folder:
-        for copy in range(copies):
-            shutil.copytree(logs, Path(folder, str(copy)), copy_function=shutil.copyfile)
-        marks[0] = time.perf_counter()
-        data = cinnpy.import_ansor(folder, device).dataset
-    peak()
+def write_copies(file, copies):
+    cinnpy.Dataset.concat([cinnpy.load_dataset("roller-v100")] * copies).save(file)
+
+
+def measure(file, copies):
+    start = time.perf_counter()
+    data = cinnpy.load_dataset(file)
+    loaded = time.perf_counter()
     model = cinnpy.FeatureModel()
-    frame = model.frame(data)
-    before_training = peak()
-    model.fit_frame(frame, data.seconds, data.tasks)
-    gigabytes = peak()
-    steps = {
-        f"{name} s": b - a
-        for name, a, b in zip(("import", "features", "training"), marks, marks[1:], strict=False)
+    frame = model.frame(data.candidates)  # Unlike a dataset's, these are never cached.
+    described, before_training = time.perf_counter(), peak_gigabytes()
+    copy = np.arange(len(data)) // (len(data) // copies)
+    model.fit_frame(frame, data.seconds, pd.factorize(data.tasks)[0] * copies + copy)
+    return len(data), {
+        "loading s": loaded - start,
+        "features s": described - loaded,
+        "training s": time.perf_counter() - described,
+        "GB before training": before_training,
+        "GB": peak_gigabytes(),
     }
-    return len(data), steps | {"GB before training": before_training, "GB": gigabytes}
+
+
+def in_a_new_process(function, *arguments):
+    """A process's peak memory never falls."""
+    with ProcessPoolExecutor(1) as fresh:
+        return fresh.submit(function, *arguments).result()
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("logs", type=Path)
-    parser.add_argument("--device", default="v100")
     parser.add_argument("--copies", type=int, nargs="+", default=[1, 13])
-    options, rows = parser.parse_args(), {}
-    for copies in options.copies:
-        with ProcessPoolExecutor(1) as fresh:  # A process's peak memory never falls.
-            records, rows[records] = fresh.submit(
-                measure, options.logs, options.device, copies
-            ).result()
+    rows = {}
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "copies.parquet")
+        for copies in parser.parse_args().copies:
+            in_a_new_process(write_copies, file, copies)
+            records, rows[records] = in_a_new_process(measure, file, copies)
     markdown(pd.DataFrame(rows).T.rename_axis("records"), 1)
 
 
