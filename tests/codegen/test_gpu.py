@@ -123,7 +123,8 @@ def test_nvcc_takes_the_source_as_it_is_and_moves_packed_halves(tmp_path):
 
 @pytest.mark.skipif(not shutil.which("hipcc"), reason="hipcc is not installed")
 @pytest.mark.parametrize("name", MIXED)
-def test_hipcc_compiles_hip(name, tmp_path):
+def test_hipcc_compiles_hip(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("HIP_PLATFORM", "amd")  # Where nvcc is installed, hipcc would call that.
     (tmp_path / "kernel.hip").write_text(cinnpy.search_space(name, "mi50").sample(1, 0)[0].source())
     subprocess.run(
         ["hipcc", "--offload-arch=gfx906", "-std=c++17", "--genco", "kernel.hip", "-o", "out"],
