@@ -1,6 +1,7 @@
 """A candidate as a function of arrays."""
 
 import math
+import platform
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -18,19 +19,32 @@ from cinnpy.measure.devices import Bind, device_for
 from cinnpy.measure.vendors import VENDORS
 from cinnpy.space import Candidate
 from cinnpy.targets import Target
+from cinnpy.targets.host import host_cpu
 from cinnpy.workloads import Workload, static_shape
 
 
 class Kernel:
-    """Takes the workload's inputs in any memory order and returns its output, or a tuple of them.
+    """A candidate, compiled at its first call and then called like a function.
 
-    On a GPU, CuPy arrays give CuPy arrays; NumPy arrays are copied there and back. It is built
-    at the first call.
+    It takes the workload's inputs in any memory order and returns its output, or a tuple of them.
+    On a GPU, CuPy arrays give CuPy arrays; NumPy arrays are copied there and back.
+
+    It can be copied and pickled at any time. A copy on another machine is compiled again there.
     """
 
     def __init__(self, candidate: Candidate, binary: Binary | None = None) -> None:
-        self.candidate, self._binary = candidate, binary
+        self.candidate = candidate
+        self._binary = binary
         self._program = candidate.program
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Loaded code belongs to one process, so a copy gets the binary and loads it itself."""
+        return {"candidate": self.candidate, "binary": self._binary, "machine": _this_machine()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A binary uses every instruction of the processor that built it, and may crash another.
+        built_here = state.get("machine") == _this_machine()
+        Kernel.__init__(self, state["candidate"], state["binary"] if built_here else None)
 
     @cached_property
     def generated(self) -> Generated:
@@ -51,16 +65,19 @@ class Kernel:
     @cached_property
     def _bind(self) -> Bind:
         target = self.candidate.sketch.target
-        return device_for(target).load(self._binary or build(self._program, target))
+        device = device_for(target)
+        if self._binary is None:
+            self._binary = build(self._program, target)
+        return device.load(self._binary)
 
     def __call__(self, *inputs: Any) -> Any:
-        sketch, buffers = (
-            self.candidate.sketch,
-            (*self._program.outputs, *self._program.temporaries),
-        )
-        return _call(
-            sketch.workload, sketch.target, inputs, buffers, lambda *given: self._bind(*given)(1)
-        )
+        def run_once(arrays: list[Any], sizes: dict[str, int]) -> None:
+            run = self._bind(arrays, sizes)
+            run(1)
+
+        sketch = self.candidate.sketch
+        written = (*self._program.outputs, *self._program.temporaries)
+        return _call(sketch.workload, sketch.target, inputs, written, run_once)
 
     def __repr__(self) -> str:
         return f"<kernel of {self.candidate.template.name} on {self.candidate.template.device}>"
@@ -81,6 +98,12 @@ class VendorKernel:
         return _call(self.workload, self.target, inputs, self.workload.outputs, run)
 
 
+def _this_machine() -> tuple[str, str, str]:
+    """The host's name does not settle it: containers on different processors may share one."""
+    processor = host_cpu(1)
+    return platform.node(), processor.name, processor.arch
+
+
 def _call(
     work: Workload,
     target: Target,
@@ -88,7 +111,9 @@ def _call(
     written: Sequence[Buffer],
     run: Callable[..., object],
 ) -> Any:
-    sizes, device = sizes_of(work, inputs), device_for(target)
+    """Check the inputs, allocate what is written, run, and return the outputs."""
+    sizes = sizes_of(work, inputs)
+    device = device_for(target)
     arrays = [device.dense(array) for array in inputs]
     for buffer in written:
         shape = static_shape(buffer, sizes)
