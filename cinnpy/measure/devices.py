@@ -1,6 +1,7 @@
 """Running a binary: on this CPU through ctypes, or on an NVIDIA GPU through CuPy."""
 
 import ctypes
+import os
 import platform
 import tempfile
 import time
@@ -12,6 +13,7 @@ import numpy as np
 
 from cinnpy.measure.build import Binary
 from cinnpy.measure.control import build_spin
+from cinnpy.measure.openmp import end_waiting_threads
 from cinnpy.targets import Target
 from cinnpy.targets.host import import_cupy
 
@@ -24,6 +26,8 @@ VECTOR_LOAD_BYTES = 16
 DEFAULT_SHARED_BYTES = 48 << 10  # A CUDA kernel must ask for more shared memory than this.
 SHORTEST_SPIN, LONGEST_SPIN = 2e-4, 5e-2  # Seconds that a GPU is kept busy before a sample.
 NEGLIGIBLE_SHARE = 0.05  # Of a first run's time, the most that may have been Python's.
+
+os.register_at_fork(before=end_waiting_threads)
 
 
 class Cpu:
