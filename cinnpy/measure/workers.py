@@ -1,6 +1,7 @@
 """Processes that may die. One call runs in each at a time, so a death has one culprit."""
 
 import faulthandler
+import multiprocessing
 import os
 import re
 import resource
@@ -9,8 +10,9 @@ import signal
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import TimeoutError as CallTimeout
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 import loky
@@ -18,6 +20,14 @@ import loky
 from cinnpy.errors import CinnpyError, SetupError
 from cinnpy.targets import Target
 from cinnpy.targets.host import usable_cores
+
+_daemon_flag_lock = threading.Lock()  # Several threads start their workers at once.
+# A fork waits for it, or the child would inherit a lock that no thread of its own can release.
+os.register_at_fork(
+    before=_daemon_flag_lock.acquire,
+    after_in_parent=_daemon_flag_lock.release,
+    after_in_child=_daemon_flag_lock.release,
+)
 
 
 class WorkerLost(CinnpyError):
@@ -30,6 +40,8 @@ class WorkerLost(CinnpyError):
 
 
 class Worker(Protocol):
+    """Another process, here or on a cluster, that runs one function at a time."""
+
     def call(
         self, function: Callable[..., Any], *arguments: Any, timeout: float | None = None
     ) -> Any: ...
@@ -61,6 +73,8 @@ class Pool(Protocol):
 
 
 class LocalPool:
+    """A builder for each of this machine's cores, and one worker that times."""
+
     def __init__(self, target: Target) -> None:
         # Workers make their temporary files here, so that a killed one leaves none behind.
         self._scratch = tempfile.TemporaryDirectory(prefix="cinnpy-", ignore_cleanup_errors=True)
@@ -76,6 +90,8 @@ class LocalPool:
 
 
 class LocalWorker:
+    """A process on this machine, started at the first call."""
+
     def __init__(self, scratch: str) -> None:
         self._scratch = scratch
         self._executor: Any = None
@@ -88,15 +104,7 @@ class LocalWorker:
             raise SetupError("the measurer is closed")
         try:
             if self._executor is None:
-                # Unlike multiprocessing, loky does not run the user's script again in the child.
-                # It would take a workload's arrays for a leak, and restart the worker.
-                self._executor = loky.ProcessPoolExecutor(
-                    1,
-                    initializer=_begin,
-                    initargs=(os.getpid(), self._scratch),
-                    env={"TMPDIR": self._scratch, "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"},
-                )
-                self._executor.submit(os.getpid).result()
+                self._start()
             return self._executor.submit(function, *arguments).result(timeout)
         except CallTimeout:
             self.stop()
@@ -110,13 +118,46 @@ class LocalWorker:
                 certain="SIGKILL" not in str(error),
             ) from None
 
+    def _start(self) -> None:
+        """Start the process and wait for it, so that no call's time limit pays for that."""
+        # Unlike multiprocessing, loky does not run the user's script again in the child.
+        self._executor = loky.ProcessPoolExecutor(
+            1,
+            initializer=_begin,
+            initargs=(os.getpid(), self._scratch),
+            # loky would take a workload's arrays for a leak, and restart the worker.
+            env={"TMPDIR": self._scratch, "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"},
+        )
+        with _children_allowed():
+            started = self._executor.submit(os.getpid)  # The first job starts the process.
+        started.result()
+
     def stop(self) -> None:
+        """End the process, whatever it is doing. The next call starts another."""
         executor, self._executor = self._executor, None
         if executor is not None:
             executor.shutdown(kill_workers=True)
 
 
+@contextmanager
+def _children_allowed() -> Iterator[None]:
+    """Let a daemon, such as a worker of a multiprocessing.Pool, start processes.
+
+    Python forbids that because a daemon is ended without warning, and would leave orphans. Our
+    workers watch their parent, and end when it does.
+    """
+    process = multiprocessing.current_process()
+    with _daemon_flag_lock:
+        was_daemon = process.daemon
+        process.daemon = False
+        try:
+            yield
+        finally:
+            process.daemon = was_daemon
+
+
 def _begin(parent: int, scratch: str) -> None:
+    """The first thing that a new worker runs."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
     # A crash is an outcome to record, not a traceback to print. The variable tells loky so.
     faulthandler.disable()
