@@ -9,6 +9,7 @@ from cinnpy.errors import SetupError
 from cinnpy.files import cause_of
 from cinnpy.measure.workers import WorkerLost
 from cinnpy.targets import Target, get_target
+from cinnpy.targets.host import host_cpu, host_gpu, openmp_limits, usable_cores
 
 START_SECONDS = 120
 
@@ -18,11 +19,19 @@ class _Actor:
         return function(*arguments)
 
 
-def _describe(name: str) -> tuple[str, Target]:
-    return platform.node(), get_target(name)
+def _describe(on_gpu: bool) -> tuple[str, Target]:
+    """The host's name and its device. OMP_NUM_THREADS is left out, since Ray sets it in actors."""
+    return platform.node(), host_gpu() if on_gpu else host_cpu(usable_cores())
+
+
+def _cpu_within(limits: list[int]) -> Target:
+    """The node's CPU, with no more threads than the user's own environment allows."""
+    return host_cpu(min([usable_cores(), *limits]))
 
 
 class RayWorker:
+    """An actor on one node, started at the first call."""
+
     def __init__(self, ray: Any, node: str, **resources: float) -> None:
         place = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
         self._ray, self._kind = (
@@ -38,9 +47,9 @@ class RayWorker:
         try:
             if self._actor is None:
                 self._actor = self._kind.remote()
-                if not ray.wait([self._actor.call.remote(_describe, "cpu")], timeout=START_SECONDS)[
-                    0
-                ]:
+                greeting = self._actor.call.remote(platform.node)
+                answered, _ = ray.wait([greeting], timeout=START_SECONDS)
+                if not answered:
                     raise SetupError(
                         f"no Ray worker started in {START_SECONDS} s; "
                         "is another job holding its device?"
@@ -101,13 +110,11 @@ class RayPool:
             timers = [
                 RayWorker(self._ray, node["NodeID"], **share) for _ in range(gpus if on_gpu else 1)
             ]
-            host, device = timers[0].call(_describe, "cuda" if on_gpu else "cpu")
-            threads = wanted.cores if wanted else device.cores
-            wanted = wanted or device
-            alike = (device.name, device.arch) == (
-                wanted.name,
-                wanted.arch,
-            ) and device.cores >= threads
+            host, device = timers[0].call(_describe, on_gpu)
+            if wanted is None:
+                wanted = device if on_gpu else timers[0].call(_cpu_within, openmp_limits())
+            same_model = (device.name, device.arch) == (wanted.name, wanted.arch)
+            alike = same_model and device.cores >= wanted.cores
             # Two Ray nodes on one host would share its cores.
             if alike and (on_gpu or host not in hosts):
                 hosts.add(host)

@@ -13,7 +13,11 @@ __all__ = ["GPUS", "Target", "get_target"]
 
 
 def get_target(name: str | Path | Target) -> Target:
-    """One of cpu, cpu:THREADS, cuda, a GPU such as cuda:h100 or h100, or a TOML file."""
+    """The device of this name: cpu, cpu:THREADS, cuda, a GPU such as h100, or a TOML file.
+
+    "cpu" has a thread for each core that this process may use, within its container's CPU quota
+    and OMP_NUM_THREADS. "cpu:THREADS" has that many, whatever they say.
+    """
     if isinstance(name, Target):
         return name
     text = str(name).lower()

@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import loky
+
 from cinnpy.errors import SetupError
 from cinnpy.targets.catalog import ARCHITECTURES, GPUS, KB, peak_gflops
 from cinnpy.targets.target import Target
@@ -17,7 +19,10 @@ SAME_RATE = 0.05  # A clock or a bandwidth this close to a data sheet's is that 
 
 
 def host_cpu(threads: int | None = None) -> Target:
-    """Outside Linux, the caches and the vector width keep common defaults."""
+    """This machine's CPU, with this many threads or else with all that we are allowed.
+
+    Outside Linux, the caches and the vector width keep common defaults.
+    """
     cpuinfo = Path("/proc/cpuinfo")
     text = cpuinfo.read_text() if cpuinfo.exists() else ""
     model = re.search(r"model name\s*: (.*)", text)
@@ -28,7 +33,7 @@ def host_cpu(threads: int | None = None) -> Target:
         for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index[023]")
         if (size := folder / "size").exists()
     }
-    cores = threads or usable_cores()
+    cores = threads or min([usable_cores(), *openmp_limits()])
     return Target.from_fields(
         {
             "name": model[1] if model else platform.machine(),
@@ -47,15 +52,28 @@ def host_cpu(threads: int | None = None) -> Target:
 
 
 def usable_cores() -> int:
-    return len(allowed_cores()) or os.cpu_count() or 1
+    """How many cores this process can keep busy, by its affinity and its container's CPU quota."""
+    return loky.cpu_count()
+
+
+def openmp_limits() -> list[int]:
+    """The limits on threads that the environment sets. Like OpenMP, ignore an invalid one."""
+    limits = []
+    for variable in ("OMP_NUM_THREADS", "OMP_THREAD_LIMIT"):
+        # A list such as 4,2 is for nested parallel loops, and a kernel has only the outer one.
+        outermost = os.environ.get(variable, "").split(",")[0].strip()
+        if outermost.isdecimal() and int(outermost) > 0:
+            limits.append(int(outermost))
+    return limits
 
 
 def allowed_cores() -> set[int]:
-    """Those that this thread may run on. Only Linux says."""
+    """The cores that this thread may run on. Only Linux says."""
     return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
 
 
 def allow_cores(cores: set[int]) -> None:
+    """Let this thread run on just these cores. An empty set changes nothing."""
     if cores:
         os.sched_setaffinity(0, cores)
 
