@@ -1,11 +1,20 @@
-"""Reading users' files within limits, and writing files so that a failure loses nothing."""
+"""Reading users' files within limits, and writing files so that nothing is lost.
 
+Every output goes through `write_files`. Code that loads a file, changes it and writes it back
+does so inside `locked`.
+"""
+
+import bz2
+import fcntl
 import gzip
 import lzma
 import os
+import shutil
+import uuid
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,15 +23,46 @@ from cinnpy.errors import InputError, SetupError
 MOST_LINE_BYTES = 1 << 20
 MOST_FILE_BYTES = 4 << 30  # After decompression, for files that are read line by line.
 MOST_DOCUMENT_BYTES = 512 << 20  # After decompression, for files that are read whole.
-OPENERS: dict[str, Any] = {".gz": gzip.open, ".xz": lzma.open}
+START_BYTES = 1 << 16  # Enough of a file to tell its format.
 READ_ERRORS = (OSError, EOFError, lzma.LZMAError, zlib.error)
 
+# The name says how to compress a file, and its first bytes say how it was compressed.
+COMPRESSORS: dict[str, Any] = {".gz": gzip, ".xz": lzma, ".bz2": bz2}
+DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"\xfd7zXZ": lzma, b"BZh": bz2}
+OTHER_COMPRESSIONS = (".zip", ".zst", ".lz4", ".7z")
 
-def open_bytes(path: str | Path, mode: str = "rb") -> IO[bytes]:
-    return OPENERS.get(Path(path).suffix, open)(path, mode)
+
+@contextmanager
+def open_bytes(path: str | Path) -> Iterator[IO[bytes]]:
+    """Open a file for reading, and decompress it if it is compressed."""
+    with open(path, "rb") as file:
+        for signature, library in DECOMPRESSORS.items():
+            if file.peek().startswith(signature):
+                with library.open(file) as plain:
+                    yield plain
+                return
+        yield file
+
+
+def format_suffix(path: str | Path) -> str:
+    """The suffix that tells the format, in lower case: .csv for Runs.CSV.gz."""
+    name = Path(Path(path).name.lower())
+    return name.with_suffix("").suffix if name.suffix in COMPRESSORS else name.suffix
+
+
+def start_of(path: str | Path) -> bytes:
+    """A file's first bytes. A pipe gives none, since looking would use them up."""
+    if not Path(path).is_file():
+        return b""
+    try:
+        with open_bytes(path) as file:
+            return file.read(START_BYTES)
+    except READ_ERRORS:
+        return b""  # Whoever reads the whole file will say what is wrong with it.
 
 
 def cause_of(error: BaseException) -> str:
+    """One line that says what went wrong."""
     return (
         getattr(error, "strerror", None)
         or str(error).strip().partition("\n")[0]
@@ -31,6 +71,7 @@ def cause_of(error: BaseException) -> str:
 
 
 def read_document(path: str | Path) -> bytes:
+    """The whole of a file, decompressed."""
     try:
         with open_bytes(path) as file:
             data = b"".join(_chunks(file, MOST_DOCUMENT_BYTES))
@@ -79,32 +120,8 @@ def read_lines(path: str | Path) -> Iterator[tuple[int, bytes | InputError]]:
         yield number + 1, InputError(f"the rest of the file cannot be read: {cause_of(error)}")
 
 
-def check_writable(path: str | Path) -> Path:
-    """Call it before long work, so that the work is not lost to a mistyped path."""
-    path = Path(path)
-    if path.is_dir() or not path.parent.is_dir():
-        raise InputError(
-            f"cannot write {path}: "
-            + ("it is a folder" if path.is_dir() else f"no folder {path.parent}")
-        )
-    return path
-
-
-@contextmanager
-def replacing(path: str | Path) -> Iterator[Path]:
-    """A path to write to, which takes the place of `path` only once it is whole."""
-    path = check_writable(path)
-    draft = path.with_name(f".{os.getpid()}.{path.name}")
-    try:
-        yield draft
-        draft.replace(path)
-    except OSError as error:
-        raise SetupError(f"cannot write {path}: {cause_of(error)}") from None
-    finally:
-        draft.unlink(missing_ok=True)
-
-
 def check_version(path: object, kind: str, found: object, known: int) -> None:
+    """Refuse a file that states no version of our format, or a newer one than we know."""
     if type(found) is not int or found < 1:
         raise InputError(f"{path} is not a cinnpy {kind}")
     if found > known:
@@ -112,3 +129,130 @@ def check_version(path: object, kind: str, found: object, known: int) -> None:
             f"{path} is a {kind} of format {found}, from a newer cinnpy; "
             f"this one reads up to {known}"
         )
+
+
+@dataclass(frozen=True)
+class FileKind:
+    """A kind of output. It may replace an empty file or one of its own kind, and no other."""
+
+    name: str  # As in "runs.db is not a cinnpy dataset".
+    recognises: Callable[[Path], bool]
+    is_packed: bool = False  # Its format compresses, so a name such as m.zip can be the truth.
+
+
+def write_files(kind: FileKind, contents: Mapping[Any, bytes]) -> None:
+    """Give each path its content. If one cannot be written whole, all stay as they were.
+
+    A link is followed, an existing file keeps its mode, a pipe or a device is written into, and
+    a name that ends in .gz, .xz or .bz2 is compressed.
+    """
+    paths = [check_output(path, kind) for path in contents]
+    with ExitStack() as drafts:  # They take their places only when this block ends.
+        for path, data in zip(paths, contents.values(), strict=True):
+            if library := COMPRESSORS.get(path.suffix.lower()):
+                data = library.compress(data)
+            if is_stream(path):
+                with _explained(path):
+                    path.write_bytes(data)
+                continue
+            with drafts.enter_context(replacing(path)).open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())  # Or a power cut could leave the new name on no data.
+
+
+def check_output(path: str | Path, kind: FileKind) -> Path:
+    """Refuse what `write_files` would. Call it before long work, so that none is wasted."""
+    path = check_writable(path)
+    if path.suffix.lower() in OTHER_COMPRESSIONS and not kind.is_packed:
+        known = ", ".join(COMPRESSORS)
+        raise InputError(f"cannot write {path}: cinnpy compresses to {known}, not {path.suffix}")
+    if has_content(path) and not kind.recognises(path):
+        raise InputError(
+            f"{path} is not a cinnpy {kind.name}, and would be lost; "
+            "write to another file, or remove this one first"
+        )
+    return path
+
+
+def check_writable(path: str | Path) -> Path:
+    """Refuse a path at which no file can be written."""
+    path = Path(path)
+    folder = real_path(path).parent if path.is_symlink() else path.parent
+    if is_stream(path):
+        return path
+    if path.is_dir():
+        raise InputError(f"cannot write {path}: it is a folder")
+    if real_path(path).is_symlink():
+        raise InputError(f"cannot write {path}: its links go round in a loop")
+    if not folder.is_dir():
+        raise InputError(f"cannot write {path}: no folder {folder}")
+    if is_read_only(path):
+        raise InputError(f"cannot write {path}: it or its folder is read-only")
+    return path
+
+
+def real_path(path: str | Path) -> Path:
+    """Where a path leads once its links are followed. Nothing need be there yet."""
+    return Path(os.path.realpath(path))
+
+
+def has_content(path: str | Path) -> bool:
+    """Whether there is an ordinary file at `path`, and it is not empty."""
+    return Path(path).is_file() and Path(path).stat().st_size > 0
+
+
+def is_stream(path: str | Path) -> bool:
+    """Whether it is a pipe or a device, such as /dev/stdout, which cannot be read back."""
+    path = Path(path)
+    return path.exists() and not path.is_file() and not path.is_dir()
+
+
+def is_read_only(path: str | Path) -> bool:
+    """Whether the file is protected, or the folder in which its draft or journal would go."""
+    file = real_path(path)
+    if not os.access(file.parent, os.W_OK, effective_ids=True):
+        return True
+    if not file.exists():
+        return False
+    # The system lets root write anything, but a file with no write bit was protected on purpose.
+    return not os.access(file, os.W_OK, effective_ids=True) or not file.stat().st_mode & 0o222
+
+
+@contextmanager
+def replacing(path: str | Path) -> Iterator[Path]:
+    """A draft to write to, which takes the place of the file at `path` only once it is whole."""
+    file = real_path(path)
+    draft = file.with_name(f".{uuid.uuid4().hex}{file.suffix}")
+    with _explained(path):
+        draft.touch()
+        try:
+            if file.exists():
+                shutil.copymode(file, draft)  # First, so that private data is never exposed.
+            yield draft
+            draft.replace(file)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(path: str | Path) -> Iterator[None]:
+    """Wait until no other thread or process is changing `path`, and keep them waiting.
+
+    The lock is on the folder, because the file is replaced and a lock on it would go with it.
+    So hold it briefly, and do not take another inside it.
+    """
+    folder = os.open(real_path(path).parent, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(folder)
+
+
+@contextmanager
+def _explained(path: str | Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SetupError(f"cannot write {path}: {cause_of(error)}") from None

@@ -1,17 +1,21 @@
-"""Pictures. Each function draws on the axes that it is given, or on new ones, and returns them."""
+"""Pictures. Each plot draws on the axes that it is given, or on new ones, and returns them."""
 
+import io
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
+from matplotlib.figure import Figure
 
 from cinnpy.data import Dataset
 from cinnpy.errors import InputError
 from cinnpy.evaluation.result import RANDOM, Evaluation
 from cinnpy.features.work import flops_and_bytes
+from cinnpy.files import FileKind, start_of, write_files
 from cinnpy.models import FeatureModel
 from cinnpy.models.task import relative_speed
 
@@ -230,3 +234,25 @@ def transfer(table: pd.DataFrame, metric: str = "pairwise", ax: Axes | None = No
     ax = heat_map(table.rename_axis(index="trained on", columns="tested on"), ax=ax)
     ax.set_title(f"Transfer: {_text(metric)}")
     return ax
+
+
+def save(figure: Figure, path: str | Path) -> None:
+    """Write a figure in the format that the path's suffix names, such as .png or .svg."""
+    write_files(picture_kind(path), {path: _rendered(figure, path)})
+
+
+def picture_kind(path: str | Path) -> FileKind:
+    """Pictures in the path's format. They all begin with the same bytes as a blank one."""
+    blank = Figure(figsize=(0.1, 0.1))
+    if Path(path).suffix[1:].lower() not in blank.canvas.get_supported_filetypes():
+        raise InputError(f"{path} must end in a picture's suffix, such as .png or .svg")
+    signature = _rendered(blank, path)[:4]
+    if Path(path).suffix.lower() == ".svgz":
+        signature = b"<?xml"  # It is compressed, and `start_of` looks inside.
+    return FileKind("picture", lambda file: start_of(file).startswith(signature))
+
+
+def _rendered(figure: Figure, path: str | Path) -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, format=Path(path).suffix[1:].lower(), dpi=130)
+    return content.getvalue()

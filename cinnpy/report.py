@@ -17,7 +17,7 @@ from cinnpy.data import Dataset, Record
 from cinnpy.data.record import SEARCHED
 from cinnpy.errors import InputError
 from cinnpy.evaluation.result import RANDOM, Evaluation
-from cinnpy.files import replacing
+from cinnpy.files import FileKind, start_of, write_files
 from cinnpy.measure.measurer import IN_TURNS
 from cinnpy.search import TuneResult
 from cinnpy.search.result import format_seconds
@@ -34,27 +34,34 @@ img { width: 31rem; max-width: 100% }
 summary { cursor: pointer }
 """
 MOST_DETAILED = 40  # Tasks that get a section of their own.
+OPENING = (
+    '<!doctype html><html lang="en"><head><meta charset="utf-8">'
+    '<meta name="viewport" content="width=device-width">'
+)
+TITLES = ("Evaluation", "Tuning report")
+
+
+def _is_report(path: Path) -> bool:
+    start = start_of(path)
+    return any(start.startswith(f"{OPENING}<title>{title}<".encode()) for title in TITLES)
+
+
+REPORT_FILE = FileKind("report", _is_report)
 
 
 def write_report(subject: Dataset | TuneResult | Evaluation, path: str | Path) -> None:
     """Write the page. It holds its own pictures, and loads nothing."""
     if isinstance(subject, Evaluation):
-        title, body = "Evaluation", _evaluation(subject)
+        title = "Evaluation"
+        body = _evaluation(subject)
     else:
-        title, body = (
-            "Tuning report",
-            _run(subject.history if isinstance(subject, TuneResult) else subject),
-        )
-    head = (
-        '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
-        f"<title>{title}</title>"
-    )
+        title = "Tuning report"
+        body = _run(subject.history if isinstance(subject, TuneResult) else subject)
     page = (
-        f'<!doctype html><html lang="en"><head>{head}<style>{STYLE}</style></head>'
+        f"{OPENING}<title>{title}</title><style>{STYLE}</style></head>"
         f"<body><h1>{title}</h1>{body}</body></html>"
     )
-    with replacing(path) as draft:
-        draft.write_text(page, encoding="utf-8")
+    write_files(REPORT_FILE, {path: page.encode()})
 
 
 def _evaluation(evaluation: Evaluation) -> str:

@@ -8,6 +8,15 @@ from collections import Counter
 from pathlib import Path
 
 import cinnpy
+from cinnpy.files import (
+    FileKind,
+    check_output,
+    has_content,
+    locked,
+    read_document,
+    start_of,
+    write_files,
+)
 
 NETWORKS = {"resnet50": 8, "mobilenet": 8, "bert_layer": 8, "llama_layer": 4}  # With batch sizes.
 CACHE_MULTIPLE = 8  # The bandwidth test's array, over the largest cache.
@@ -20,6 +29,8 @@ GPU_VENDOR_NOTE = (
     "Vendor times are CuPy's: convolutions are im2col and cuBLAS, not cuDNN, "
     "and they and batched matmuls compute float16 in float32.\n"
 )
+# People edit a card, and a run only adds to it, so any text will do.
+CARD_FILE = FileKind("dataset's card", lambda path: b"\0" not in start_of(path))
 
 
 def campaign_workloads():
@@ -67,6 +78,7 @@ def main(arguments=None):
     with cinnpy.Measurer(options.target, cinnpy.Timing(budget=0.01)) as measurer:
         target = measurer.target
         output = options.output or Path("datasets", f"{target.name.replace(' ', '-')}.parquet")
+        card_file = check_output(output.with_suffix(".md"), CARD_FILE)
         self_check(measurer)
         rates = f"{bandwidth(measurer):.0f} GB/s and {measurer.peak_gflops():.0f} float32 GFLOP/s"
         say(rates)
@@ -88,8 +100,9 @@ def main(arguments=None):
         f"Origins: {dict(Counter(data.column('origin')))}. Outcomes: "
         f"{dict(Counter(data.column('outcome')))}.\n\n"
     )
-    with output.with_suffix(".md").open("a") as file:
-        file.write(card)
+    with locked(card_file):
+        earlier = read_document(card_file) if has_content(card_file) else b""
+        write_files(CARD_FILE, {card_file: earlier + card.encode()})
     print(card, end="")
 
 

@@ -12,6 +12,8 @@ from matplotlib.figure import Figure
 
 import cinnpy
 from cinnpy import plots
+from cinnpy.files import check_output
+from cinnpy.models.storage import MODEL_FILE
 
 SHIPPED_FOLDS = {"roller-v100": "roller", "mmperf-sm80": 5, "cpu": 5}
 MODELS = ["xgboost", "common-knobs", "analytical", "cinn"]
@@ -34,6 +36,11 @@ def main(arguments=None):
     def report(text):
         sys.stderr.write(f"[{time.monotonic() - start:3.0f} s] {text}\n")
 
+    options.output.mkdir(parents=True, exist_ok=True)
+    model = check_output(options.output / "model.ubj", MODEL_FILE)
+    picture = options.output / "predicted_against_measured.png"
+    check_output(picture, plots.picture_kind(picture))
+
     datasets, evaluations = [], []
     for sources in [options.data] if options.data else [[name] for name in SHIPPED_FOLDS]:
         title = ", ".join(sources)
@@ -48,12 +55,10 @@ def main(arguments=None):
 
     everything = cinnpy.Dataset.concat(datasets)
     report(f"training the model to save, on all {len(everything)} records")
-    options.output.mkdir(parents=True, exist_ok=True)
-    model, picture = options.output / "model.ubj", options.output / "predicted_against_measured.png"
     cinnpy.FeatureModel().fit(everything).save(model)
     figure = Figure(figsize=(6, 4.2), layout="constrained")
     plots.predicted_against_measured(evaluations[0], ax=figure.subplots())
-    figure.savefig(picture, dpi=130)
+    plots.save(figure, picture)
     print(f"saved {model} and {picture}")
 
 

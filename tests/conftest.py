@@ -1,4 +1,6 @@
 import os
+import resource
+from contextlib import contextmanager
 from pathlib import Path
 
 import matplotlib
@@ -24,6 +26,22 @@ def cache_of_shared_fixtures(tmp_path_factory):
 def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("CINNPY_CACHE", str(tmp_path / "cache"))
     monkeypatch.delenv("CINNPY_MIRROR", raising=False)
+
+
+@pytest.fixture
+def full_disk():
+    """Inside `with full_disk(size)`, this process can write no file beyond that many bytes."""
+
+    @contextmanager
+    def limited(size):
+        before = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+        try:
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+    return limited
 
 
 @pytest.fixture(scope="session")

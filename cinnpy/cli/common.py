@@ -1,16 +1,18 @@
 """What the commands share. Heavy imports stay inside functions, so that --help is quick."""
 
 import importlib.util
+import io
 import json
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from cinnpy.errors import InputError
+from cinnpy.files import FileKind, check_output, real_path, start_of, write_files
 
 DataArgument = Annotated[
     str, typer.Argument(help="A dataset's name or file, a database, a table, or logs.")
@@ -32,6 +34,12 @@ FeaturesOption = Annotated[
 Seed = Annotated[int, typer.Option(min=0, help="The seed of all sampling.")]
 Seeds = Annotated[int, typer.Option(min=1, help="How many seeds to average over.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+CSV_HEAD = ["source", "line", "workload", "device", "seconds"]
+CSV_FILE = FileKind(
+    "table of features or scores",
+    lambda path: start_of(path).replace(b'"', b"").startswith(",".join(CSV_HEAD).encode()),
+)
 
 
 def load_plugins(paths: list[Path] | None) -> list[Path] | None:
@@ -81,14 +89,21 @@ def load(data: Sequence[str] | None) -> Any:
     return load_dataset(data or [DEFAULT_DATASET])
 
 
-def writable(output: Path, inputs: Sequence[str | Path] | None = None) -> Path:
-    from cinnpy.files import check_writable
+def writable(output: Path, kind: FileKind, inputs: Iterable[str | Path | None]) -> None:
+    """Refuse, before the command starts its work, an output that would cost the user a file."""
+    refuse_inputs(output, inputs)
+    check_output(output, kind)
 
-    if output.exists() and any(
-        Path(each).exists() and output.samefile(each) for each in inputs or ()
-    ):
-        raise InputError(f"{output} is also an input, and would be lost; write to another file")
-    return check_writable(output)
+
+def refuse_inputs(output: Path, inputs: Iterable[str | Path | None]) -> None:
+    """Refuse an output that is one of the command's inputs, under whatever name."""
+    for each in filter(None, inputs):
+        if isinstance(each, str) and not Path(each).exists():
+            continue  # The name of a dataset or a model, and not a path.
+        # A new database does not exist yet, and a hard link has a path of its own.
+        is_linked = output.is_file() and Path(each).exists() and output.samefile(each)
+        if is_linked or real_path(output) == real_path(each):
+            raise InputError(f"{output} is also an input, and would be lost; write to another file")
 
 
 def write_csv(data: Any, numbers: Any, output: Path) -> None:
@@ -96,17 +111,16 @@ def write_csv(data: Any, numbers: Any, output: Path) -> None:
     import pandas as pd
     from pyarrow import Table, csv
 
-    from cinnpy.files import replacing
-
     def inert(text: str) -> str:
         """A spreadsheet would run a cell that begins like a formula."""
         return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
-    head = data.to_frame()[["source", "line", "workload", "device", "seconds"]]
+    head = data.to_frame()[CSV_HEAD]
     for name in ("source", "workload", "device"):
         head[name] = head[name].map(inert).astype(str)
     names = [inert(f"knob {name}" if name in head else name) for name in numbers]
-    with replacing(output) as draft:
-        table = pd.concat([head, numbers.set_axis(names, axis=1)], axis=1)
-        csv.write_csv(Table.from_pandas(table, preserve_index=False), draft)
+    table = pd.concat([head, numbers.set_axis(names, axis=1)], axis=1)
+    content = io.BytesIO()
+    csv.write_csv(Table.from_pandas(table, preserve_index=False), content)
+    write_files(CSV_FILE, {output: content.getvalue()})
     note(f"wrote {len(head)} rows to {output}")

@@ -7,9 +7,24 @@ from typing import Annotated, Any
 import typer
 
 import cinnpy
-from cinnpy.cli.common import DataArgument, Output, Plugins, load, note, writable, write_csv
+from cinnpy.cli.common import (
+    CSV_FILE,
+    DataArgument,
+    Output,
+    Plugins,
+    load,
+    note,
+    writable,
+    write_csv,
+)
 
 importers = typer.Typer(help="Turn other tuners' files into a dataset.", no_args_is_help=True)
+
+
+def _check_output(output: Path, inputs: list[Any]) -> None:
+    from cinnpy.data.dataset import DATASET_FILE
+
+    writable(output, DATASET_FILE, inputs)
 
 
 def _finish(imported: Any, output: Path) -> None:
@@ -53,14 +68,16 @@ def ansor(
     plugin: Plugins = None,
 ) -> None:
     """Replay TVM Ansor or TenSet logs into our own IR."""
-    writable(output, paths)
+    from cinnpy.data.ansor import log_files
+
+    _check_output(output, [*log_files(paths), device])
     _finish(cinnpy.import_ansor(paths, device), output)
 
 
 @importers.command("kernel-tuner")
 def kernel_tuner(file: Path, output: Output) -> None:
     """Read a Kernel Tuner cache file."""
-    writable(output, [file])
+    _check_output(output, [file])
     _finish(cinnpy.import_kernel_tuner(file), output)
 
 
@@ -82,7 +99,7 @@ def table(
     ] = None,
 ) -> None:
     """Read a CSV or Parquet table of knobs and times."""
-    writable(output, [file])
+    _check_output(output, [file])
     _finish(cinnpy.import_table(file, time, unit, knob, device), output)
 
 
@@ -112,7 +129,7 @@ def features(
     """Write the features of every ok record as CSV."""
     from cinnpy.models.feature_model import default_features
 
-    writable(output, [data])
+    writable(output, CSV_FILE, [data])
     ok = load([data]).ok
     write_csv(
         ok, cinnpy.extract_features(ok, feature_set or default_features(ok.candidates)), output

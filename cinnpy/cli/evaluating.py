@@ -113,7 +113,9 @@ def report(
     plugin: Plugins = None,
 ) -> None:
     """Write one self-contained HTML page for a run or for an evaluation."""
-    writable(output, data)
+    from cinnpy.report import REPORT_FILE
+
+    writable(output, REPORT_FILE, [*(data or ()), *(model or ()), folds])
     subject = load(data)
     if evaluate or folds or model or features:
         subject = cinnpy.evaluate(

@@ -1,12 +1,13 @@
 """The commands that train and use models."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import cinnpy
 from cinnpy.cli.common import (
+    CSV_FILE,
     DataArgument,
     FeaturesOption,
     Json,
@@ -21,6 +22,7 @@ from cinnpy.cli.common import (
     writable,
     write_csv,
 )
+from cinnpy.files import FileKind, start_of
 
 
 def train(
@@ -38,17 +40,31 @@ def train(
     from cinnpy.models import get_model
     from cinnpy.models.feature_model import default_features
 
-    writable(output, data)
     dataset = load(data)
     fresh = get_model(model, features or default_features(dataset.candidates))
     if not (hasattr(fresh, "fit") and hasattr(fresh, "save")):
         raise cinnpy.InputError(
             f"the model {model} has no fit and save, so it cannot be trained here"
         )
+    writable(output, _kind_saved_by(fresh), [*(data or ()), *(plugin or ()), model])
     note(f"training on {dataset!r}")
     fresh.fit(dataset)
     fresh.save(output)
     print(f"{output}: {fresh!r}")
+
+
+def _kind_saved_by(model: Any) -> FileKind:
+    """A plugin's own `save` may write any format, so only stored measurements are told from it."""
+    from cinnpy.data.database import SQLITE_SIGNATURE
+    from cinnpy.data.dataset import PARQUET_SIGNATURE
+    from cinnpy.models.storage import MODEL_FILE
+
+    if getattr(type(model), "save", None) is cinnpy.FeatureModel.save:
+        return MODEL_FILE
+    measurements = (SQLITE_SIGNATURE, PARQUET_SIGNATURE)
+    return FileKind(
+        "model", lambda path: not start_of(path).startswith(measurements), is_packed=True
+    )
 
 
 def predict(
@@ -63,7 +79,7 @@ def predict(
     from cinnpy.models import get_model
     from cinnpy.models.protocol import checked_scores
 
-    writable(output, [model, data])
+    writable(output, CSV_FILE, [model, data])
     loaded = get_model(model)
     if isinstance(loaded, cinnpy.FeatureModel) and not (loaded.fitted or loaded.histories):
         raise cinnpy.InputError(f"{model} is not trained; give a file that cinnpy train wrote")

@@ -90,8 +90,9 @@ def search(
 ) -> None:
     """Search each bucket. A rerun with the same output goes on where it stopped."""
     from cinnpy import tile_config
+    from cinnpy.tile_config.store import STORE_FILE
 
-    writable(output, [histogram] if histogram else [])
+    writable(output, STORE_FILE, [histogram, target])
     seen = tile_config.read_histogram(histogram) if histogram else None
     objectives = [
         tile_config.Objective(program, histogram=seen, most_shapes=shapes) for program in programs
@@ -161,12 +162,11 @@ def lookup(
 def import_(path: Configs, output: Output) -> None:
     """Add Paddle's tile configs to a store of ours."""
     from cinnpy import tile_config
+    from cinnpy.tile_config.store import STORE_FILE, add_to_file
 
-    store = (
-        tile_config.Store.load(output) if writable(output, [path]).exists() else tile_config.Store()
-    )
-    store.add(new := tile_config.load_configs(path).entries)
-    store.save(output)
+    writable(output, STORE_FILE, [path])
+    new = tile_config.load_configs(path).entries
+    store = add_to_file(output, tile_config.Store(new))
     print(f"{output}: {len(store.entries)} entries, {len(new)} from {path}")
 
 
@@ -197,11 +197,10 @@ def plot(
     """Draw a heat map of the winners over the grid."""
     from matplotlib.figure import Figure
 
-    from cinnpy import tile_config
+    from cinnpy import plots, tile_config
 
+    writable(output, plots.picture_kind(output), [file])
     figure = Figure(figsize=(9, 5.5), layout="constrained")
-    if writable(output, [file]).suffix[1:] not in figure.canvas.get_supported_filetypes():
-        raise cinnpy.InputError(f"{output} must end in a picture's suffix, such as .png or .svg")
     tile_config.heat_map(_select(file, target, dynamic), knob, figure.subplots())
-    figure.savefig(output, dpi=130)
+    plots.save(figure, output)
     print(output)

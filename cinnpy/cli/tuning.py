@@ -16,6 +16,7 @@ from cinnpy.cli.common import (
     Seed,
     TargetOption,
     note,
+    refuse_inputs,
     show,
     writable,
 )
@@ -66,11 +67,15 @@ def tune(
     plugin: Plugins = None,
 ) -> None:
     """Find a fast kernel for a workload, or for several under one budget."""
+    from cinnpy.codegen.writing import export_paths
+
     tasks = _tasks(workloads)
     if export and len(tasks) > 1:
         raise cinnpy.InputError("--export takes one workload")
     if export:
-        writable(export, [db] if db else [])
+        refuse_inputs(export, [db, model, target])
+        for path in export_paths(export):  # The header may be an input too.
+            refuse_inputs(path, [db])
     results = cinnpy.tune_tasks(
         tasks, target, trials, scheduler=scheduler, seed=seed, model=model, database=db,
         timing=cinnpy.Timing(cache, timeout=timeout), ray=ray, progress=True,
@@ -119,6 +124,9 @@ def collect(
     plugin: Plugins = None,
 ) -> None:
     """Measure random and model-guided candidates, and add them to a dataset."""
+    from cinnpy.data.dataset import DATASET_FILE
+
+    writable(output, DATASET_FILE, [model, target])
     works = [cinnpy.workload(task.workload) for task in _tasks(workloads)]
     limit = math.inf if minutes is None else minutes
     with cinnpy.Measurer(target, cinnpy.Timing(cache, timeout=timeout), ray) as measurer:

@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cinnpy.errors import InputError
-from cinnpy.files import check_writable
+from cinnpy.codegen.writing import write_export
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.evaluate import Evaluator
 
@@ -58,7 +57,4 @@ class Generated:
 
     def write(self, path: str | Path) -> None:
         """The source at `path`, and the header beside it with the suffix .h."""
-        if check_writable(path).suffix == ".h":
-            raise InputError(f"{path} is the header's name; give the source's, such as kernel.c")
-        Path(path).with_suffix(".h").write_text(self.header)
-        Path(path).write_text(self.source)
+        write_export(path, self.source, self.header)

@@ -12,7 +12,7 @@ from cinnpy.data.dataset import Dataset
 from cinnpy.data.imported import Imported, Skipped
 from cinnpy.data.record import Record
 from cinnpy.errors import InputError
-from cinnpy.files import OPENERS, read_lines
+from cinnpy.files import format_suffix, read_lines
 from cinnpy.ir.evaluate import Evaluator
 from cinnpy.measure.outcome import Measurement
 from cinnpy.space import Candidate, Sketch
@@ -34,9 +34,7 @@ LOG_SUFFIXES = (".log", ".json", ".jsonl")
 
 def import_ansor(paths: str | Path | Iterable[str | Path], device: str | Target) -> Imported:
     """Read log files, and the logs in folders. A bad line costs that line alone."""
-    paths = [paths] if isinstance(paths, str | Path) else paths
-    files = {file.resolve(): file for path in paths for file in _log_files(Path(path))}
-    return import_logs({file.as_posix(): file for file in files.values()}, get_target(device))
+    return import_logs({file.as_posix(): file for file in log_files(paths)}, get_target(device))
 
 
 def import_logs(files: Mapping[str, Path], target: Target) -> Imported:
@@ -53,15 +51,19 @@ def import_logs(files: Mapping[str, Path], target: Target) -> Imported:
     return Imported(Dataset.of(records()), tuple(skipped))
 
 
-def _log_files(path: Path) -> list[Path]:
+def log_files(paths: str | Path | Iterable[str | Path]) -> list[Path]:
+    """The files that are named, and the logs in the folders, each once."""
+    paths = [paths] if isinstance(paths, str | Path) else paths
+    return list({file.resolve(): file for path in paths for file in _logs_at(Path(path))}.values())
+
+
+def _logs_at(path: Path) -> list[Path]:
     if path.is_file():
         return [path]
     if not path.is_dir():
         raise InputError(f"{path}: no such file or folder")
     files = [f for f in sorted(path.rglob("[!.]*")) if f.is_file()]
-    logs = [
-        f for f in files if (f.with_suffix("") if f.suffix in OPENERS else f).suffix in LOG_SUFFIXES
-    ]
+    logs = [file for file in files if format_suffix(file) in LOG_SUFFIXES]
     if not logs:
         raise InputError(
             f"{path} holds no log: no {', '.join(LOG_SUFFIXES)} file, plain, .gz or .xz"

@@ -21,11 +21,21 @@ import psutil
 from cinnpy.data.dataset import SCHEMA, Dataset
 from cinnpy.data.record import SEARCHED, Record, task_of, template_from, template_texts
 from cinnpy.errors import InputError, SetupError
-from cinnpy.files import check_version, check_writable
+from cinnpy.files import (
+    COMPRESSORS,
+    OTHER_COMPRESSIONS,
+    check_version,
+    check_writable,
+    has_content,
+    is_read_only,
+    is_stream,
+)
 from cinnpy.space import Candidate, Candidates
 
 FORMAT = 1
 APPLICATION_ID = 0x63696E6E  # "cinn"
+SQLITE_SIGNATURE = b"SQLite format 3"
+SQLITE_HEADER_BYTES = 100
 BUSY_SECONDS = 60
 CLAIM_SECONDS = 600  # A claim from another host is given up after this long without news.
 TABLES = (
@@ -57,17 +67,20 @@ class Run:
 
 
 class Database:
-    """Without a path, it lives in memory."""
+    """Every measurement of a tuning run, in a file that several processes may share.
+
+    Without a path, it lives in memory. A read-only file can be consulted, but not added to.
+    """
 
     def __init__(self, path: str | Path | None = None) -> None:
         self.path = path
         self._seen: dict[str | None, tuple[int, list[Record]]] = {}
         self._lock = threading.RLock()
-        # As a path, so that SQLite reads no special meaning into a name such as ":memory:".
-        where = ":memory:" if path is None else check_writable(path).absolute()
+        self._read_only = path is not None and has_content(path) and is_read_only(path)
+        where = ":memory:" if path is None else _address(Path(path), self._read_only)
         with self._explained():
             self._sql = sqlite3.connect(
-                where, BUSY_SECONDS, isolation_level=None, check_same_thread=False
+                where, BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
             )
             if not self._sql.execute("SELECT 1 FROM sqlite_master").fetchone():
                 with self._writing():
@@ -138,12 +151,18 @@ class Database:
             raise InputError(f"{self.path}: record {row[0]} is damaged: {error}") from None
 
     def begin_run(self, task: str) -> str:
+        """A new run's id. A read-only file keeps no note of the runs that consult it."""
         run = uuid.uuid4().hex[:12]
+        if self._read_only:
+            return run
         with self._writing():
             self._sql.execute("INSERT INTO runs VALUES (?, ?, ?, NULL)", (run, task, time.time()))
         return run
 
     def end_run(self, run: str, finished: bool) -> None:
+        """Note how the run ended, and give up its claims."""
+        if self._read_only:
+            return
         with self._writing():
             self._sql.execute(
                 "UPDATE runs SET finished = ? WHERE id = ?",
@@ -192,6 +211,21 @@ class Database:
             ) from None
         except sqlite3.DatabaseError as error:
             raise InputError(f"{self.path} is not a cinnpy database: {error}") from None
+
+
+def _address(path: Path, read_only: bool) -> str:
+    """A URI, so that SQLite reads no special meaning into a name such as ":memory:"."""
+    if not read_only:
+        check_writable(path)
+    if is_stream(path):
+        raise InputError(f"a database must be an ordinary file, and {path} is a pipe or a device")
+    if not has_content(path):
+        if path.suffix.lower() in (*COMPRESSORS, *OTHER_COMPRESSIONS):
+            raise InputError(f"a database cannot be compressed; leave {path.suffix} off {path}")
+    elif path.stat().st_size < SQLITE_HEADER_BYTES:
+        # SQLite would take a file of one byte for an empty one, and write over it.
+        raise InputError(f"{path} is not a cinnpy database")
+    return f"{path.absolute().as_uri()}?mode={'ro' if read_only else 'rwc'}"
 
 
 def _is_alive(host: str, process: int, renewed: float) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import io
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -17,7 +18,15 @@ import pyarrow.parquet as pq
 
 from cinnpy.data.record import Record, task_of, template_from, template_texts
 from cinnpy.errors import InputError
-from cinnpy.files import MOST_FILE_BYTES, cause_of, check_version, replacing
+from cinnpy.files import (
+    MOST_FILE_BYTES,
+    FileKind,
+    cause_of,
+    check_version,
+    read_document,
+    start_of,
+    write_files,
+)
 from cinnpy.measure.outcome import OUTCOMES
 from cinnpy.space import Candidates
 
@@ -46,6 +55,7 @@ SCHEMA = pa.schema(
     }
 )
 CHUNK = 10_000  # Records that are Python objects at one time.
+PARQUET_SIGNATURE = b"PAR1"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -142,6 +152,7 @@ class Dataset:
         ]
 
     def save(self, path: str | Path) -> None:
+        """Write it as Parquet. It replaces an earlier dataset, and no other kind of file."""
         used, which = np.unique(self.candidates.which, return_inverse=True)
         templates = [self.candidates.templates[number] for number in used]
         texts = [template_texts(template) for template in templates]
@@ -153,15 +164,16 @@ class Dataset:
         flat = self.candidates.values[np.arange(self.candidates.values.shape[1]) < counts[:, None]]
         columns["knobs"] = pa.ListArray.from_arrays(np.append(0, counts.cumsum()), flat)
         columns |= dict(zip(self.table.column_names, self.table.columns, strict=True))
-        with replacing(path) as draft:
-            pq.write_table(
-                pa.table(columns, metadata={FORMAT_KEY: str(FORMAT)}), draft, compression="zstd"
-            )
+        table = pa.table(columns, metadata={FORMAT_KEY: str(FORMAT)})
+        content = io.BytesIO()
+        pq.write_table(table, content, compression="zstd")
+        write_files(DATASET_FILE, {path: content.getvalue()})
 
     @staticmethod
     def load(path: str | Path) -> Dataset:
+        """Read a file that `save` wrote."""
         try:
-            file = pq.ParquetFile(path)
+            file = _open_parquet(path)
             version = (file.schema_arrow.metadata or {}).get(FORMAT_KEY, b"")
             check_version(path, "dataset", int(version) if version.isdigit() else None, FORMAT)
             if file.metadata.num_rows * 100 > MOST_FILE_BYTES:
@@ -197,6 +209,34 @@ class Dataset:
 
     def _repr_html_(self) -> str:
         return f"<p>{html.escape(repr(self)[1:-1])}</p>{self.summary().to_html(max_rows=10)}"
+
+
+def _open_parquet(path: str | Path) -> pq.ParquetFile:
+    """Parquet is read from its end, so a compressed copy must be unpacked first."""
+    with open(path, "rb") as file:
+        is_plain = file.read(len(PARQUET_SIGNATURE)) == PARQUET_SIGNATURE
+    return pq.ParquetFile(path if is_plain else pa.BufferReader(read_document(path)))
+
+
+def is_foreign_parquet(path: str | Path) -> bool:
+    """Whether it is a sound Parquet file that another program wrote."""
+    metadata = _parquet_metadata(path)
+    return metadata is not None and FORMAT_KEY not in metadata
+
+
+def _parquet_metadata(path: str | Path) -> dict[bytes, bytes] | None:
+    """None unless it is a sound Parquet file."""
+    if not start_of(path).startswith(PARQUET_SIGNATURE):
+        return None
+    try:
+        return _open_parquet(path).schema_arrow.metadata or {}
+    except (OSError, pa.ArrowException):
+        return None
+
+
+DATASET_FILE = FileKind(
+    "dataset", lambda path: FORMAT_KEY in (_parquet_metadata(path) or {}), is_packed=True
+)
 
 
 def _candidates(table: pa.Table) -> Candidates:

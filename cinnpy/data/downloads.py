@@ -14,7 +14,7 @@ from cinnpy.data.ansor import import_logs
 from cinnpy.data.dataset import FORMAT, SCHEMA, Dataset
 from cinnpy.data.tables import import_kernel_tuner
 from cinnpy.errors import InputError, SetupError
-from cinnpy.files import OPENERS, cause_of, read_document
+from cinnpy.files import COMPRESSORS, cause_of, read_document
 from cinnpy.targets import GPUS
 
 GITHUB = "https://raw.githubusercontent.com"
@@ -166,12 +166,12 @@ def _local_copy(name: str, folder: str, path: str, digest: str) -> Path:
     places = [
         Path(folder, stem + end)
         for stem in (path, source, source.partition("/")[2])
-        for end in ("", *OPENERS)
+        for end in ("", *COMPRESSORS)
     ]
     file = next((place for place in places if place.is_file()), None)
     if file is None:
         raise InputError(f"{folder} holds neither {path} nor {source}")
-    published_compressed = Path(path).suffix in OPENERS
+    published_compressed = Path(path).suffix in COMPRESSORS
     content = file.read_bytes() if published_compressed else read_document(file)
     if hashlib.sha256(content).hexdigest() != digest:
         raise InputError(f"{file} does not have the SHA-256 of the published file")

@@ -5,18 +5,15 @@ import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 from cinnpy.data.ansor import LOG_SUFFIXES, import_ansor
-from cinnpy.data.database import Database
-from cinnpy.data.dataset import FORMAT_KEY, Dataset
+from cinnpy.data.database import SQLITE_SIGNATURE, Database
+from cinnpy.data.dataset import DATASET_FILE, Dataset, is_foreign_parquet
 from cinnpy.data.downloads import HUB, PUBLIC
 from cinnpy.data.imported import Imported
 from cinnpy.data.named import load_named
 from cinnpy.data.tables import import_table
 from cinnpy.errors import InputError
-from cinnpy.files import OPENERS, cause_of
+from cinnpy.files import format_suffix, start_of
 from cinnpy.targets import GPUS
 
 Data = Dataset | str | Path
@@ -36,24 +33,16 @@ def load_dataset(
     path = Path(data)
     if not path.exists():
         return load_named(str(data), mirror)
-    suffix = (path.with_suffix("") if path.suffix in OPENERS else path).suffix.lower()
-    if path.is_dir() or suffix in LOG_SUFFIXES:
-        return _accept(import_ansor(path, device or _device_in(path)))
-    if suffix in (".csv", ".tsv", ".txt") or _is_foreign_parquet(path):
-        return _accept(import_table(path, device=device))
-    with path.open("rb") as file:
-        is_database = file.read(6) == b"SQLite"
-    if not is_database:
+    if start_of(path).startswith(SQLITE_SIGNATURE):
+        with Database(path) as database:
+            return database.dataset()
+    if DATASET_FILE.recognises(path):  # Whatever its name is.
         return Dataset.load(path)
-    with Database(path) as database:
-        return database.dataset()
-
-
-def _is_foreign_parquet(path: Path) -> bool:
-    try:
-        return path.suffix == ".parquet" and FORMAT_KEY not in (pq.read_schema(path).metadata or {})
-    except (OSError, pa.ArrowException) as error:
-        raise InputError(f"{path} cannot be read as a dataset: {cause_of(error)}") from None
+    if path.is_dir() or format_suffix(path) in LOG_SUFFIXES:
+        return _accept(import_ansor(path, device or _device_in(path)))
+    if format_suffix(path) in (".csv", ".tsv", ".txt") or is_foreign_parquet(path):
+        return _accept(import_table(path, device=device))
+    return Dataset.load(path)  # It says what is wrong with the file.
 
 
 def _device_in(path: Path) -> str:

@@ -12,7 +12,7 @@ from cinnpy.data import Dataset
 from cinnpy.data.named import shipped_folder
 from cinnpy.errors import InputError
 from cinnpy.evaluation.metrics import COLD_RECORDS
-from cinnpy.files import OPENERS, read_document
+from cinnpy.files import COMPRESSORS, read_document
 from cinnpy.space.candidates import row_keys
 
 Folds = int | str | Path | Sequence[int] | np.ndarray
@@ -171,7 +171,7 @@ def _read_folds(path: str | Path) -> dict[tuple[str, ...], int]:
 
 def _parts(path: str) -> tuple[str, ...]:
     pure = PurePosixPath(path.replace("\\", "/"))
-    return (pure.with_suffix("") if pure.suffix in OPENERS else pure).parts[::-1]
+    return (pure.with_suffix("") if pure.suffix in COMPRESSORS else pure).parts[::-1]
 
 
 def _fold_of(source: str, listed: dict[tuple[str, ...], int], path: str | Path) -> int:

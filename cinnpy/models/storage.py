@@ -13,11 +13,12 @@ import xgboost
 from cinnpy.errors import InputError
 from cinnpy.files import (
     MOST_DOCUMENT_BYTES,
+    FileKind,
     cause_of,
     check_version,
-    open_bytes,
     read_document,
-    replacing,
+    start_of,
+    write_files,
 )
 from cinnpy.models.boosting import XGBoostEstimator
 
@@ -33,7 +34,24 @@ class Saved:
     clock: XGBoostEstimator | None
 
 
+def _is_model(path: Path) -> bool:
+    """Whether `write` wrote it. Nothing is loaded, so the model's plugin need not be at hand."""
+    start = start_of(path)
+    if not start.startswith(b"PK"):
+        # XGBoost puts a model's attributes first, and ours is among them.
+        return start.startswith(b"{L") and b"cinnpy" in start
+    try:
+        with zipfile.ZipFile(BytesIO(read_document(path))).open("schema.json") as schema:
+            return "about" in json.loads(schema.read(MOST_DOCUMENT_BYTES))["content"]
+    except (KeyError, TypeError, ValueError, zipfile.BadZipFile):
+        return False
+
+
+MODEL_FILE = FileKind("model", _is_model, is_packed=True)
+
+
 def write(path: str | Path, saved: Saved) -> None:
+    """XGBoost's own format for its trees, and a skops archive for any other estimator."""
     about = saved.about | {"format": FORMAT}
     if saved.clock is not None:
         about["clock"] = base64.b64encode(saved.clock.booster_.save_raw("ubj")).decode()
@@ -48,8 +66,7 @@ def write(path: str | Path, saved: Saved) -> None:
             {"about": json.dumps(about), "estimator": saved.estimator},
             compression=zipfile.ZIP_DEFLATED,
         )
-    with replacing(path) as draft, open_bytes(draft, "wb") as file:
-        file.write(data)
+    write_files(MODEL_FILE, {path: data})
 
 
 def read(path: str | Path) -> Saved:

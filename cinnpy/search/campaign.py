@@ -15,8 +15,9 @@ from pathlib import Path
 import numpy as np
 
 from cinnpy.data import Database, Dataset
+from cinnpy.data.dataset import DATASET_FILE
 from cinnpy.errors import InputError
-from cinnpy.files import check_writable
+from cinnpy.files import check_output, has_content, is_stream, locked
 from cinnpy.measure import Measurer
 from cinnpy.measure.measurer import LARGEST_HEAT
 from cinnpy.measure.vendors import has_vendor
@@ -49,7 +50,10 @@ def collect(
     seed: int = 0,
     report: Callable[[str], object] = lambda _: None,
 ) -> Dataset:
-    """Measure for `minutes`, or until each workload has `trials`, and add to the file `output`."""
+    """Measure for `minutes`, or until each workload has `trials`, and add to the file `output`.
+
+    It returns all that the file then holds. Several runs may add to one file at once.
+    """
     deadline = time.monotonic() + 60 * minutes
     if (
         not minutes > 0
@@ -58,7 +62,7 @@ def collect(
     ):
         raise InputError("give a positive number of minutes, or of trials for each workload")
     works = list({work.key: work for work in map(workload, workloads)}.values())
-    earlier = Dataset.load(output) if check_writable(output).exists() else Dataset.of([])
+    earlier = _stored(check_output(output, DATASET_FILE))
     if not isinstance(target, Measurer):
         with Measurer(target) as measurer:
             left = max(deadline - time.monotonic(), 1e-3) / 60
@@ -77,6 +81,10 @@ def collect(
             database.add(record)
         guide = default_model(target.target) if model is None else get_model(model)
         campaign = _Campaign(target, deadline, trials or math.inf)
+
+        def save() -> Dataset:
+            return _add_to_file(output, database.dataset()[len(earlier) :])
+
         saved = time.monotonic()
         try:
             start = partial(
@@ -85,12 +93,28 @@ def collect(
             tuners = [start(work, target.target) for work in works]
             with closing(campaign.run(tuners)) as records:
                 for _ in records:
-                    if time.monotonic() - saved > SAVE_SECONDS:
-                        (data := database.dataset()).save(output)
+                    # A pipe can take only one file, so it waits for the end.
+                    if time.monotonic() - saved > SAVE_SECONDS and not is_stream(output):
+                        data = save()
                         report(f"{len(data)} records, {np.isnan(data.seconds).sum()} failed")
                         saved = time.monotonic()
         finally:
-            (data := database.dataset()).save(output)
+            data = save()
+    return data
+
+
+def _stored(path: str | Path) -> Dataset:
+    return Dataset.load(path) if has_content(path) else Dataset.of([])
+
+
+def _add_to_file(path: str | Path, measured: Dataset) -> Dataset:
+    """Put all that this campaign has measured so far after what others have put in the file."""
+    own_runs = set(measured.column("run"))
+    with locked(path):
+        stored = _stored(path)
+        is_others = np.array([run not in own_runs for run in stored.column("run")], bool)
+        data = Dataset.concat([stored[is_others], measured])
+        data.save(path)
     return data
 
 

@@ -3,12 +3,21 @@
 import json
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from cinnpy.errors import InputError
-from cinnpy.files import read_document, read_lines, replacing
+from cinnpy.files import (
+    FileKind,
+    has_content,
+    locked,
+    read_document,
+    read_lines,
+    start_of,
+    write_files,
+)
 from cinnpy.ir.serial import to_json
 from cinnpy.tile_config.buckets import Dimension
 from cinnpy.tile_config.configs import GPU_KNOBS
@@ -16,6 +25,10 @@ from cinnpy.tile_config.store import FORMAT_KEY, Entry, Store
 
 FIELDS = dict(zip(GPU_KNOBS, ("warpNum", "treeReduceNum", "spatialInnerNum"), strict=True))
 SUFFIX = "_EREBE"
+PADDLE_FILE = FileKind(
+    "export for Paddle",
+    lambda path: b'"tileConfig"' in start_of(path) or not start_of(path).strip(),
+)
 
 
 def load_configs(path: str | Path) -> Store:
@@ -35,22 +48,27 @@ def import_paddle(path: str | Path) -> Store:
     )
     if not files:
         raise InputError(f"{path} holds no tile configs: no folder *{SUFFIX} with .json files")
-    entries = []
-    for file in files:
-        device = file.parent.parent.name if file.parent.name.endswith(SUFFIX) else "NVGPU_unknown"
-        for number, line in read_lines(file):
-            try:
-                if isinstance(line, InputError):
-                    raise line
-                entries.append(_entry(device, json.loads(line)))
-            except json.JSONDecodeError as error:
-                raise InputError(
-                    f"{file}:{number}: each line must be one whole JSON object: {error.msg}"
-                ) from None
-            except (AttributeError, KeyError, TypeError, ValueError, RecursionError) as error:
-                cause = f"it has no {error}" if isinstance(error, KeyError) else error
-                raise InputError(f"{file}:{number}: not a tile config: {cause}") from None
+    entries = [entry for file in files for entry, _ in _read(file)]
+    if not entries:
+        raise InputError(f"{path} holds no tile configs: it is empty")
     return Store(entries)
+
+
+def _read(file: Path) -> Iterator[tuple[Entry, bytes]]:
+    """Each entry of one file, with the line that states it."""
+    device = file.parent.parent.name if file.parent.name.endswith(SUFFIX) else "NVGPU_unknown"
+    for number, line in read_lines(file):
+        try:
+            if isinstance(line, InputError):
+                raise line
+            yield _entry(device, json.loads(line)), line
+        except json.JSONDecodeError as error:
+            raise InputError(
+                f"{file}:{number}: each line must be one whole JSON object: {error.msg}"
+            ) from None
+        except (AttributeError, KeyError, TypeError, ValueError, RecursionError) as error:
+            cause = f"it has no {error}" if isinstance(error, KeyError) else error
+            raise InputError(f"{file}:{number}: not a tile config: {cause}") from None
 
 
 def _integer(value: Any) -> int:
@@ -91,14 +109,19 @@ def export_paddle(store: Store, root: str | Path, device: str | None = None) -> 
         lines[Path(root, "NVGPU_" + re.sub(r"\W", "_", name), kinds, f"{modes}.json")].append(
             _line(entry)
         )
-    for file, new in lines.items():
-        file.parent.mkdir(parents=True, exist_ok=True)
-        old = [_line(entry) for entry in import_paddle(file).entries] if file.exists() else []
-        with replacing(file) as draft:
-            draft.write_text(
-                "".join(line + "\n" for line in [*(x for x in old if x not in new), *new])
-            )
+    Path(root).mkdir(parents=True, exist_ok=True)
+    with locked(root):
+        for file in lines:
+            file.parent.mkdir(parents=True, exist_ok=True)
+        write_files(PADDLE_FILE, {file: _extended(file, new) for file, new in lines.items()})
     return list(lines)
+
+
+def _extended(file: Path, new: list[str]) -> bytes:
+    """The file's own lines, with any fields that we do not know, and then the new ones."""
+    old = _read(file) if has_content(file) else ()
+    kept = [line.strip() for entry, line in old if _line(entry) not in new]
+    return b"".join(line + b"\n" for line in [*kept, *map(str.encode, new)])
 
 
 def _line(entry: Entry) -> str:

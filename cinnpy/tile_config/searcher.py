@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cinnpy.errors import InputError
-from cinnpy.files import check_writable
+from cinnpy.files import is_stream
 from cinnpy.ir.serial import digest
 from cinnpy.measure import Measurer, Timing
 from cinnpy.measure.measurer import LARGEST_HEAT, Shapes
@@ -27,7 +27,7 @@ from cinnpy.tile_config.configs import Config, Constraint, valid_configs
 from cinnpy.tile_config.guide import BucketGuide
 from cinnpy.tile_config.objective import Objective
 from cinnpy.tile_config.sketches import Program, candidate_for, instantiate
-from cinnpy.tile_config.store import Entry, Store, Trial
+from cinnpy.tile_config.store import Entry, Store, Trial, add_to_file, stored_at
 from cinnpy.workloads import Workload
 
 STRATEGIES = ("guided", "exhaustive", "random")
@@ -151,7 +151,7 @@ def search(
     """For each bucket, the config with the least sum of the objectives' scores.
 
     Unless exhaustive, it measures `share` of a bucket's configs. A store that is given as a path
-    is saved after every batch, and a rerun goes on from it.
+    is saved after every batch, and a rerun goes on from it. Several searches may share the file.
     """
     if strategy not in STRATEGIES or not 0 < share <= 1:
         raise InputError(
@@ -162,19 +162,16 @@ def search(
     goals = [each if isinstance(each, Objective) else Objective(each) for each in given]
     if not goals or not buckets:
         raise InputError("a search needs at least one objective and one bucket")
-    path = None if store is None or isinstance(store, Store) else check_writable(store)
-    found = (
-        store
-        if isinstance(store, Store)
-        else Store.load(path)
-        if path and path.exists()
-        else Store()
-    )
+    if isinstance(store, str | Path):
+        path, found = store, stored_at(store)
+    else:
+        path, found = None, store or Store()
     ranges = {knob: list(values) for knob, values in (ranges or {}).items()}
 
-    def save() -> None:
-        if path:
-            found.save(path)
+    def save(news: Store) -> None:
+        # Only the news: the rest of `found` may be older than what the file holds by now.
+        if path and not is_stream(path):
+            add_to_file(path, news)
 
     with Measurer(target, timing, ray) as measurer:
         device = measurer.target
@@ -191,19 +188,22 @@ def search(
                 len(trials),
             )
             for _ in _explore(problem, trials, score, budget, guide, seed):
-                save()
+                save(Store(trials={problem.key: trials}))
             # The number of trials is in the key, so more of them call for a new decision.
             decision = f"{problem.key}:{len(trials)}:{digest(repr(configs))}"
             if not any(
                 entry.search == decision and entry.bucket == where for entry in found.entries
             ):
-                found.add([_decide(problem, _ranked(problem, trials), measurer, decision)])
-                save()
+                winner = _decide(problem, _ranked(problem, trials), measurer, decision)
+                found.add([winner])
+                save(Store([winner]))
             entry = next(e for e in found.entries if e.search == decision and e.bucket == where)
             report(
                 f"{where[0]} x {where[1]}: {dict(entry.config)}, "
                 f"{format_seconds(entry.seconds)}, {len(trials) - before} new trials"
             )
+    if path and is_stream(path):  # A pipe can take only one file, so it has waited for the end.
+        found.save(path)
     return found
 
 

@@ -11,13 +11,25 @@ from pathlib import Path
 import pandas as pd
 
 from cinnpy.errors import InputError
-from cinnpy.files import check_version, read_document, replacing
+from cinnpy.files import (
+    FileKind,
+    check_output,
+    check_version,
+    has_content,
+    locked,
+    read_document,
+    start_of,
+    write_files,
+)
 from cinnpy.targets import Target
 from cinnpy.tile_config.buckets import AXES, Bucket, Dimension, holds
 from cinnpy.tile_config.configs import Config
 
 FORMAT = 1
 FORMAT_KEY = "cinnpy_tile_configs"
+STORE_FILE = FileKind(
+    "tile-config store", lambda path: f'"{FORMAT_KEY}":'.encode() in start_of(path)
+)
 
 Trial = tuple[Config, float | None]  # A config and its score in seconds; None if it failed.
 
@@ -57,6 +69,8 @@ class Entry:
 
 @dataclass
 class Store:
+    """The winning config of each bucket, and the trials of the searches that found them."""
+
     entries: list[Entry] = field(default_factory=list)
     trials: dict[str, list[Trial]] = field(default_factory=dict)  # By search, to resume it.
 
@@ -82,16 +96,17 @@ class Store:
         )
 
     def save(self, path: str | Path) -> None:
+        """Write it as JSON. It replaces an earlier store, and no other kind of file."""
         data = {
             FORMAT_KEY: FORMAT,
             "entries": [asdict(entry) for entry in self.entries],
             "trials": self.trials,
         }
-        with replacing(path) as draft:
-            draft.write_text(json.dumps(data) + "\n")
+        write_files(STORE_FILE, {path: (json.dumps(data) + "\n").encode()})
 
     @staticmethod
     def load(path: str | Path) -> Store:
+        """Read a file that `save` wrote."""
         try:
             data = json.loads(read_document(path))
             check_version(path, "tile-config store", data.get(FORMAT_KEY), FORMAT)
@@ -113,3 +128,23 @@ class Store:
 
     def _repr_html_(self) -> str:
         return self.to_frame().to_html(index=False)
+
+
+def stored_at(path: str | Path) -> Store:
+    """What a file that is about to be added to holds so far."""
+    check_output(path, STORE_FILE)
+    return Store.load(path) if has_content(path) else Store()
+
+
+def add_to_file(path: str | Path, new: Store) -> Store:
+    """Add entries and trials to a store's file, and keep what others have added meanwhile."""
+    check_output(path, STORE_FILE)
+    with locked(path):
+        store = stored_at(path)
+        store.add(new.entries)
+        for search, trials in new.trials.items():
+            known = store.trials.setdefault(search, [])
+            tried = {frozenset(config.items()) for config, _ in known}
+            known += [trial for trial in trials if frozenset(trial[0].items()) not in tried]
+        store.save(path)
+    return store

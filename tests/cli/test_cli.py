@@ -6,22 +6,7 @@ import pandas as pd
 import pytest
 
 import cinnpy
-from cinnpy.cli import main
 from tests.helpers import log_line, tiled_steps
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def call(line, status=0):
-        with pytest.raises(SystemExit) as stop:
-            main(line.split())
-        printed = capsys.readouterr()
-        assert stop.value.code == status, printed.err
-        return printed
-
-    return call
 
 
 def test_help_imports_nothing_heavy():

@@ -31,6 +31,19 @@ def test_a_campaign_is_even_marks_its_records_and_adds_to_its_file(measurer, tmp
     )
 
 
+def test_what_another_run_adds_meanwhile_is_kept(measurer, small_data, tmp_path, monkeypatch):
+    file, others = tmp_path / "d.parquet", iter(small_data)
+    monkeypatch.setattr(campaign, "SAVE_SECONDS", -1)
+    monkeypatch.setattr(campaign, "has_vendor", lambda _: False)
+
+    def add_one(_):
+        cinnpy.Dataset.of([*cinnpy.load_dataset(file), next(others)]).save(file)
+
+    cinnpy.collect(["relu:shape=999"], measurer, file, trials=2, model="random", report=add_one)
+    names = Counter(cinnpy.load_dataset(file).to_frame()["workload"])
+    assert names == {"relu:shape=999": 2, small_data.candidates[0].template.name: 2}
+
+
 def test_it_stops_on_time_and_saves_when_interrupted(measurer, tmp_path, monkeypatch):
     ticks = iter(range(0, 10**6, 10))
     monkeypatch.setattr(campaign, "time", type("Clock", (), {"monotonic": lambda: next(ticks)}))
