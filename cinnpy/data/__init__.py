@@ -4,10 +4,11 @@ from cinnpy.data.ansor import import_ansor
 from cinnpy.data.ansor_keys import register_ansor_key
 from cinnpy.data.database import Database
 from cinnpy.data.dataset import Dataset
+from cinnpy.data.kernel_tuner import import_kernel_tuner
 from cinnpy.data.loading import load_dataset
 from cinnpy.data.named import list_datasets
 from cinnpy.data.record import Record
-from cinnpy.data.tables import import_kernel_tuner, import_table
+from cinnpy.data.tables import import_table
 
 __all__ = [
     "Database",

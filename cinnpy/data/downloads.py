@@ -12,7 +12,7 @@ import pyarrow as pa
 from cinnpy.cache import cache_folder
 from cinnpy.data.ansor import import_logs
 from cinnpy.data.dataset import FORMAT, SCHEMA, Dataset
-from cinnpy.data.tables import import_kernel_tuner
+from cinnpy.data.kernel_tuner import import_kernel_tuner
 from cinnpy.errors import InputError, SetupError
 from cinnpy.files import COMPRESSORS, cause_of, read_document
 from cinnpy.targets import GPUS

@@ -8,6 +8,8 @@ from cinnpy.data.dataset import Dataset
 
 @dataclass(frozen=True)
 class Skipped:
+    """A line that gave no record, and why."""
+
     source: str
     line: int
     reason: str
@@ -18,15 +20,20 @@ class Skipped:
 
 @dataclass(frozen=True)
 class Imported:
+    """The records, the skipped lines, and what the importer decided that the columns mean."""
+
     dataset: Dataset
     skipped: tuple[Skipped, ...]
+    decisions: tuple[str, ...] = ()
 
     def report(self) -> str:
+        """A line of counts, and then one for each decision."""
         outcomes = ", ".join(
             f"{n} {outcome}" for outcome, n in Counter(self.dataset.column("outcome")).most_common()
         )
         tasks = len(set(self.dataset.tasks))
-        return (
+        counts = (
             f"{len(self.dataset)} records of {tasks} workloads ({outcomes or 'none ok'}); "
             f"{len(self.skipped)} skipped"
         )
+        return "\n  ".join([counts, *self.decisions])

@@ -1,0 +1,76 @@
+"""Another tuner's trials as records, whichever kind of file they came from."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from cinnpy.data.dataset import Dataset
+from cinnpy.data.record import Record
+from cinnpy.errors import InputError
+from cinnpy.measure.outcome import Measurement
+from cinnpy.space import Candidate, Table
+
+Level = int | float | str  # One value of a knob.
+LONGEST_SECONDS = 1e9  # Tuners write such a number where there is no time.
+FAILURES = {  # Kernel Tuner's words, which also turn up in the tables that are made from its runs.
+    "CompilationFailedConfig": "build_error",
+    "RuntimeFailedConfig": "run_error",
+    "InvalidConfig": "invalid",
+}
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One row of a table, or one entry of a cache."""
+
+    line: int
+    config: dict[str, Level]
+    measurement: Measurement
+
+
+def level(value: Any) -> Level:
+    """A cell as a knob's value: 8.0 and 8 are one value, and a missing one is empty text."""
+    if isinstance(value, int | float) and math.isfinite(value):
+        return int(value) if value == int(value) else value
+    return "" if is_blank(value) else str(value)
+
+
+def is_blank(value: Any) -> bool:
+    return value is None or value == "" or (isinstance(value, float) and math.isnan(value))
+
+
+def timed(time: Any, scale: float, method: str) -> Measurement:
+    """A success that took `time` units of `scale` seconds."""
+    if type(time) not in (int, float) or not 0 < time < LONGEST_SECONDS / scale:
+        raise InputError(f"impossible time {time!r}")
+    return Measurement("ok", time * scale, (time * scale,), method=method)
+
+
+def failed(word: str) -> Measurement:
+    """A failure, for which the file gives this word."""
+    return Measurement(FAILURES.get(word, "unknown"), message=word)
+
+
+def dataset_of(
+    trials: Sequence[Trial], knobs: Sequence[str], name: str, device: str, source: str
+) -> Dataset:
+    """One task, whose space is all the values that the knobs take in these trials."""
+    levels = [
+        sorted({trial.config[knob] for trial in trials}, key=_numbers_first) for knob in knobs
+    ]
+    table = Table(name, device, tuple(knobs), tuple(map(tuple, levels)))
+    codes = {
+        knob: {value: code for code, value in enumerate(values)}
+        for knob, values in zip(knobs, levels, strict=True)
+    }
+
+    def record(trial: Trial) -> Record:
+        candidate = Candidate(table, tuple(codes[knob][trial.config[knob]] for knob in knobs))
+        return Record(candidate, trial.measurement, "imported", source=source, line=trial.line)
+
+    return Dataset.of(map(record, trials))
+
+
+def _numbers_first(value: Level) -> tuple[bool, Level]:
+    return isinstance(value, str), value
