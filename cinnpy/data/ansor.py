@@ -1,15 +1,18 @@
 """Imports the logs of TVM's Ansor, which TenSet also uses."""
 
+import codecs
 import json
 import statistics
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from cinnpy.data import ansor_steps
-from cinnpy.data.ansor_keys import resolve
+from cinnpy.data.ansor_keys import readings
 from cinnpy.data.dataset import Dataset
 from cinnpy.data.imported import Imported, Skipped
+from cinnpy.data.kernel_tuner import is_kernel_tuner_file
 from cinnpy.data.record import Record
 from cinnpy.errors import InputError
 from cinnpy.files import format_suffix, read_lines
@@ -30,6 +33,7 @@ FAILURES = {
 }
 FAILED_SECONDS = 1e9  # Ansor writes 1e10 where there is no time.
 LOG_SUFFIXES = (".log", ".json", ".jsonl")
+KERNEL_TUNER = "a Kernel Tuner file, not an Ansor log; use cinnpy import kernel-tuner"
 
 
 def import_ansor(paths: str | Path | Iterable[str | Path], device: str | Target) -> Imported:
@@ -38,17 +42,47 @@ def import_ansor(paths: str | Path | Iterable[str | Path], device: str | Target)
 
 
 def import_logs(files: Mapping[str, Path], target: Target) -> Imported:
+    """The same for files that are given by the names that their records are to bear."""
     reader, skipped = _Reader(target), []
 
     def records() -> Iterator[Record]:
         for source, file in files.items():
-            for number, line in read_lines(file):
+            if is_kernel_tuner_file(file):
+                skipped.append(Skipped(source, 1, KERNEL_TUNER))
+                continue
+            for number, line in _uncommented_lines(file):
                 try:
                     yield Record(*reader.read(line), "imported", source=source, line=number)
                 except InputError as error:
                     skipped.append(Skipped(source, number, str(error)))
 
     return Imported(Dataset.of(records()), tuple(skipped))
+
+
+def other_format(file: Path) -> str | None:
+    """What the file is, if its first record shows it to be another tuner's."""
+    if is_kernel_tuner_file(file):
+        return KERNEL_TUNER
+    _, line = next(_uncommented_lines(file), (0, b""))
+    with suppress(TypeError, ValueError, RecursionError):
+        return _other_record(json.loads(line)) if isinstance(line, bytes) else None
+    return None
+
+
+def _other_record(data: Any) -> str | None:
+    """TVM's other two tuners also write a JSON value on each line."""
+    match data:
+        case {"config": _, "result": _} | {"i": [str(), *_], "r": _}:
+            return "an AutoTVM record, not one of Ansor's; cinnpy cannot import those"
+        case [int(), [list(), *_]] | [str(), str()]:
+            return "a line of a MetaSchedule database, not an Ansor record"
+    return None
+
+
+def _uncommented_lines(file: Path) -> Iterator[tuple[int, bytes | InputError]]:
+    for number, line in read_lines(file):
+        if not (isinstance(line, bytes) and line.lstrip(codecs.BOM_UTF8 + b" \t").startswith(b"#")):
+            yield number, line
 
 
 def log_files(paths: str | Path | Iterable[str | Path]) -> list[Path]:
@@ -81,6 +115,8 @@ class _Reader:
             raise line
         try:
             data = json.loads(line)
+            if other := _other_record(data):
+                raise InputError(other)
             (key, target, *rest), (_, steps) = data["i"]
             self.check_device(target, rest[0] if rest else None)
             return self.candidate(key, steps), _measurement(*data["r"][:2])
@@ -122,12 +158,23 @@ class _Reader:
         except ValueError:
             return f"the workload key {key[:60]!r} is not a JSON list"
         try:
-            replay = ansor_steps.replay(*resolve(name, arguments), steps)
+            replay = _replay(name, arguments, steps)
             sketch = Sketch(replay.schedule, self.target)
             sketch.program  # noqa: B018  Lowering now makes a fault this record's, and not a later reader's.
         except InputError as error:
             return str(error)
         return sketch, replay.extents
+
+
+def _replay(name: str, arguments: list[Any], steps: list[Any]) -> ansor_steps.Replay:
+    """Replay the steps on the first of the key's meanings that they fit."""
+    faults = []
+    for reading in readings(name, arguments):
+        try:
+            return ansor_steps.replay(*reading(), steps)
+        except InputError as error:
+            faults.append(error)
+    raise faults[0]
 
 
 def _measurement(costs: list[float], error: int) -> Measurement:

@@ -1,8 +1,10 @@
 """An Ansor log names its workloads and does not define them, so a key needs a function here."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
+from cinnpy.data import ansor_tutorials
 from cinnpy.errors import InputError
 from cinnpy.workloads import Workload, workload
 
@@ -44,6 +46,7 @@ def _pool(
 KEYS: dict[str, KeyFunction] = {
     "matmul_layer": lambda m, k, n: workload("matmul", m=m, n=n, k=k),
     "matmul": lambda m, n, k, dtype: workload("matmul", m=m, n=n, k=k, dtype=dtype),
+    "matmul_add": ansor_tutorials.matmul_add,
     "batch_matmul_layer": lambda b1, b2, m, k, n: workload(
         "batch_matmul", batch=b1 * b2, m=m, n=n, k=k
     ),
@@ -66,11 +69,23 @@ def register_ansor_key(name: str, function: KeyFunction) -> None:
     KEYS[name] = function
 
 
-def resolve(name: str, arguments: Sequence[Any]) -> tuple[Workload, Stages]:
+def readings(name: str, arguments: Sequence[Any]) -> list[Callable[[], tuple[Workload, Stages]]]:
+    """For each workload that a key may mean, a function that builds it. Most keys have one."""
     if name not in KEYS:
         raise InputError(f"unknown workload key {name[:64]!r}; register_ansor_key adds one")
+    functions = [KEYS[name]]
+    if KEYS[name] is _conv2d:
+        # TVM's tutorial uses this name for another workload, and writes its strides as a pair.
+        # Where someone gave it a plain number, the steps tell: it has seven stages, not four.
+        has_pairs = any(isinstance(argument, list) for argument in arguments)
+        tutorial = ansor_tutorials.conv2d_layer
+        functions = [tutorial] if has_pairs else [_conv2d, tutorial]
+    return [partial(_build, name, function, arguments) for function in functions]
+
+
+def _build(name: str, function: KeyFunction, arguments: Sequence[Any]) -> tuple[Workload, Stages]:
     try:
-        found = KEYS[name](*arguments)
+        found = function(*arguments)
     except TypeError:
         raise InputError(f"the key {name!r} does not take the arguments {arguments}") from None
     return found if isinstance(found, tuple) else (found, _dependency_order(found))

@@ -5,11 +5,12 @@ import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-from cinnpy.data.ansor import LOG_SUFFIXES, import_ansor
+from cinnpy.data.ansor import LOG_SUFFIXES, import_ansor, log_files, other_format
 from cinnpy.data.database import SQLITE_SIGNATURE, Database
 from cinnpy.data.dataset import DATASET_FILE, Dataset, is_foreign_parquet
 from cinnpy.data.downloads import HUB, PUBLIC
 from cinnpy.data.imported import Imported
+from cinnpy.data.kernel_tuner import import_kernel_tuner, is_kernel_tuner_file
 from cinnpy.data.named import load_named
 from cinnpy.data.tables import import_table
 from cinnpy.errors import InputError
@@ -22,8 +23,9 @@ Data = Dataset | str | Path
 def load_dataset(
     data: Data | Iterable[Data], device: str | None = None, mirror: str | Path | None = None
 ) -> Dataset:
-    """A dataset's name or file, a tuning database, a CSV or Parquet table, Ansor logs, or several.
+    """A dataset's name or file, a tuning database, another tuner's files, or several of those.
 
+    Other tuners' files are CSV or Parquet tables, Kernel Tuner's files and Ansor logs.
     Logs need `device`, unless their folder's name holds a GPU's. `mirror` stands in for a download.
     """
     if isinstance(data, Dataset):
@@ -38,6 +40,8 @@ def load_dataset(
             return database.dataset()
     if DATASET_FILE.recognises(path):  # Whatever its name is.
         return Dataset.load(path)
+    if is_kernel_tuner_file(path):
+        return _accept(import_kernel_tuner(path, device))
     if path.is_dir() or format_suffix(path) in LOG_SUFFIXES:
         return _accept(import_ansor(path, device or _device_in(path)))
     if format_suffix(path) in (".csv", ".tsv", ".txt") or is_foreign_parquet(path):
@@ -52,6 +56,8 @@ def _device_in(path: Path) -> str:
         named = [word for word in re.split(r"[\W_]+", part.lower()) if word in GPUS]
         if len(named) == 1:
             return named[0]
+    if other := other_format(log := log_files(path)[0]):  # Then a device would not help.
+        raise InputError(f"{log}: {other}")
     raise InputError(
         f"logs do not name their device: import {path} with --device, as in --device v100"
     )

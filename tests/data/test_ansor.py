@@ -1,11 +1,14 @@
 import gzip
+import json
 import lzma
 
+import numpy as np
 import pytest
 
 import cinnpy
 from cinnpy import files
 from cinnpy.data import ansor_keys
+from cinnpy.workloads import static_shape
 from tests.helpers import log_line, tiled_steps
 
 
@@ -74,6 +77,56 @@ def test_a_bad_line_costs_only_itself(tmp_path, monkeypatch):
     ]
     for number, (cause, skipped) in enumerate(zip(bad, result.skipped, strict=True), 2):
         assert cause in skipped.reason and str(skipped).startswith(f"{tmp_path}/a.log:{number}: ")
+
+
+def test_comments_are_no_records(tmp_path):
+    result = imported(tmp_path, "# Tuned on Monday.\n", log_line(), "  # The end.")
+    assert [record.line for record in result.dataset] == [2] and result.skipped == ()
+
+
+@pytest.mark.parametrize(
+    ("record", "name"),
+    [
+        ({"input": ["llvm", "demo", [8], {}], "config": {}, "result": [[1], 0]}, "AutoTVM"),
+        ({"i": ["llvm", "demo", [8], {}], "r": [[1], 0]}, "AutoTVM"),
+        ([0, [[[], []], [0.001], {}, []]], "MetaSchedule"),
+        (["1234", "AAAA"], "MetaSchedule"),
+    ],
+)
+def test_tvms_other_formats_are_named(record, name, tmp_path):
+    assert name in imported(tmp_path, json.dumps(record)).skipped[0].reason
+    with pytest.raises(cinnpy.InputError, match=f"a.log: .*{name}"):
+        cinnpy.load_dataset(tmp_path / "a.log")
+
+
+def computed(tmp_path, key, steps):
+    """Small whole inputs, and what the kernel of a CPU log's one record makes of them."""
+    result = imported(tmp_path, log_line(key, steps).replace("cuda -", "llvm -"), device="cpu")
+    assert result.skipped == ()
+    candidate, rng = result.dataset.candidates[0], np.random.default_rng(0)
+    shapes = [static_shape(buffer) for buffer in candidate.sketch.workload.inputs]
+    inputs = [rng.integers(-3, 4, shape).astype("float32") for shape in shapes]
+    return inputs, cinnpy.Kernel(candidate)(*inputs)
+
+
+def test_the_matmul_tutorial(tmp_path):
+    steps = [["SP", 2, 2, 6, [3], 1], ["SP", 4, 1, 8, [4], 1]]
+    (a, b, c), out = computed(tmp_path, ["matmul_add", 4, 6, 8, "float32"], steps)
+    assert a.shape == (4, 6) and np.array_equal(out, a @ b + c)
+
+
+@pytest.mark.parametrize(
+    ("strides", "padding", "steps", "sides"),
+    [([2, 1], [1, 0], (2, 1), [(1, 1), (0, 0)]), (1, "SAME", (1, 1), [(1, 1), (1, 0)])],
+)
+def test_the_convolution_tutorial(strides, padding, steps, sides, tmp_path):
+    key = ["conv2d_layer", 1, 5, 6, 4, 2, 3, 2, strides, padding]
+    log = [["CI", 5], ["CI", 1], ["SP", 3, 4, 2, [2], 1], ["SP", 6, 1, 4, [2], 1], ["CA", 3, 6, 1]]
+    (x, weight, bias), out = computed(tmp_path, key, log)
+    padded = np.pad(x, [(0, 0), (0, 0), *sides])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 2), (2, 3))
+    sums = np.einsum("nchwrs,fcrs->nfhw", windows[:, :, :: steps[0], :: steps[1]], weight)
+    assert x.shape == (1, 2, 5, 6) and np.array_equal(out, np.maximum(sums + bias, 0))
 
 
 def test_compressed_files_and_one_cut_short(tmp_path):
