@@ -75,10 +75,16 @@ def ansor(
 
 
 @importers.command("kernel-tuner")
-def kernel_tuner(file: Path, output: Output) -> None:
-    """Read a Kernel Tuner cache file."""
+def kernel_tuner(
+    file: Path,
+    output: Output,
+    device: Annotated[
+        str | None, typer.Option(help="A label; by default, the cache's own or the file's name.")
+    ] = None,
+) -> None:
+    """Read a Kernel Tuner cache file, or results in the T4 format."""
     _check_output(output, [file])
-    _finish(cinnpy.import_kernel_tuner(file), output)
+    _finish(cinnpy.import_kernel_tuner(file, device), output)
 
 
 @importers.command()
@@ -92,15 +98,19 @@ def table(
         str | None, typer.Option(help="s, ms, us or ns, if the column's name does not say.")
     ] = None,
     knob: Annotated[
-        list[str] | None, typer.Option(help="A knob column; by default, all but the time.")
+        list[str] | None,
+        typer.Option(help="A knob column; by default, all but time, status and labels."),
     ] = None,
     device: Annotated[
         str | None, typer.Option(help="A label; by default, the file's name.")
     ] = None,
+    decimal: Annotated[
+        str | None, typer.Option(help="The decimal mark, . or , if numbers such as 1.250 need it.")
+    ] = None,
 ) -> None:
-    """Read a CSV or Parquet table of knobs and times."""
+    """Read a CSV or Parquet table of knobs and times, and say how it was read."""
     _check_output(output, [file])
-    _finish(cinnpy.import_table(file, time, unit, knob, device), output)
+    _finish(cinnpy.import_table(file, time, unit, knob, device, decimal), output)
 
 
 def datasets(

@@ -1,79 +1,32 @@
-"""Imports tables of knobs and times from other tuners: Kernel Tuner caches, CSV and Parquet."""
+"""Imports a table of knobs and times, as any tuner or script may write one."""
 
-import csv
-import io
-import json
 import math
 import re
-import unicodedata
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
-from cinnpy.data.dataset import Dataset
+from cinnpy.data import knob_columns
 from cinnpy.data.imported import Imported, Skipped
-from cinnpy.data.record import Record
+from cinnpy.data.knob_records import Trial, dataset_of, failed, is_blank, level, timed
+from cinnpy.data.table_reader import IsKey, Row, UserTable, plain_name, read_table
+from cinnpy.data.units import ANY_UNIT, UNITS, unit_named, units_in
 from cinnpy.errors import InputError
-from cinnpy.files import cause_of, read_document
 from cinnpy.measure.outcome import Measurement
-from cinnpy.space import Candidate, Table
 
-UNITS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 TIME_NAME = re.compile(
-    r"(?:(?:run|kernel)?[ _]?time|latency|duration)(?:[ _]*[(\[]?(s|ms|us|ns)[)\]]?)?"
-    r"|(s)econds|(ms|us|ns)"
+    rf"(?:(?:run|kernel)?[ _]?time|latency|duration)(?:[ _/]*[(\[]?(?:{ANY_UNIT})[)\]]?)?"
+    r"|seconds|ms|us|ns"
 )
-NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
-SUMMARY_WORDS = ("total", "grand total", "average")
-FAILURES = {
-    "CompilationFailedConfig": "build_error",
-    "RuntimeFailedConfig": "run_error",
-    "InvalidConfig": "invalid",
-}
+RATE_NAME = re.compile(rf"(/|(?<![a-z])per[ _]?)({ANY_UNIT})\b")
+TIME_WITH_UNIT = re.compile(rf"(.*[0-9]) ?({ANY_UNIT})", re.IGNORECASE)
+DAMAGED_NUMBER = re.compile(r"\d[.,]\d|^\W*\d")  # Such as "about 1.5", and unlike "error 700".
 
-Row = tuple[int, Sequence[Any], Any]  # A line, the knobs' values, and the time or a failure's text.
-
-
-@dataclass(frozen=True)
-class _Source:
-    path: str
-    name: str
-    device: str
-    knobs: Sequence[str]
-    unit: float
-    method: str
-
-
-def import_kernel_tuner(path: str | Path) -> Imported:
-    """A cache file. A record's `line` is its entry's position in the file, from 1."""
-    try:
-        text = read_document(path).decode("utf-8-sig").rstrip()
-        # Kernel Tuner closes its braces only when it ends in good order.
-        data = json.loads(text[:-1] + "}}" if text.endswith(",") else text)
-        knobs, entries = list(map(str, data["tune_params_keys"])), list(data["cache"].values())
-        name = f"{data['kernel_name']}:size={data.get('problem_size')}".replace(" ", "")
-        source = _Source(
-            Path(path).as_posix(),
-            name,
-            str(data["device_name"]),
-            knobs,
-            UNITS["ms"],
-            "Kernel Tuner",
-        )
-        rows = [
-            (line, [entry.get(k) for k in knobs], entry.get("time"))
-            for line, entry in enumerate(entries, 1)
-        ]
-    except InputError:
-        raise
-    except (AttributeError, KeyError, TypeError, ValueError, RecursionError) as error:
-        cause = f"it has no {error}" if isinstance(error, KeyError) else cause_of(error)
-        raise InputError(f"{path} is not a Kernel Tuner cache: {cause}") from None
-    return _assemble(source, rows)
+STATUS_NAMES = ("status", "state", "outcome", "verdict", "disposition")
+SUCCEEDED = re.compile(r"ok|pass(ed)?|success(ful)?|succeeded|completed?|done|finished|correct")
+UNFINISHED = re.compile(r"start(ed)?|begin|running|pending|waiting|queued")
+FAILED = re.compile(r"(?<!no.)(fail|error)|incorrect|wrong|invalid|crash|time.?out|timed.out")
 
 
 def import_table(
@@ -82,181 +35,234 @@ def import_table(
     unit: str | None = None,
     knobs: Sequence[str] | None = None,
     device: str | None = None,
+    decimal: str | None = None,
 ) -> Imported:
-    """A CSV or Parquet file with a time column; by default, all other columns are knobs.
+    """A CSV or Parquet file with a time column; by default, the other columns are knobs.
 
-    An empty or a worded time, such as "timeout", is a failure. The unit is `unit`, or the one in
-    the column's name, as in time_ms, or else seconds.
+    An empty or a worded time, such as "timeout", is a failure. The unit is `unit`, or the one
+    that the file states, as in time_ms, or else seconds. `decimal` is the decimal mark, "." or
+    ",", for numbers such as 1.250. The result's `report()` says what was decided.
     """
     if unit is not None and unit not in UNITS:
         raise InputError(f"the unit must be one of {', '.join(UNITS)}, not {unit!r}")
-    lines = (
-        _parquet_rows(path) if Path(path).suffix.lower() == ".parquet" else _csv_rows(path, time)
-    )
-    header_line, header = next(lines, (0, []))
-    header = [str(name).strip() for name in header]
-    times = [name for name in header if _is_time(name, time)]
-    if len(times) != 1:
-        wanted = (
-            f"no column {time!r}"
-            if time
-            else f"{len(times) or 'no'} columns that look like the time; name one with --time"
-        )
-        raise InputError(
-            f"{path}: line {header_line} has {wanted}. Its columns: {', '.join(header)[:200]}"
-        )
-    # A column with no name is a data frame's index, or the trace of a trailing comma.
-    knobs = [name for name in header if name and name != times[0]] if knobs is None else list(knobs)
-    if not knobs or (
-        odd := [name for name in knobs if header.count(name) != 1 or name == times[0]]
-    ):
-        raise InputError(
-            f"{path}: "
-            + (f"{odd[0]!r} must name exactly one knob column" if knobs else "no knob column")
-        )
-    named = TIME_NAME.fullmatch(_plain(times[0]))
-    unit = unit or next(filter(None, named.groups() if named else ()), "s")
-    places = [header.index(name) for name in (*knobs, times[0])]
-    rows: list[Row] = []
-    for line, cells in lines:
-        if len(cells) <= max(places) or any(cells[len(header) :]):
-            raise InputError(f"{path}:{line}: {len(cells)} cells under {len(header)} column names")
-        *values, taken = (_cell(cells[place], path, line) for place in places)
-        if not rows and (stated := _plain(str(taken)).strip("()[]")) in UNITS:
-            unit = stated  # A row of units under the header.
-        elif str(cells[0]).strip().lower().rstrip(":") in SUMMARY_WORDS:
-            raise InputError(f"{path}:{line}: a {cells[0]} row is no measurement; remove it")
-        elif [str(cell).strip() for cell in cells] != header:
-            rows.append((line, values, taken))
-    stem = Path(path).name.partition(".")[0]
-    return _assemble(
-        _Source(
-            Path(path).as_posix(), "table", device or stem, knobs, UNITS[unit], "another tuner"
-        ),
-        rows,
+    if decimal not in (None, ".", ","):
+        raise InputError(f"the decimal mark must be . or , and not {decimal!r}")
+
+    def is_time(name: str) -> bool:
+        return name == plain_name(time) if time else bool(TIME_NAME.fullmatch(name))
+
+    table = read_table(path, is_time)
+    table.decimal = decimal
+    table.number_advice += ", or name the decimal mark with --decimal"
+    times = _Times(table, _time_place(table, is_time, time), unit)
+    chosen = _knob_names(table, times, knobs)
+    trials, skipped = _trials(table, times, chosen)
+    if time is None:
+        _check_has_times(table, times, trials)
+    if knobs is None:
+        labels = knob_columns.spare_labels(trials, chosen)
+        chosen = [name for name in chosen if name not in labels]
+
+    doubts = knob_columns.doubts(trials, chosen)
+    if times.is_assumed:
+        doubts.insert(0, f"{times.name} states no unit, so seconds were assumed; use --unit")
+    for doubt in doubts:
+        warnings.warn(f"{path}: {doubt}", stacklevel=2)
+    device = device or Path(path).name.partition(".")[0]
+    return Imported(
+        dataset_of(trials, chosen, "table", device, table.path),
+        tuple(sorted([*table.skipped, *skipped], key=lambda each: each.line)),
+        _decisions(table, times, chosen),
     )
 
 
-def _plain(name: str) -> str:
-    return re.sub("[µμ]", "u", name.strip().lower())
+def _time_place(table: UserTable, is_time: IsKey, time: str | None) -> int:
+    places = table.places(is_time)
+    if len(places) == 1:
+        return places[0]
+    header = table.header or _likely_header(table)
+    if time:
+        cause = f"{len(places) or 'no'} column{'s' if places else ''} {time!r}"
+    else:
+        cause = f"{len(places) or 'no'} columns that look like the time; name one with --time"
+    raise InputError(f"{table.path}: line {header.line} has {cause}. {_listing(header.cells)}")
 
 
-def _is_time(name: str, wanted: str | None) -> bool:
-    return _plain(name) == _plain(wanted) if wanted else bool(TIME_NAME.fullmatch(_plain(name)))
-
-
-def _parquet_rows(path: str | Path) -> Iterator[tuple[int, list[Any]]]:
-    try:
-        table = pq.read_table(pa.BufferReader(read_document(path)))
-    except pa.ArrowException as error:
-        raise InputError(f"{path} is not a Parquet file: {cause_of(error)}") from None
-    table = table.drop_columns(
-        [name for name in table.column_names if name.startswith("__index_level_")]
+def _likely_header(table: UserTable) -> Row:
+    """The first of the widest rows that holds no number."""
+    if not table.rows:
+        raise InputError(f"{table.path} has no columns: it is empty")
+    width = max(len(row.filled) for row in table.rows)
+    for row in table.rows:
+        # One name may be missing, over a data frame's index.
+        is_wide = len(row.cells) >= width and len(row.filled) >= width - 1
+        if is_wide and not row.has_number and not row.has_value:
+            return row
+    raise InputError(
+        f"{table.path} has no header; add a line above the rows that names the {width} columns, "
+        "such as tile,time_ms"
     )
-    yield 0, table.column_names
-    yield from enumerate(
-        map(list, zip(*(column.to_pylist() for column in table.columns), strict=True)), 1
-    )
 
 
-def _csv_rows(path: str | Path, time: str | None) -> Iterator[tuple[int, list[Any]]]:
-    """From the header on. That is the first line with a time column, whatever stands above it."""
-    try:
-        lines = io.StringIO(read_document(path).decode("utf-8-sig"), newline="").readlines()
-        start, delimiter = next(
-            (
-                (number, delimiter)
-                for number, line in enumerate(lines[:100])
-                for delimiter in ",;\t|"
-                if len(
-                    names := next(
-                        csv.reader([line], delimiter=delimiter, skipinitialspace=True), []
-                    )
+def _listing(names: Sequence[str]) -> str:
+    return f"Its columns: {', '.join(names)[:300]}"
+
+
+class _Times:
+    """The time column, with the columns that say how to read it."""
+
+    def __init__(self, table: UserTable, place: int, given_unit: str | None) -> None:
+        self.table = table
+        self.place = place
+        self.name = table.names[place]
+        self.unit, self.unit_source = self._stated_unit(given_unit)
+        self.is_assumed = False  # Whether some time has been read with no unit to go by.
+        self.statuses = [
+            place
+            for place in table.places(lambda name: name in STATUS_NAMES)
+            if any(map(_is_status, self._words(place)))
+        ]
+        self.unit_columns = [
+            place
+            for place in table.places(lambda name: "unit" in name)
+            if (words := self._words(place)) and all(map(unit_named, words))
+        ]
+
+    def _words(self, place: int) -> set[str]:
+        cells = (row.cells[place] for row in self.table.rows if place < len(row.cells))
+        return {str(cell).lower() for cell in cells if not is_blank(cell)}
+
+    def _stated_unit(self, given: str | None) -> tuple[str | None, str]:
+        """The whole column's unit, and where that is from."""
+        table, name = self.table, plain_name(self.name)
+        if not given and RATE_NAME.search(name) and not TIME_NAME.fullmatch(name):
+            raise InputError(
+                f"{table.path}: {self.name} looks like a rate; name a time with --time, "
+                "or if this is one, give its --unit"
+            )
+        stated = {given} if given else units_in(self.name)
+        source = "as given" if given else "by its name"
+        if table.units:
+            cell = table.cell(table.units, self.place)
+            if under := unit_named(cell):
+                stated.add(under)
+                source = f"by line {table.units.line}"
+            elif not stated:
+                raise table.error(
+                    table.units, f"{cell} is not one of {', '.join(UNITS)}; use --unit"
                 )
-                > 1
-                and any(_is_time(name, time) for name in names)
-            ),
-            (0, ","),
-        )
-        reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
-        for cells in reader:
-            if any(map(str.strip, cells)) and not (
-                cells[0].startswith("#") and reader.line_num > 1
-            ):
-                # Where semicolons part the cells, the comma is the decimal mark.
-                numbers = [
-                    re.sub(r"^(-?\d+),(\d+(?:[eE][-+]?\d+)?)$", r"\1.\2", c.strip()) for c in cells
-                ]
-                yield start + reader.line_num, numbers if delimiter == ";" else cells
-    except UnicodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from None
-    except csv.Error as error:
-        raise InputError(f"{path} is not a CSV file: {error}") from None
+        if len(stated) > 1:
+            raise InputError(
+                f"{table.path}: {self.name} is said to be in {' and in '.join(sorted(stated))}; "
+                "leave one unit in the file, or give the right one with --unit"
+            )
+        return next(iter(stated), None), source
+
+    def read(self, row: Row) -> tuple[Any, str | None]:
+        """A row's time, as a number if it is one, and its unit."""
+        cell = self.table.cell(row, self.place)
+        units = [unit_named(self.table.cell(row, place)) for place in self.unit_columns]
+        if isinstance(cell, str) and (found := TIME_WITH_UNIT.fullmatch(cell)):
+            return self.table.number(row, found[1]), unit_named(found[2])
+        return self.table.number(row, cell), next(filter(None, [self.unit, *units]), None)
+
+    def measurement(self, row: Row, time: Any, unit: str | None) -> Measurement:
+        """What came of a row's trial. It raises if the row is to be skipped."""
+        if is_blank(time) or isinstance(time, str):
+            for word in map(str, row.cells):
+                if UNFINISHED.fullmatch(word.lower()):
+                    raise InputError(f"the trial has not finished: it is {word!r}")
+        for status in (str(row.cells[place]) for place in self.statuses if place < len(row.cells)):
+            if FAILED.search(status.lower()):  # Even a fast time is worthless then.
+                return failed(status)
+        if is_blank(time):
+            return failed("")
+        if time == math.inf or (isinstance(time, str) and not DAMAGED_NUMBER.search(time)):
+            return failed(str(time))
+        measurement = timed(time, UNITS[unit or "s"], "another tuner")
+        self.is_assumed = self.is_assumed or unit is None
+        return measurement
 
 
-def _cell(value: Any, path: str | Path, line: int) -> Any:
-    if not isinstance(value, str):
-        return value
-    text = unicodedata.normalize("NFKC", value).strip()
-    if NUMBER.fullmatch(text):
-        return float(text)
-    if re.fullmatch(r"[-+−]?\d+([,.'’\s]\d{3})*[,.]\d+|[-+−]?\d+(['’\s]\d{3})+", text):
-        raise InputError(f"{path}:{line}: {text!r} could be read two ways; write numbers as 1234.5")
-    return {"true": 1, "false": 0}.get(text.lower(), text)
+def _is_status(word: str) -> bool:
+    return bool(SUCCEEDED.fullmatch(word) or UNFINISHED.fullmatch(word) or FAILED.search(word))
 
 
-def _level(value: Any) -> int | float | str:
-    if isinstance(value, int | float) and math.isfinite(value):
-        return int(value) if value == int(value) else value
-    return "" if value is None or value != value else str(value)
+def _knob_names(table: UserTable, times: _Times, given: Sequence[str] | None) -> list[str]:
+    if given is None:
+        taken = (times.place, *times.statuses, *times.unit_columns)
+        # A column with no name is a data frame's index, or the trace of a trailing comma.
+        given = [name for place, name in enumerate(table.names) if name and place not in taken]
+    if not given:
+        raise InputError(f"{table.path}: no knob column")
+    for name in given:
+        if table.names.count(name) != 1 or name == times.name:
+            raise InputError(
+                f"{table.path}: {name!r} must name exactly one knob column. {_listing(table.names)}"
+            )
+    return list(dict.fromkeys(given))
 
 
-def _measurement(time: Any, source: _Source) -> Measurement:
-    if isinstance(time, str) and (
-        found := re.fullmatch(f"({NUMBER.pattern}) ?(s|ms|us|ns)?", _plain(time))
-    ):
-        time = float(found[1]) * UNITS.get(found[2], source.unit) / source.unit
-    if (
-        time is None
-        or time != time
-        or (isinstance(time, str) and not re.search(r"\d[.,]\d|^\W*\d", time))
-    ):
-        return Measurement(
-            FAILURES.get(str(time), "unknown"), message=time if isinstance(time, str) else ""
-        )
-    if (
-        isinstance(time, bool)
-        or not isinstance(time, int | float)
-        or not 0 < time * source.unit < 1e9
-    ):
-        raise InputError(f"impossible time {time!r}")
-    return Measurement("ok", time * source.unit, (time * source.unit,), method=source.method)
-
-
-def _assemble(source: _Source, rows: Sequence[Row]) -> Imported:
-    kept, skipped = [], []
-    for line, values, time in rows:
+def _trials(
+    table: UserTable, times: _Times, knobs: Sequence[str]
+) -> tuple[list[Trial], list[Skipped]]:
+    places = {name: table.names.index(name) for name in knobs}
+    trials, skipped = [], []
+    for row in table.rows:
+        config = {name: _knob_value(table, row, place) for name, place in places.items()}
+        time, unit = times.read(row)
         try:
-            kept.append((line, [_level(value) for value in values], _measurement(time, source)))
+            trials.append(Trial(row.line, config, times.measurement(row, time, unit)))
         except InputError as error:
-            skipped.append(Skipped(source.path, line, str(error)))
-    levels = [
-        sorted(
-            {values[number] for _, values, _ in kept},
-            key=lambda level: (isinstance(level, str), level),
+            skipped.append(Skipped(table.path, row.line, str(error)))
+
+    # A row with neither a time nor a word is no failure of a config that is seen to work.
+    working = {tuple(trial.config.values()) for trial in trials if trial.measurement.ok}
+    kept = []
+    for trial in trials:
+        is_silent = not trial.measurement.ok and not trial.measurement.message
+        if is_silent and tuple(trial.config.values()) in working:
+            reason = "it has no time, and another row has one for the same knobs"
+            skipped.append(Skipped(table.path, trial.line, reason))
+        else:
+            kept.append(trial)
+    return kept, skipped
+
+
+def _knob_value(table: UserTable, row: Row, place: int) -> int | float | str:
+    value = table.number(row, table.cell(row, place))
+    return level({"true": 1, "false": 0}.get(str(value).lower(), value))
+
+
+def _check_has_times(table: UserTable, times: _Times, trials: Sequence[Trial]) -> None:
+    """A column that was picked for its name alone must also hold times."""
+    if not table.rows:
+        return
+    first = table.rows[0]
+    if not any(trial.measurement.ok for trial in trials):
+        raise table.error(
+            first,
+            f"{times.name} holds {first.cells[times.place]!r} and no time that can be used; "
+            f"name the time column with --time. {_listing(table.names)}",
         )
-        for number in range(len(source.knobs))
-    ]
-    table = Table(source.name, source.device, tuple(source.knobs), tuple(map(tuple, levels)))
-    codes = [{level: code for code, level in enumerate(each)} for each in levels]
-    records = (
-        Record(
-            Candidate(table, tuple(map(dict.__getitem__, codes, values))),
-            result,
-            "imported",
-            source=source.path,
-            line=line,
-        )
-        for line, values, result in kept
-    )
-    return Imported(Dataset.of(records), tuple(skipped))
+    # As under "Runtime,CUDA", a note whose first word looks like the time column's name.
+    is_all_words = len(first.filled) == len(first.cells) and not first.has_number
+    if is_all_words and any(_holds_numbers(trials[1:], knob) for knob in trials[0].config):
+        raise table.error(first, "this may be the header; name the time column with --time")
+
+
+def _holds_numbers(trials: Sequence[Trial], knob: str) -> bool:
+    return bool(trials) and not any(isinstance(trial.config[knob], str) for trial in trials)
+
+
+def _decisions(table: UserTable, times: _Times, knobs: Sequence[str]) -> tuple[str, ...]:
+    if times.unit:
+        unit = f"in {times.unit}, {times.unit_source}"
+    else:
+        unit = "in seconds, assumed" if times.is_assumed else "in each row's own unit"
+    said = [f"time: {times.name}, {unit}", f"knobs: {', '.join(knobs)}"]
+    if others := [name for name in table.names if name and name not in (times.name, *knobs)]:
+        said.append(f"not knobs: {', '.join(others)}")
+    if table.header and table.header.line > 1:
+        said.append(f"header: line {table.header.line}; the lines above it were not read")
+    return tuple(said)

@@ -66,6 +66,14 @@ def test_a_table_is_trained_on_and_replayed(run, tmp_path):
     assert json.loads(run("replay t.csv --trials 30 --seeds 1 --json").out)["share_of_optimum"] == 1
 
 
+def test_an_import_says_what_it_decided(run, tmp_path):
+    (tmp_path / "t.csv").write_text("tile;Runtime\n8;1.250\n#16;2\n")
+    printed = run("import table t.csv --decimal , -o d.parquet")
+    assert "time: Runtime, in seconds, assumed\n  knobs: tile" in printed.out
+    assert "use --unit" in printed.err and "t.csv:3: skipped" in printed.err
+    assert cinnpy.load_dataset("d.parquet").seconds.tolist() == [1250]
+
+
 def test_tile_config_commands(run):
     run(
         "tile-config search rms_norm --rows 2..9 --cols 2..9 --range "

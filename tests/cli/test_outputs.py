@@ -12,10 +12,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from sklearn.linear_model import Ridge
 
 import cinnpy
 from cinnpy import tile_config
 from cinnpy.cli import tiles
+from cinnpy.models.registry import ESTIMATORS
 from experiments import train_cost_model
 from tests.helpers import log_line
 
@@ -25,7 +27,7 @@ WRITERS = {  # By the name of the output, which each takes as its last word.
     "out.parquet": "import table t.csv -o",
     "out.csv": "features t.csv -o",
     "scores.csv": "predict random t.csv -o",
-    "out.ubj": "train t.csv -o",
+    "out.ubj": "train t.csv --model stump -o",
     "out.html": "report t.csv -o",
     "out.json": "tile-config import paddle.json -o",
     "out.svg": "tile-config plot paddle.json -o",
@@ -40,7 +42,9 @@ def paddle_line(low=2):
 
 
 @pytest.fixture(autouse=True)
-def inputs(tmp_path):
+def inputs(tmp_path, monkeypatch):
+    monkeypatch.setitem(ESTIMATORS, "stump", lambda: cinnpy.XGBoostEstimator(rounds=1))
+    monkeypatch.setitem(ESTIMATORS, "ridge", Ridge)
     (tmp_path / "t.csv").write_text("tile,time_ms\n8,3\n16,1\n32,2\n")
     (tmp_path / "paddle.json").write_text(paddle_line())
     shutil.copy(RELEASED / "runs.db", tmp_path)
@@ -71,7 +75,7 @@ def test_an_output_replaces_only_its_own_kind_and_only_when_whole(name, run, ful
     ("line", "name"),
     [
         ("import table t.csv -o", "dataset.parquet"),
-        ("train t.csv -o", "model.ubj"),
+        ("train t.csv --model stump -o", "model.ubj"),
         ("tile-config import paddle.json -o", "tiles.json"),
     ],
 )
@@ -82,8 +86,8 @@ def test_what_the_release_wrote_can_be_written_again(line, name, run):
 
 
 def test_models_of_both_formats_replace_each_other(run):
-    run("train t.csv --model forest -o m.zip")
-    run("train t.csv -o m.zip")
+    run("train t.csv --model ridge -o m.zip")
+    run("train t.csv --model stump -o m.zip")
     assert isinstance(cinnpy.load_model("m.zip").estimator, cinnpy.XGBoostEstimator)
 
 
