@@ -1,7 +1,8 @@
 """Which records are held out together, and in what order records were measured."""
 
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -10,15 +11,18 @@ from scipy.sparse.csgraph import connected_components
 
 from cinnpy.data import Dataset
 from cinnpy.data.named import shipped_folder
+from cinnpy.data.table_reader import Row, UserTable, read_table
 from cinnpy.errors import InputError
 from cinnpy.evaluation.metrics import COLD_RECORDS
-from cinnpy.files import COMPRESSORS, read_document
+from cinnpy.files import COMPRESSORS
 from cinnpy.space.candidates import row_keys
 
 Folds = int | str | Path | Sequence[int] | np.ndarray
 
 TRAINING_ONLY = -1
 HOLD_OUTS = ("workload", "family", "operator", "device")
+LOG_COLUMNS = ("file", "path", "log", "source")  # What a folds file may call its logs.
+LOG_NAME = re.compile(r"\.(log|json)")
 NUMBER = re.compile(r"(?<![a-wyzA-Z_0-9])[0-9]+")  # In m=8 and 8x16, and not in conv2d or float16.
 
 
@@ -150,27 +154,46 @@ def _listed(data: Dataset, folds: str | Path) -> np.ndarray:
 
 
 def _read_folds(path: str | Path) -> dict[tuple[str, ...], int]:
-    """Lines of a log's path and its fold, parted by a tab or a comma, under a header."""
-    try:
-        lines = read_document(path).decode("utf-8-sig").splitlines()
-    except UnicodeError:
-        raise InputError(f"{path} is not UTF-8 text") from None
+    """Each log's fold, by the parts of its path."""
+    table = read_table(path, lambda name: name == "fold")
     listed: dict[tuple[str, ...], int] = {}
-    for number, line in enumerate(lines, 1):
-        if found := re.fullmatch(
-            r'\s*"?([^\t]+?)"?\s*[\t,; ]\s*"?([0-9]{1,6})(?:\.0+)?"?[\s,;]*', line
-        ):
-            if listed.setdefault(_parts(found[1]), int(found[2])) != int(found[2]):
-                raise InputError(f"{path}:{number}: {found[1]} is in two folds")
-        elif line.strip(" \t,;") and (listed or re.search(r"\.(log|json)", line)):
-            raise InputError(
-                f"{path}:{number}: expected a file's path and then its fold, a number from 0 up"
-            )
+    for row, log, cell in _by_name(table) if table.header else _by_position(table):
+        fold = table.whole_number(row, cell)
+        if not log or fold is None or not 0 <= fold < 2**31:
+            raise table.error(row, "expected a file's path and its fold, a number from 0 up")
+        if listed.setdefault(_parts(str(log)), fold) != fold:
+            raise table.error(row, f"{log} is in two folds")
+    table.warn_of_skipped()
     return listed
 
 
+def _by_name(table: UserTable) -> Iterator[tuple[Row, str, object]]:
+    """Each row with its log and its fold, from the columns that the header calls so."""
+    folds = table.places(lambda name: name == "fold")
+    logs = table.places(lambda name: name in LOG_COLUMNS)
+    logs = logs or table.places(lambda name: name not in ("fold", ""))
+    if (len(logs), len(folds)) != (1, 1):
+        raise InputError(f"{table.path} needs one column called file, and one called fold")
+    for row in table.rows:
+        yield row, table.cell(row, logs[0]), table.cell(row, folds[0])
+
+
+def _by_position(table: UserTable) -> Iterator[tuple[Row, str, object]]:
+    """The same with no column called fold: it comes last, and titles may stand above the rows."""
+    has_begun = False
+    for row in table.rows:
+        *pieces, fold = row.filled
+        has_begun = has_begun or fold.isdigit() or bool(LOG_NAME.search(" ".join(row.cells)))
+        if not has_begun:
+            continue
+        # A path may hold spaces or commas, but it does not go on after its suffix.
+        if any(LOG_NAME.search(piece) for piece in pieces[:-1]):
+            raise table.error(row, "with more than two columns, call one file and one fold")
+        yield row, table.delimiter.join(pieces), fold
+
+
 def _parts(path: str) -> tuple[str, ...]:
-    pure = PurePosixPath(path.replace("\\", "/"))
+    pure = PurePosixPath(unicodedata.normalize("NFKC", path).replace("\\", "/"))  # As cells are.
     return (pure.with_suffix("") if pure.suffix in COMPRESSORS else pure).parts[::-1]
 
 

@@ -1,7 +1,5 @@
 """The shapes at which a bucket's configs are timed, and how much each counts."""
 
-import csv
-import io
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -10,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from cinnpy.data.table_reader import plain_name, read_table
 from cinnpy.errors import InputError
-from cinnpy.files import read_document
 from cinnpy.tile_config.buckets import UNBOUNDED, Bucket, Dimension, holds
 from cinnpy.tile_config.sketches import Program
 
@@ -78,42 +76,25 @@ class Objective:
 
 
 def read_histogram(path: str | Path) -> dict[Shape, float]:
-    """A CSV file with the columns rows, cols and, if shapes do not simply repeat, count."""
-    try:
-        text = read_document(path).decode("utf-8-sig")
-        delimiter = max(",;\t", key=text.count)
-        reader = csv.reader(
-            io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
-        )
-        lines = [
-            (reader.line_num, [c.strip().lower() for c in cells])
-            for cells in reader
-            if any(map(str.strip, cells))
-        ]
-    except (UnicodeError, csv.Error) as error:
-        raise InputError(f"{path} is not a CSV file in UTF-8: {error}") from None
-    start = next((n for n, (_, cells) in enumerate(lines) if {"rows", "cols"} <= set(cells)), None)
-    if start is None:
-        raise InputError(f"{path} needs a header with the columns rows, cols and count")
-    header = lines[start][1]
-    if "count" not in header and (odd := set(header) - {"rows", "cols", ""}):
+    """A table with the columns rows, cols and, if shapes do not simply repeat, count."""
+    table = read_table(path, lambda name: name == "rows")
+    names = [plain_name(name) for name in table.names]
+    if (names.count("rows"), names.count("cols")) != (1, 1) or names.count("count") > 1:
+        raise InputError(f"{path} needs a header with the columns rows, cols and count, once each")
+    if "count" not in names and (odd := set(names) - {"rows", "cols", ""}):
         raise InputError(f"{path} has a column {min(odd)!r}; if it holds counts, call it count")
     histogram: dict[Shape, float] = {}
-    for line, cells in lines[start + 1 :]:
-        row = {"count": "1" * ("count" not in header)} | dict(zip(header, cells, strict=False))
-        try:
-            rows, cols, count = (float(row[name]) for name in ("rows", "cols", "count"))
-            if any(cells[len(header) :]) or not (
-                rows.is_integer()
-                and cols.is_integer()
-                and min(rows, cols) >= 1
-                and 0 <= count < math.inf
-            ):
-                raise ValueError
-        except (KeyError, ValueError):
-            raise InputError(
-                f"{path}:{line}: rows and cols must be integers from 1 up, "
-                "and count a number from 0 up"
-            ) from None
-        histogram[int(rows), int(cols)] = histogram.get((int(rows), int(cols)), 0) + count
+    for row in table.rows:
+        rows = table.whole_number(row, table.cell(row, names.index("rows")))
+        cols = table.whole_number(row, table.cell(row, names.index("cols")))
+        if rows is None or cols is None or min(rows, cols) < 1:
+            raise table.error(row, "rows and cols must be integers from 1 up")
+        count = table.number(row, table.cell(row, names.index("count"))) if "count" in names else 1
+        if not isinstance(count, int | float) or not 0 <= count < math.inf:
+            raise table.error(row, f"count must be a number from 0 up, not {count!r}")
+        # As a float whatever its spelling, since a search's key holds the weights as text.
+        histogram[rows, cols] = histogram.get((rows, cols), 0) + float(count)
+    if not histogram:
+        raise InputError(f"{path} has no shape under its header")
+    table.warn_of_skipped()
     return histogram

@@ -13,7 +13,16 @@ def test_folds_from_a_file(tmp_path):
     data, folds = cinnpy.import_ansor(tmp_path, "v100").dataset, tmp_path / "folds.tsv"
     folds.write_text(f"file\tfold\n{tmp_path.name}/a.log.xz\t0\nb.log\t1\nelsewhere/c.log\t2\n")
     assert assign_folds(data, folds).tolist() == [0, 1, -1, 0]
+    for text in [
+        "Fold;Notes;Path\n0;new;a.log\n1,0;;b.log\n",
+        "Split of Monday\nlog, part\na.log, 0\nb.log, 1\n",
+        "a.log 0\nb.log   1\nold logs/[1,2].log 2\n",
+    ]:
+        folds.write_text(text)
+        assert assign_folds(data, folds).tolist() == [0, 1, -1, 0], text
     for text, cause in [
+        ("a.log,0,1\n", "call one file and one fold"),
+        ("a.log\t0\nb.log\t1\nTotal\t1\n", "folds.tsv:3: a Total row"),
         ("a.log\t0\ntwin.log\t1\n", "two folds"),
         ("z.log\t0\n", "names none"),
         ("a.log\tone\n", "folds.tsv:1"),

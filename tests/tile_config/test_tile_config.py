@@ -85,8 +85,25 @@ def test_the_objectives_shapes():
 def test_a_histogram_file(tmp_path):
     (file := tmp_path / "h.csv").write_text("Rows;Cols;Count\r\n2;6;3\r\n2;6;4\r\n")
     assert tiles.read_histogram(file) == {(2, 6): 7}
-    file.write_text("rows,cols\n2,six\n")
-    with pytest.raises(cinnpy.InputError, match=r"h\.csv:2"):
+    file.write_text("Rows,2\n# count,cols,rows\n1.5,6,2.0\n#9,9,9\n")
+    with pytest.warns(UserWarning, match=r"h\.csv:4: it starts with #"):
+        assert tiles.read_histogram(file) == {(2, 6): 1.5}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("rows,cols\n2,six\n", r"h\.csv:2: rows and cols must be integers"),
+        ("rows;cols;count\n128;1.000;35\n", r"h\.csv:2: '1.000' could be read two ways"),
+        ("rows\tcols\n128\t1.000\n", r"h\.csv:2: '1.000' could be read two ways"),
+        ("rows;cols;count\n128;64;1.000\n", r"h\.csv:2: '1.000' could be read two ways"),
+        ("rows,cols,count\n", "no shape"),
+        ("128,64,35\n", "needs a header"),
+    ],
+)
+def test_an_unclear_histogram_is_refused(text, cause, tmp_path):
+    (file := tmp_path / "h.csv").write_text(text)
+    with pytest.raises(cinnpy.InputError, match=cause):
         tiles.read_histogram(file)
 
 
