@@ -190,10 +190,15 @@ def _find_header(lines: Sequence[str], is_key: IsKey) -> tuple[Row | None, str]:
             row = Row(number, _split(line, each))
             keys = _places(row.cells, is_key)
             is_data = row.has_value or (header and row.has_number)
-            if keys and len(row.cells) > 1 and not is_data:
+            if keys and len(row.cells) > 1 and not is_data and not _is_note(row, keys[0]):
                 header, delimiter, key = row, each, keys[0]
                 break
     return header, delimiter
+
+
+def _is_note(row: Row, key: int) -> bool:
+    """As Runtime,12 is: a name and then its value."""
+    return key == 0 and bool(NUMBER.fullmatch(row.cells[1]))
 
 
 def _delimiter_of(lines: Sequence[str]) -> str:

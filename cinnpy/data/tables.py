@@ -81,6 +81,8 @@ def _time_place(table: UserTable, is_time: IsKey, time: str | None) -> int:
     if len(places) == 1:
         return places[0]
     header = table.header or _likely_header(table)
+    if table.delimiter == " " and len(header.cells) > 1:
+        raise table.error(header, "spaces do not part cells; use commas, semicolons or tabs")
     if time:
         cause = f"{len(places) or 'no'} column{'s' if places else ''} {time!r}"
     else:
@@ -246,13 +248,16 @@ def _check_has_times(table: UserTable, times: _Times, trials: Sequence[Trial]) -
             f"name the time column with --time. {_listing(table.names)}",
         )
     # As under "Runtime,CUDA", a note whose first word looks like the time column's name.
-    is_all_words = len(first.filled) == len(first.cells) and not first.has_number
-    if is_all_words and any(_holds_numbers(trials[1:], knob) for knob in trials[0].config):
-        raise table.error(first, "this may be the header; name the time column with --time")
+    start = next(number for number, trial in enumerate(trials) if trial.measurement.ok)
+    if any(_holds_numbers(trials[start:], knob) for knob in trials[0].config):
+        for row in table.rows:
+            is_all_words = len(row.filled) == len(row.cells) and not row.has_number
+            if is_all_words and row.line < trials[start].line:
+                raise table.error(row, "this may be the header; name the time column with --time")
 
 
 def _holds_numbers(trials: Sequence[Trial], knob: str) -> bool:
-    return bool(trials) and not any(isinstance(trial.config[knob], str) for trial in trials)
+    return not any(isinstance(trial.config[knob], str) for trial in trials)
 
 
 def _decisions(table: UserTable, times: _Times, knobs: Sequence[str]) -> tuple[str, ...]:
