@@ -10,7 +10,9 @@ from cinnpy.data.knob_records import Trial
 FEW_ROWS = 16  # Up to so many, a real knob may well take a new value in each.
 LABEL_SHARE = 0.9  # Of the rows, that must differ in a column for it to be a label or a result.
 ROUNDING = 1.02  # How far the product of two printed numbers may stray from a constant.
-RESULT_NAME = re.compile(r"flop|/s|per.?s(ec|\b)|bandwidth|throughput|speedup|time|latency")
+RESULT_NAME = re.compile(
+    r"flop|/s|per.?s(ec|\b)|bandwidth|throughput|speedup|time|latency|valid|correct|error|passed"
+)
 
 
 def spare_labels(trials: Sequence[Trial], knobs: Sequence[str]) -> list[str]:

@@ -23,10 +23,11 @@ RATE_NAME = re.compile(rf"(/|(?<![a-z])per[ _]?)({ANY_UNIT})\b")
 TIME_WITH_UNIT = re.compile(rf"(.*[0-9]) ?({ANY_UNIT})", re.IGNORECASE)
 DAMAGED_NUMBER = re.compile(r"\d[.,]\d|^\W*\d")  # Such as "about 1.5", and unlike "error 700".
 
-STATUS_NAMES = ("status", "state", "outcome", "verdict", "disposition")
+STATUS_NAMES = ("status", "state", "outcome", "verdict", "disposition", "result", "error")
 SUCCEEDED = re.compile(r"ok|pass(ed)?|success(ful)?|succeeded|completed?|done|finished|correct")
 UNFINISHED = re.compile(r"start(ed)?|begin|running|pending|waiting|queued")
 FAILED = re.compile(r"(?<!no.)(fail|error)|incorrect|wrong|invalid|crash|time.?out|timed.out")
+MOST_ODD_STATUSES = 5  # That get a warning each.
 
 
 def import_table(
@@ -63,10 +64,7 @@ def import_table(
         labels = knob_columns.spare_labels(trials, chosen)
         chosen = [name for name in chosen if name not in labels]
 
-    doubts = knob_columns.doubts(trials, chosen)
-    if times.is_assumed:
-        doubts.insert(0, f"{times.name} states no unit, so seconds were assumed; use --unit")
-    for doubt in doubts:
+    for doubt in [*times.doubts(), *knob_columns.doubts(trials, chosen)]:
         warnings.warn(f"{path}: {doubt}", stacklevel=2)
     device = device or Path(path).name.partition(".")[0]
     return Imported(
@@ -119,6 +117,9 @@ class _Times:
         self.name = table.names[place]
         self.unit, self.unit_source = self._stated_unit(given_unit)
         self.is_assumed = False  # Whether some time has been read with no unit to go by.
+        self.odd_statuses: dict[
+            str, int
+        ] = {}  # Unknown words beside a time, and their first lines.
         self.statuses = [
             place
             for place in table.places(lambda name: name in STATUS_NAMES)
@@ -170,11 +171,14 @@ class _Times:
 
     def measurement(self, row: Row, time: Any, unit: str | None) -> Measurement:
         """What came of a row's trial. It raises if the row is to be skipped."""
-        if is_blank(time) or isinstance(time, str):
-            for word in map(str, row.cells):
-                if UNFINISHED.fullmatch(word.lower()):
-                    raise InputError(f"the trial has not finished: it is {word!r}")
-        for status in (str(row.cells[place]) for place in self.statuses if place < len(row.cells)):
+        if is_blank(time) or isinstance(time, str):  # Then any column may say why.
+            words = list(map(str, row.cells))
+        else:
+            words = self._statuses_of(row)
+        for word in words:
+            if UNFINISHED.fullmatch(word.lower()):
+                raise InputError(f"the trial has not finished: it is {word!r}")
+        for status in self._statuses_of(row):
             if FAILED.search(status.lower()):  # Even a fast time is worthless then.
                 return failed(status)
         if is_blank(time):
@@ -183,7 +187,26 @@ class _Times:
             return failed(str(time))
         measurement = timed(time, UNITS[unit or "s"], "another tuner")
         self.is_assumed = self.is_assumed or unit is None
+        for status in self._statuses_of(row):
+            if not _is_status(status.lower()):
+                self.odd_statuses.setdefault(status, row.line)
         return measurement
+
+    def _statuses_of(self, row: Row) -> list[str]:
+        cells = (row.cells[place] for place in self.statuses if place < len(row.cells))
+        return [str(cell) for cell in cells if not is_blank(cell)]
+
+    def doubts(self) -> list[str]:
+        """What a user should know about the times that have been read."""
+        found = []
+        if self.is_assumed:
+            found.append(f"{self.name} states no unit, so seconds were assumed; use --unit")
+        for status, line in list(self.odd_statuses.items())[:MOST_ODD_STATUSES]:
+            found.append(
+                f"the status {status!r}, first on line {line}, was taken for a success; "
+                "if it is none, write failed in its place"
+            )
+        return found
 
 
 def _is_status(word: str) -> bool:

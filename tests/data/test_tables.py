@@ -191,6 +191,14 @@ def test_a_failed_status_outweighs_a_time_and_is_no_knob(read):
     assert knobs_of(result) == ("state",)
 
 
+@pytest.mark.parametrize("name", ["status", "Result"])
+def test_a_time_counts_in_silence_only_beside_a_success(name, read):
+    result, warned = read(f"tile,{name},ms\n1,PASS,4\n2,FAIL,3\n3,running,2\n4,pruned,1\n5,,1\n")
+    assert [record.line for record in result.dataset.ok] == [2, 5, 6]
+    assert [each.line for each in result.skipped] == [4]
+    assert warned.count("taken for a success") == 1 and "'pruned', first on line 5" in warned
+
+
 @pytest.mark.parametrize(
     ("text", "doubt"),
     [
@@ -200,6 +208,7 @@ def test_a_failed_status_outweighs_a_time_and_is_no_knob(read):
             "id,us,watts\n" + "".join(f"{n},{n % 3 + 1},{n}.5\n" for n in range(20)),
             ": watts may be",
         ),
+        ("id,us,valid\n1,20,True\n2,1,False\n", ": valid may be measured"),
         ("tile,us\n8,1\nn/a,2\n", "tile has 'n/a' on line 3"),
         ("order,us\nrow,1\nROW,2\n", "'ROW' and 'row'"),
         ("config,us\n" + "".join(f"c{n},1\n" for n in range(20)), "config has a new text"),
