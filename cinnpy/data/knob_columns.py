@@ -8,6 +8,7 @@ import numpy as np
 from cinnpy.data.knob_records import Trial
 
 FEW_ROWS = 16  # Up to so many, a real knob may well take a new value in each.
+MANY_ROWS = 256  # Past so many, a feature for each row is too costly to keep.
 LABEL_SHARE = 0.9  # Of the rows, that must differ in a column for it to be a label or a result.
 ROUNDING = 1.02  # How far the product of two printed numbers may stray from a constant.
 RESULT_NAME = re.compile(
@@ -16,15 +17,25 @@ RESULT_NAME = re.compile(
 
 
 def spare_labels(trials: Sequence[Trial], knobs: Sequence[str]) -> list[str]:
-    """Columns that only name each row, where the other columns tell the rows apart as well.
+    """Columns that only name each row, and are better left out.
 
     A model gets a feature for each text that a knob takes. With a new text in each row it learns
-    nothing, and its work grows with the square of the rows.
+    nothing, and its work grows with the square of the rows. But the text may be all that tells
+    two configs apart, so it stays where that is cheap, or where no other column varies.
     """
     labels = [knob for knob in knobs if _is_label(trials, knob)]
     others = [knob for knob in knobs if knob not in labels]
-    configs = {tuple(trial.config[knob] for knob in others) for trial in trials}
-    return labels if len(configs) >= LABEL_SHARE * len(trials) else []
+    is_costly = len(trials) > MANY_ROWS and _count_configs(trials, others) > 1
+    return labels if is_costly or tell_rows_apart(trials, others) else []
+
+
+def tell_rows_apart(trials: Sequence[Trial], knobs: Sequence[str]) -> bool:
+    """Whether nearly every row has its own values of these knobs."""
+    return _count_configs(trials, knobs) >= LABEL_SHARE * len(trials)
+
+
+def _count_configs(trials: Sequence[Trial], knobs: Sequence[str]) -> int:
+    return len({tuple(trial.config[knob] for knob in knobs) for trial in trials})
 
 
 def doubts(trials: Sequence[Trial], knobs: Sequence[str]) -> list[str]:

@@ -60,11 +60,15 @@ def import_table(
     trials, skipped = _trials(table, times, chosen)
     if time is None:
         _check_has_times(table, times, trials)
-    if knobs is None:
-        labels = knob_columns.spare_labels(trials, chosen)
+    doubts = times.doubts()
+    if knobs is None and (labels := knob_columns.spare_labels(trials, chosen)):
         chosen = [name for name in chosen if name not in labels]
-
-    for doubt in [*times.doubts(), *knob_columns.doubts(trials, chosen)]:
+        if not knob_columns.tell_rows_apart(trials, chosen):
+            doubts.append(
+                f"{', '.join(labels)} has a new text in nearly every row and was left out, so "
+                "rows that differ only there count as one config; --knob keeps it"
+            )
+    for doubt in [*doubts, *knob_columns.doubts(trials, chosen)]:
         warnings.warn(f"{path}: {doubt}", stacklevel=2)
     device = device or Path(path).name.partition(".")[0]
     return Imported(

@@ -223,3 +223,16 @@ def test_a_label_for_each_row_is_no_knob_unless_it_is_asked_for(read):
     result, warned = read(text)
     assert knobs_of(result) == ("tile",) and "not knobs: name" in result.report() and not warned
     assert knobs_of(read(text, knobs=["name", "tile"])[0]) == ("name", "tile")
+
+
+@pytest.mark.parametrize(
+    ("rows", "tiles", "knobs", "doubt"),
+    [
+        (20, 4, ("name", "tile"), "makes training slow"),
+        (300, 4, ("tile",), "was left out"),
+        (300, 1, ("name", "tile"), "makes training slow"),
+    ],
+)
+def test_a_label_that_tells_rows_apart_goes_only_if_it_is_costly(rows, tiles, knobs, doubt, read):
+    result, warned = read("name,tile,us\n" + "".join(f"k{n},{n % tiles},1\n" for n in range(rows)))
+    assert knobs_of(result) == knobs and doubt in warned and len(result.dataset) == rows
