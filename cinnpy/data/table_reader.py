@@ -45,6 +45,7 @@ MARKED_NUMBER = re.compile(
 TWO_WAYS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 STARTS_AS_NUMBER = re.compile(r"[-+]?\.?[0-9]")
 VALUE = re.compile(r"[0-9]+[-:./][0-9]")  # The start of a date, a time of day or a fraction.
+PLAIN_NUMBERS = "write numbers as 1234 or 1234.5, with no mark between thousands"
 
 IsKey = Callable[[str], bool]  # Of a column's name, in lower case.
 
@@ -79,7 +80,7 @@ class UserTable:
     rows: list[Row]
     delimiter: str = ""
     decimal: str | None = None  # The decimal mark, if the user has named it.
-    number_advice: str = "write numbers as 1234 or 1234.5, with no mark between thousands"
+    number_advice: str = PLAIN_NUMBERS
     units: Row | None = None
     skipped: list[Skipped] = field(default_factory=list)
 
@@ -116,10 +117,19 @@ class UserTable:
 
     def whole_number(self, row: Row, cell: Any) -> int | None:
         """None if the cell holds anything else. 12.0 will do, but 1.000 may be a thousand."""
-        if isinstance(cell, str) and TWO_WAYS.fullmatch(cell):
-            raise self.error(row, f"{cell!r} could be read two ways; write whole numbers as 1234")
+        self._refuse_two_ways(row, cell)
         value = self.number(row, cell)
         return int(value) if type(value) in (int, float) and value % 1 == 0 else None
+
+    def count(self, row: Row, cell: Any) -> Any:
+        """As `number`, but 1.200 is a fraction only if other numbers have that decimal mark."""
+        if not any(mark in str(cell) for mark in self._decimal_marks):
+            self._refuse_two_ways(row, cell)
+        return self.number(row, cell)
+
+    def _refuse_two_ways(self, row: Row, cell: Any) -> None:
+        if isinstance(cell, str) and TWO_WAYS.fullmatch(cell):
+            raise self.error(row, f"{cell!r} could be read two ways; {PLAIN_NUMBERS}")
 
     def _only_reading(self, text: str) -> str:
         """The number with a decimal point, or "" if the file leaves its meaning open."""
@@ -137,7 +147,8 @@ class UserTable:
     @cached_property
     def _decimal_marks(self) -> set[str]:
         """Those in the numbers that can be read only one way."""
-        cells = (cell for row in self.rows for cell in row.cells if not TWO_WAYS.fullmatch(cell))
+        texts = (cell for row in self.rows for cell in row.cells if isinstance(cell, str))
+        cells = (text for text in texts if not TWO_WAYS.fullmatch(text))
         found = (re.fullmatch(r"[-+]?[0-9]+([.,])[0-9]+", cell) for cell in cells)
         return {match[1] for match in found if match}
 

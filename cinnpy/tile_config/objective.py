@@ -89,7 +89,7 @@ def read_histogram(path: str | Path) -> dict[Shape, float]:
         cols = table.whole_number(row, table.cell(row, names.index("cols")))
         if rows is None or cols is None or min(rows, cols) < 1:
             raise table.error(row, "rows and cols must be integers from 1 up")
-        count = table.number(row, table.cell(row, names.index("count"))) if "count" in names else 1
+        count = table.count(row, table.cell(row, names.index("count"))) if "count" in names else 1
         if not isinstance(count, int | float) or not 0 <= count < math.inf:
             raise table.error(row, f"count must be a number from 0 up, not {count!r}")
         # As a float whatever its spelling, since a search's key holds the weights as text.

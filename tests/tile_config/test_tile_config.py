@@ -85,6 +85,8 @@ def test_the_objectives_shapes():
 def test_a_histogram_file(tmp_path):
     (file := tmp_path / "h.csv").write_text("Rows;Cols;Count\r\n2;6;3\r\n2;6;4\r\n")
     assert tiles.read_histogram(file) == {(2, 6): 7}
+    file.write_text("rows,cols,count\n2,6,1.250\n3,6,0.750\n")
+    assert tiles.read_histogram(file) == {(2, 6): 1.25, (3, 6): 0.75}
     file.write_text("Rows,2\n# count,cols,rows\n1.5,6,2.0\n#9,9,9\n")
     with pytest.warns(UserWarning, match=r"h\.csv:4: it starts with #"):
         assert tiles.read_histogram(file) == {(2, 6): 1.5}
@@ -97,6 +99,8 @@ def test_a_histogram_file(tmp_path):
         ("rows;cols;count\n128;1.000;35\n", r"h\.csv:2: '1.000' could be read two ways"),
         ("rows\tcols\n128\t1.000\n", r"h\.csv:2: '1.000' could be read two ways"),
         ("rows;cols;count\n128;64;1.000\n", r"h\.csv:2: '1.000' could be read two ways"),
+        ("rows;cols;count\n128;64;1,200\n", r"h\.csv:2: '1,200' could be read two ways"),
+        ("rows\tcols\tcount\n8\t8\t35\n9\t9\t1.200\n", r"h\.csv:3: '1.200' could be read"),
         ("rows,cols,count\n", "no shape"),
         ("128,64,35\n", "needs a header"),
     ],
