@@ -7,7 +7,8 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "errors": "CinnpyError InputError ScheduleError SetupError",
-    "ir.nodes": "Knob Size",
+    "ir.nodes": "Knob",
+    "workloads.values": "Size",
     "workloads": "Workload register_workload workload",
     "workloads.language": "absolute cast compute define equal erf exp log maximum minimum "
     "placeholder reduce rsqrt sqrt tanh where",

@@ -5,7 +5,8 @@ import numpy as np
 
 import cinnpy
 from cinnpy.ir.interpreter import interpret
-from cinnpy.measure.check import Expected, bits_of, make_inputs
+from cinnpy.measure.check import Expected, bits_of
+from cinnpy.measure.inputs import make_inputs
 
 QUICK = cinnpy.Timing(budget=0.001)
 FEW_TREES = cinnpy.XGBoostEstimator(rounds=40, rate=0.3)
@@ -27,7 +28,7 @@ class Memoriser:
 def interpreted_fault(program, work):
     """What the result check says of the reference evaluator's outputs."""
     expected = Expected.of(work)
-    outputs, _ = interpret(program, make_inputs(work, expected.signed))
+    outputs, _ = interpret(program, make_inputs(work, expected.pattern))
     return expected.fault(
         [np.ravel(o).view(bits_of(b.dtype)) for o, b in zip(outputs, work.outputs, strict=True)]
     )

@@ -4,14 +4,14 @@ from cinnpy.codegen import passes
 from cinnpy.codegen.c import CPrinter
 from cinnpy.codegen.generated import Generated, Launch
 from cinnpy.codegen.gpu import CudaPrinter, HipPrinter
+from cinnpy.codegen.limits import check_limits, check_target
+from cinnpy.codegen.printer import check_function_name, identifier
+from cinnpy.codegen.sharing import share_parts
 from cinnpy.codegen.vectors import legalise_vectors
-from cinnpy.errors import ScheduleError
 from cinnpy.ir import nodes as ir
-from cinnpy.ir.analysis import allocations
 from cinnpy.ir.evaluate import Evaluator
 from cinnpy.ir.simplify import Facts, simplify_stmt
 from cinnpy.ir.verify import verify
-from cinnpy.ir.visitor import find
 from cinnpy.targets import Target
 
 __all__ = ["Generated", "Launch", "check_target", "generate"]
@@ -23,25 +23,18 @@ PRINTERS: dict[str, type[CPrinter | CudaPrinter]] = {
 }
 
 
-def generate(program: ir.Program, target: Target) -> Generated:
-    """The program's knobs must be filled in."""
+def generate(program: ir.Program, target: Target, name: str | None = None) -> Generated:
+    """The source of a program whose knobs are filled in. It must keep the target's limits.
+
+    `name` is that of its function, which is otherwise named after the workload.
+    """
+    name = identifier(f"{program.name}_kernel") if name is None else check_function_name(name)
     check_target(program, target)
+    check_limits(program, target)
     verify(program)
     bodies = [_prepare(kernel, program, target) for kernel in program.kernels]
     wide = any(map(passes.needs_wide_indices, bodies))
-    return PRINTERS[target.kind](program, target, wide).file(bodies)
-
-
-def check_target(program: ir.Program, target: Target) -> None:
-    foreign = ("parallel",) if target.is_gpu else (*ir.GPU_AXES, "vthread")
-    for kernel in program.kernels:
-        for loop in find(kernel, ir.For):
-            if loop.kind in foreign:
-                raise ScheduleError(
-                    f"{loop.var} is a {loop.kind} loop, which {target.key} cannot run"
-                )
-        if not target.is_gpu and (shared := allocations(kernel, "shared")):
-            raise ScheduleError(f"{shared[0].name} is in shared memory, which a CPU does not have")
+    return PRINTERS[target.kind](program, target, name, wide).file(bodies)
 
 
 def _prepare(kernel: ir.Kernel, program: ir.Program, target: Target) -> ir.Stmt:
@@ -53,4 +46,4 @@ def _prepare(kernel: ir.Kernel, program: ir.Program, target: Target) -> ir.Stmt:
     body = passes.mark_unrolled(legalise_vectors(body, target), Evaluator({})(kernel.unroll_limit))
     if not target.is_gpu:
         body = passes.shorten_loops(body)
-    return passes.name_divisions(body, names)
+    return passes.name_divisions(share_parts(body, program), names)

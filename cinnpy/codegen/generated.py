@@ -42,7 +42,8 @@ class Generated:
         index_type: str,
         launches: Sequence[Launch] = (),
     ) -> Generated:
-        comment, guard = "\n".join(f"// {note}" for note in notes), f"CINNPY_{name.upper()}_H"
+        comment = "\n".join(f"// {note}" for note in notes)
+        guard = f"CINNPY_{name}_H"
         header = [
             f"{comment}\n#ifndef {guard}\n#define {guard}",
             includes,

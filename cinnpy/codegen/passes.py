@@ -94,7 +94,7 @@ def with_facts(stmt: ir.Stmt, facts: Facts) -> Iterator[tuple[ir.Stmt, Facts]]:
 def holds_throughout(condition: ir.Expr, loops: Mapping[str, ir.Expr]) -> ir.Expr | None:
     """The inequality at the worst iteration of these loops, if it is linear in them."""
     if condition.variables.isdisjoint(loops):
-        return None if condition.reads_memory else condition
+        return None if condition.is_data else condition
     if (form := slack(condition)) is None:
         return None
     worst = {}
@@ -207,12 +207,9 @@ def needs_wide_indices(body: ir.Stmt) -> bool:
         inner = [reach(operand, facts) for operand in expr.operands]
         if not is_index(expr):
             return max(inner, default=0)
-        match expr:
-            case ir.Binary("+" | "-"):
-                return inner[0] + inner[1]
-            case ir.Binary() | ir.Var() | ir.Size() | ir.Const():
-                return max(*map(abs, facts.bounds(expr)), *inner)
-        return max(inner)
+        if isinstance(expr, ir.Binary) and expr.op in ("+", "-"):
+            return inner[0] + inner[1]
+        return max(*map(abs, facts.bounds(expr)), *inner)
 
     return any(
         reach(child, facts) >= 2**31

@@ -7,18 +7,23 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from cinnpy.codegen import arithmetic
+from cinnpy.errors import InputError
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.analysis import dynamic_sizes, largest
-from cinnpy.ir.dtypes import INDEX, is_float, is_half
+from cinnpy.ir.dtypes import is_float, is_half
 from cinnpy.ir.evaluate import Evaluator
 from cinnpy.ir.serial import unique_name
 from cinnpy.ir.simplify import Facts, is_index
 from cinnpy.targets import Target
 
 SYMBOLS = {"//": "/", "and": "&&", "or": "||"}
-PRECEDENCE = {"or": 1, "and": 2, "==": 3, "!=": 3, "<": 4, "<=": 4, "+": 5, "-": 5}
-PRECEDENCE |= dict.fromkeys(("*", "/", "//", "%"), 6)
-TIGHTEST = 7
+LOOSEST_FIRST = [
+    ["or"], ["and"], ["|"], ["^"], ["&"], ["==", "!="], ["<", "<="], ["+", "-"],
+    ["*", "/", "//", "%"],
+]  # fmt: skip
+PRECEDENCE = {op: level for level, ops in enumerate(LOOSEST_FIRST, 1) for op in ops}
+TIGHTEST = len(LOOSEST_FIRST) + 1
 RESERVED = frozenset(
     """alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl
     concept const const_cast consteval constexpr constinit continue decltype default delete do
@@ -29,11 +34,11 @@ RESERVED = frozenset(
     typeid typename typeof union unsigned using virtual void volatile while xor xor_eq
     linux unix errno stdin stdout stderr assert math_errhandling omp parallel num_threads schedule
     unroll min max abs exp expf log logf sqrt sqrtf rsqrt rsqrtf tanh tanhf erf erff fabs fabsf
-    fmax fmaxf fmin fminf llabs floor_div floor_mod all_reduce bfloat16 hip_bfloat16 from_bfloat16
-    to_bfloat16 dyn_shared_buffer""".split()
+    pow powf fmod fmodf rint rintf all_reduce bfloat16 hip_bfloat16 from_bfloat16 to_bfloat16
+    dyn_shared_buffer""".split()
 )
 # Vector types, and the helpers that are named after a type.
-HELPER_NAME = re.compile(r"(float|double|int|longlong)[24]|(.*_)?b?[fi](8|16|32|64)(x\d+)?|.*_t")
+HELPER_NAME = re.compile(r"(float|double|int|longlong)[24]|(.*_)?b?[fiu](8|16|32|64)(x\d+)?|.*_t")
 
 
 def identifier(text: str, taken: Iterable[str] = ()) -> str:
@@ -41,6 +46,17 @@ def identifier(text: str, taken: Iterable[str] = ()) -> str:
     name = re.sub(r"[^a-z0-9]+", "_", text.lower()).strip("_")[:40].rstrip("_")
     name = name if name[:1].isalpha() else f"v{name}"
     return unique_name(name + "_" * (name in RESERVED or bool(HELPER_NAME.fullmatch(name))), taken)
+
+
+def check_function_name(given: str) -> str:
+    """The name that a user gave, if C allows it."""
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", given):
+        raise InputError(
+            f"{given!r} cannot name a function: use ASCII letters, digits and _, a letter first"
+        )
+    if given == "main" or given in RESERVED or HELPER_NAME.fullmatch(given):
+        raise InputError(f"{given!r} cannot name a function: C or the generated code uses it")
+    return given
 
 
 def indent(lines: Iterable[str]) -> Iterator[str]:
@@ -83,8 +99,10 @@ class Printer:
     infinity = "INFINITY"
     nan = "NAN"
 
-    def __init__(self, program: ir.Program, target: Target, wide: bool) -> None:
-        self.program, self.target = program, target
+    def __init__(self, program: ir.Program, target: Target, name: str, wide: bool) -> None:
+        self.program = program
+        self.target = target
+        self.name = name  # Of the function that users call.
         self.index = "long long" if wide else "int"
         self.sizes = dynamic_sizes(program.inputs)
         self.helpers: dict[str, str] = {}  # What the code turns out to need, in order.
@@ -144,7 +162,9 @@ class Printer:
                     yield "} else {"
                     yield from indent(self.statement(otherwise, scope))
                 yield "}"
-            case ir.Store(target, ir.Binary("+", total, term)) if total == target:
+            case ir.Store(target, ir.Binary("+", total, term)) if total == target and is_float(
+                total.dtype
+            ):
                 yield f"{self.expr(target, scope)} += {self.expr(term, scope)};"
             case ir.Store(target, value):
                 yield f"{self.expr(target, scope)} = {self.expr(value, scope)};"
@@ -164,8 +184,10 @@ class Printer:
                     fenced = isinstance(each, ir.Let | ir.Allocate) and number < len(statements)
                     lines = self.statement(each, scope)
                     yield from ["{", *indent(lines), "}"] if fenced else lines
-            case _:
+            case ir.Barrier() | ir.AllReduce():
                 yield from self.synchronise(stmt, scope)
+            case _:
+                ir.unknown(stmt)
 
     def loop(self, loop: ir.For, scope: Scope) -> Iterator[str]:
         inner = scope.with_variable(loop.var, 0, scope.facts.bounds(loop.extent)[1] - 1)
@@ -200,21 +222,25 @@ class Printer:
                 return scope.names["scalar", buffer], TIGHTEST
             case ir.Load(buffer, (index,)):
                 return f"{scope.names['buffer', buffer]}[{operand(index)}]", TIGHTEST
-            case ir.Binary("min" | "max" as op, a, b):
-                narrow = expr.dtype == INDEX and is_index(expr) and self.index == "int"
-                return self.extreme(
-                    op, "int32" if narrow else expr.dtype, operand(a), operand(b)
-                ), TIGHTEST
-            case ir.Binary("//" | "%" as op, a, b) if scope.facts.bounds(a)[0] < 0:
-                return f"{self._rounding_down(op)}({operand(a)}, {operand(b)})", TIGHTEST
+            case ir.Binary(op, a, b) if _needs_function(expr, scope.facts):
+                narrow = is_index(expr) and self.index == "int"
+                dtype = "int32" if narrow else expr.dtype
+                return self.function(op, dtype, operand(a), operand(b)), TIGHTEST
             case ir.Binary(op, a, b):
                 level = PRECEDENCE[op]
                 return f"{operand(a, level)} {SYMBOLS.get(op, op)} {operand(b, level + 1)}", level
             case ir.Select(condition, then, otherwise):
-                return f"{operand(condition, 1)} ? {operand(then, 1)} : {operand(otherwise, 1)}", 0
+                chosen = operand(then, 1)
+                if is_index(expr) and self.index != "int":  # C takes two small literals as int.
+                    chosen = f"({self.index}){operand(then, TIGHTEST)}"
+                return f"{operand(condition, 1)} ? {chosen} : {operand(otherwise, 1)}", 0
+            case ir.Call("neg", value) if value.is_data and not is_float(value.dtype):
+                return self.function("-", value.dtype, "0", operand(value)), TIGHTEST
             case ir.Call("neg" | "not" as op, value):
                 return f"{'-' if op == 'neg' else '!'}{operand(value, TIGHTEST)}", TIGHTEST - 1
             case ir.Call("abs", value) if not is_float(value.dtype):
+                if value.is_data:
+                    return self.function("abs", value.dtype, operand(value)), TIGHTEST
                 return self._expr(ir.Binary("max", value, -value), scope)
             case ir.Call(function, value):
                 return self.call(function, value.dtype, operand(value)), TIGHTEST
@@ -225,7 +251,7 @@ class Printer:
             case ir.Cast(dtype, value):
                 value = ir.cast(value, "float32") if is_half(value.dtype) else value
                 return f"({self.type(dtype)}){operand(value, TIGHTEST)}", TIGHTEST
-        raise TypeError(f"cannot print {expr!r}")
+        ir.unknown(expr)
 
     def constant(self, value: float, dtype: str) -> str:
         if is_half(dtype):
@@ -246,14 +272,10 @@ class Printer:
     def call(self, function: str, dtype: str, argument: str) -> str:
         return f"{'f' * (function == 'abs')}{function}{'f' * (dtype == 'float32')}({argument})"
 
-    def _rounding_down(self, op: str) -> str:
-        """C rounds towards zero, which differs for a negative dividend."""
-        name, value = (
-            ("floor_div", "a / b - (a % b < 0)") if op == "//" else ("floor_mod", "(a % b + b) % b")
-        )
-        return self.need(
-            name, f"{self.inline} long long {name}(long long a, long long b) {{ return {value}; }}"
-        )
+    def function(self, op: str, dtype: str, *operands: str) -> str:
+        """A call of the helper that does an operation as NumPy does."""
+        name, definition = arithmetic.function(op, dtype, self.type(dtype))
+        return f"{self.need(name, f'{self.inline} {definition}')}({', '.join(operands)})"
 
     def pragmas(self, loop: ir.For) -> list[str]:
         raise NotImplementedError
@@ -264,11 +286,16 @@ class Printer:
     def synchronise(self, stmt: ir.Stmt, scope: Scope) -> Iterator[str]:
         raise NotImplementedError
 
-    def extreme(self, op: str, dtype: str, a: str, b: str) -> str:
-        raise NotImplementedError
-
     def to_half(self, dtype: str, value: str) -> str:
         raise NotImplementedError
 
     def from_half(self, dtype: str, value: str) -> str:
         raise NotImplementedError
+
+
+def _needs_function(expr: ir.Binary, facts: Facts) -> bool:
+    """Index arithmetic never overflows, and its divisors are positive: C's operators mostly do."""
+    if expr.is_data:
+        return arithmetic.has_function(expr.op, expr.a.dtype)
+    may_round_down = expr.op in ("//", "%") and facts.bounds(expr.a)[0] < 0
+    return may_round_down or expr.op in ("min", "max")

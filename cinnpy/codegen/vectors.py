@@ -13,6 +13,7 @@ from cinnpy.ir.visitor import find, substitute
 from cinnpy.targets import Target
 
 MOST_UNROLLED_VECTORS = 8
+MOST_GPU_LANES = 8
 
 
 def lane_step(access: ir.Load, lane: str) -> int | None:
@@ -76,12 +77,8 @@ def _fold_lanes(loop: ir.For, count: int, facts: Facts) -> ir.Stmt:
 
 
 def _native_widths(loop: ir.For, count: int, facts: Facts, target: Target) -> ir.Stmt:
-    sizes = [BYTES[access.dtype] for access in find(loop, ir.Load)]
-    width = (
-        min(8, target.vector_bytes // min(sizes))
-        if target.is_gpu
-        else target.vector_bytes // max(sizes)
-    )
+    lanes = [target.lanes(access.dtype) for access in find(loop, ir.Load)]
+    width = min(MOST_GPU_LANES, max(lanes)) if target.is_gpu else min(lanes)
     if count <= width and count & (count - 1) == 0:
         return loop
     pieces, start, block = [], 0, ir.Var(f"{loop.var}#block")

@@ -8,7 +8,7 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from cinnpy.features.walk import Column, KernelWalk, LoopRecord, Site
+from cinnpy.features.walk import Column, KernelWalk, LoopRecord, Site, occurrences
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.dtypes import BYTES
 from cinnpy.ir.simplify import conjuncts, is_index
@@ -17,8 +17,8 @@ from cinnpy.ir.visitor import find
 Terms = list[tuple[ir.Expr, Column]]  # Atoms and their coefficients.
 Counts = Mapping[str, Column]  # How many values each of the running loops takes.
 
-
 UNIT: Column = 1.0
+SLOW_OPERATIONS = ("/", "**", *ir.MATH_FUNCTIONS)
 
 
 def product(columns: Iterable[Column]) -> Column:
@@ -95,9 +95,9 @@ class Indices:
                         self.walk.lengths[name] - 1 if value is None else self.interval(value)[1]
                     )
                 return self._tops[name]
-            case ir.Binary("//", a, b):
+            case ir.Binary("//", a, b) if is_index(atom):
                 return np.floor(self.interval(a)[1] / self.walk.number(b))
-            case ir.Binary("%", a, b):
+            case ir.Binary("%", a, b) if is_index(atom):
                 return np.minimum(self.interval(a)[1], self.walk.number(b) - 1)
         return largest(self.interval(operand)[1] for operand in atom.operands if is_index(operand))
 
@@ -127,7 +127,7 @@ class Indices:
                 return counts[name], counts[name]
             case ir.Var(name):
                 return self.spread(self.split(self.walk.lets[name])[0], counts)[:2]
-            case ir.Binary("//" | "%" as op, a, b):
+            case ir.Binary("//" | "%" as op, a, b) if is_index(atom):
                 (values, span, run), divisor = (
                     self.spread(self.split(a)[0], counts),
                     self.walk.number(b),
@@ -220,7 +220,12 @@ class Statement:
         self.accesses = [*self.loads, self.store]
         self.arithmetic, self.slow_arithmetic = arithmetic(self.value)
         guards = [c for guard in site.guards for c in conjuncts(guard)]
-        selects = [c for x in find(self.value, ir.Select) for c in conjuncts(x.condition)]
+        selects = [
+            test
+            for node, times in occurrences(self.value).items()
+            if isinstance(node, ir.Select)
+            for test in list(conjuncts(node.condition)) * times
+        ]
         self.tests = guards + selects
         chances, choices = ([indices.chance(c) for c in each] for each in (guards, selects))
         self.live = product(chances)  # The share of its iterations that pass the guards.
@@ -257,20 +262,20 @@ class Statement:
 
 def arithmetic(value: ir.Expr) -> tuple[float, float]:
     """Instructions on data, with a multiply-add as one; and divisions and math functions."""
-    if not value.reads_memory or isinstance(value, ir.Load):
-        return 0.0, 0.0
-    inner = [arithmetic(operand) for operand in value.operands]
-    fast, slow = (sum(counts) for counts in zip(*inner, strict=True))
-    match value:
-        case ir.Binary("+" | "-") if any(
-            isinstance(x, ir.Binary) and x.op == "*" for x in value.operands
-        ):
-            return fast, slow
-        case ir.Binary("/") | ir.Call("exp" | "log" | "sqrt" | "rsqrt" | "tanh" | "erf"):
-            return fast, slow + 1
-        case ir.Select(condition) if not condition.reads_memory:
-            return fast, slow
-    return fast + 1, slow
+    fast = slow = 0.0
+    for node, times in occurrences(value).items():
+        match node:
+            case _ if not node.reads_memory or isinstance(node, ir.Load):
+                pass
+            case ir.Binary("+" | "-", ir.Binary("*")) | ir.Binary("+" | "-", _, ir.Binary("*")):
+                pass
+            case ir.Select(condition) if not condition.reads_memory:
+                pass
+            case ir.Binary(op) | ir.Call(op) if op in SLOW_OPERATIONS:
+                slow += times
+            case _:
+                fast += times
+    return fast, slow
 
 
 def statements(walk: KernelWalk) -> list[Statement]:

@@ -4,9 +4,9 @@ every count that it finds is a column too. The feature sets are arithmetic on wh
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from cinnpy.ir import nodes as ir
 from cinnpy.ir.analysis import launch_shape
 from cinnpy.ir.dtypes import is_float
 from cinnpy.ir.evaluate import Evaluator
-from cinnpy.ir.visitor import find
+from cinnpy.ir.visitor import bottom_up
 from cinnpy.space import Sketch
 
 Column = Any  # One number for each candidate, or a single number that holds for all of them.
@@ -28,7 +28,8 @@ CLASS_OF = {
     "abs": "math_func",
 }
 CLASS_OF |= dict.fromkeys(("/", "//", "%"), "div_or_mod") | dict.fromkeys(ir.COMPARISONS, "cmp")
-CLASS_OF |= dict.fromkeys(ir.MATH_FUNCTIONS, "math_func")
+CLASS_OF |= dict.fromkeys(("**", *ir.MATH_FUNCTIONS), "math_func")
+CLASS_OF |= dict.fromkeys(("&", "|", "^", "<<", ">>"), "add_or_sub")  # They cost as much.
 UNTYPED = {
     "and": "bool_op",
     "or": "bool_op",
@@ -37,6 +38,7 @@ UNTYPED = {
     "max": "select_op",
 }
 REDUCE_CLASS = {"sum": "sum_or_sub", "prod": "mul", "max": "max_or_min", "min": "max_or_min"}
+LONG_COMPUTATION = 24  # In operations on data, loads included.
 
 
 @dataclass(eq=False)
@@ -146,6 +148,8 @@ def _visit(
             return _visit(body, walk, loop, guards)
         case ir.Seq(statements):
             return sum(_visit(each, walk, loop, guards) for each in statements)
+    if not isinstance(stmt, ir.Store | ir.Barrier | ir.AllReduce):
+        ir.unknown(stmt)
     walk.sites.append(Site(stmt, loop, guards))
     # Along an axis that has no loop around it, every thread runs the statement all the same.
     around = {outer.kind for outer in loop.nest}
@@ -162,30 +166,51 @@ def _statement_operations(stmt: ir.Stmt, loop: LoopRecord) -> Counter[str]:
             counts = (
                 operations(target) + operations(value) + Counter(mem_write=1) - Counter(mem_read=1)
             )
-            for load in find(value, ir.Load) if loop.kind == "vector" else ():
-                counts[f"{_family(load.dtype)}_broadcast"] += loop.name not in load.variables
+            for node, times in occurrences(value).items() if loop.kind == "vector" else ():
+                if isinstance(node, ir.Load) and loop.name not in node.variables:
+                    counts[f"{_family(node.dtype)}_broadcast"] += times
             return counts
         case ir.AllReduce(op, target):
             return Counter([f"{_family(target.dtype)}_reduce_{REDUCE_CLASS[op]}"])
     return Counter()
 
 
+@lru_cache(maxsize=4096)
+def occurrences(expr: ir.Expr) -> Mapping[ir.Expr, int]:
+    """How often each node counts: wherever it is written, but a long computation only once.
+
+    What is made of constants and knobs alone is the compiler's work, and is left out.
+    """
+
+    def operands(node: ir.Expr) -> list[ir.Expr]:
+        return [operand for operand in node.operands if not operand.is_static]
+
+    nodes = [] if expr.is_static else bottom_up(expr, operands)
+    steps: dict[ir.Expr, int] = {}  # The operations on data in each node, as written out.
+    for node in nodes:
+        steps[node] = sum(steps[operand] for operand in operands(node)) + (1 if node.is_data else 0)
+    times = Counter({expr: 1})
+    for node in reversed(nodes):
+        if steps[node] > LONG_COMPUTATION:
+            times[node] = 1
+        for operand in operands(node):
+            times[operand] += times[node]
+    return {node: times[node] for node in reversed(nodes)}
+
+
 def operations(expr: ir.Expr) -> Counter[str]:
-    """By class. What is made of constants and knobs alone is the compiler's work, and is free."""
-    counts, stack = Counter[str](), [expr]
-    while stack:
-        if (node := stack.pop()).is_static:
-            continue
-        stack += node.operands
+    """The expression's operations, by class."""
+    counts = Counter[str]()
+    for node, times in occurrences(expr).items():
         match node:
             case ir.Binary(op, operand) | ir.Call(op, operand):
-                counts[UNTYPED.get(op) or f"{_family(operand.dtype)}_{CLASS_OF[op]}"] += 1
+                counts[UNTYPED.get(op) or f"{_family(operand.dtype)}_{CLASS_OF[op]}"] += times
             case ir.Cast(dtype):
-                counts[f"{_family(dtype)}_other_call"] += 1
+                counts[f"{_family(dtype)}_other_call"] += times
             case ir.Select():
-                counts["select_op"] += 1
+                counts["select_op"] += times
             case ir.Load():
-                counts["mem_read"] += 1
+                counts["mem_read"] += times
     return counts
 
 

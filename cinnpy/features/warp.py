@@ -8,7 +8,7 @@ import numpy as np
 from cinnpy.features.access import Access, Indices
 from cinnpy.features.walk import Column
 from cinnpy.ir import nodes as ir
-from cinnpy.ir.evaluate import apply
+from cinnpy.ir.evaluate import Evaluator, apply
 
 LANES = BANKS = 32
 SECTOR_BYTES, LINE_BYTES = 32, 128
@@ -69,6 +69,10 @@ class Warp:
                     value = self.walk.lets.get(name)
                     self._values[name] = np.float32(0) if value is None else self._value(value)
                 return self._values[name]
+            case _ if expr.is_data:  # Such as i ^ 1, which needs true integers.
+                integers = {v: np.int64(self._value(ir.Var(v))) for v in expr.variables}
+                with np.errstate(all="ignore"):
+                    return np.float32(Evaluator({**self.walk.number.values, **integers})(expr))
             case ir.Binary("//" | "%" as op, a, b):
                 top, bottom = self._value(a), self._value(b)
                 quotient = np.floor(top / bottom)

@@ -1,13 +1,15 @@
 """Questions about programs: what they touch, how they launch, how much memory they hold."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.dtypes import BYTES
 from cinnpy.ir.printer import show
 from cinnpy.ir.serial import digest
-from cinnpy.ir.visitor import Node, find, rewrite, walk
+from cinnpy.ir.visitor import Node, children, find, rewrite, walk
+
+HUGE_TREE = 10_000  # In nodes. Stored tasks are named by their keys, so this must not change.
 
 
 @dataclass(frozen=True)
@@ -113,8 +115,11 @@ def structural_key(nodes: Iterable[Node]) -> str:
     """A hash that ignores what buffers, loops and knobs are called."""
     numbers: dict[tuple[str, str], int] = {}
     tokens: list[object] = []
-    for node in (inner for top in nodes for inner in walk(top)):
+    for node in (inner for top in nodes for inner in _as_written(top)):
+        rest: list[object]
         match node:
+            case int():
+                space, name, rest = "", "", [node]
             case ir.Buffer(name, shape, dtype, scope):
                 space, rest = "buffer", [len(shape), dtype, scope]
             case ir.Load(name, indices):
@@ -134,7 +139,24 @@ def structural_key(nodes: Iterable[Node]) -> str:
                 space, name, rest = "", "", [op]
             case ir.Seq(statements):
                 space, name, rest = "", "", [len(statements)]
-            case _:
+            case ir.Select() | ir.If() | ir.Store() | ir.Allocate() | ir.Barrier() | ir.Kernel():
                 space, name, rest = "", "", []
+            case _:
+                ir.unknown(node)
         tokens += [type(node).__name__, numbers.setdefault((space, name), len(numbers)), *rest]
     return digest(repr(tokens))
+
+
+def _as_written(node: Node) -> Iterator[Node | int]:
+    """Parents first, with every repeat. A huge expression that repeats is given by its number."""
+    huge: dict[ir.Expr, int] = {}
+    stack = [node]
+    while stack:
+        top = stack.pop()
+        if isinstance(top, ir.Expr) and top.is_data and top.tree_size > HUGE_TREE:
+            if top in huge:
+                yield huge[top]
+                continue
+            huge[top] = len(huge)
+        yield top
+        stack.extend(reversed(list(children(top))))

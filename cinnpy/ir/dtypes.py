@@ -44,6 +44,20 @@ def numpy_dtype(dtype: str) -> np.dtype:
     return np.dtype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
 
 
+def integer_range(dtype: str) -> tuple[int, int]:
+    """The lowest and the highest value of an integer type, or of bool."""
+    if dtype == "bool":
+        return 0, 1
+    half = 2 ** (8 * BYTES[dtype] - 1)
+    return -half, half - 1
+
+
+def wrap_around(number: int, dtype: str) -> int:
+    """What is left of a number in an integer type: 2**31 is -2**31 in int32."""
+    low, high = integer_range(dtype)
+    return (number - low) % (high - low + 1) + low
+
+
 def rounding_error(dtype: str) -> float:
     """The largest relative error of one rounding to this type."""
     return float(ml_dtypes.finfo(numpy_dtype(dtype)).eps) / 2 if is_float(dtype) else 0.0

@@ -1,6 +1,5 @@
 """Expressions evaluated with NumPy, for many values of their variables at once."""
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,7 +8,33 @@ import numpy as np
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.dtypes import numpy_dtype
 
-OPERATORS: dict[str, Any] = {**ir.OPERATORS, "min": np.minimum, "max": np.maximum}
+
+def _power(base: Any, exponent: Any) -> Any:
+    """NumPy refuses an integer to a negative power. A kernel cannot, and drops the fraction."""
+    if np.result_type(base).kind == "f":
+        return np.power(base, exponent)
+    whole_power = np.power(base, np.where(exponent < 0, exponent % 2, exponent))
+    return whole_power * ((exponent >= 0) | (np.abs(base) == 1))
+
+
+def _erf(x: Any) -> Any:
+    from scipy.special import erf  # Slow to import, and seldom needed.
+
+    return erf(x)
+
+
+OPERATORS: dict[str, Any] = {
+    **ir.OPERATORS,
+    "/": np.divide,
+    "min": np.minimum,
+    "max": np.maximum,
+    "**": _power,
+    "&": np.bitwise_and,
+    "|": np.bitwise_or,
+    "^": np.bitwise_xor,
+    "<<": np.left_shift,
+    ">>": np.right_shift,
+}
 FUNCTIONS: dict[str, Callable[[Any], Any]] = {
     "neg": np.negative,
     "not": np.logical_not,
@@ -19,7 +44,7 @@ FUNCTIONS: dict[str, Callable[[Any], Any]] = {
     "sqrt": np.sqrt,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "tanh": np.tanh,
-    "erf": np.vectorize(math.erf, otypes=[float]),
+    "erf": _erf,
 }
 
 
@@ -32,18 +57,19 @@ class Evaluator:
 
     def __init__(self, values: Mapping[str, Any]) -> None:
         self.values = values
-        # Holding the node keeps its id from being given to another.
-        self._known: dict[int, tuple[ir.Expr, Any]] = {}
+        self._known: dict[ir.Expr, Any] = {}
 
     def __call__(self, expr: ir.Expr | int) -> Any:
         if not isinstance(expr, ir.Expr):
             return expr
-        if id(expr) not in self._known:
-            self._known[id(expr)] = expr, self._compute(expr)
-        return self._known[id(expr)][1]
+        if expr not in self._known:
+            self._known[expr] = self._compute(expr)
+        return self._known[expr]
 
     def _compute(self, expr: ir.Expr) -> Any:
         match expr:
+            case ir.Const(value, dtype) if expr.is_data:
+                return numpy_dtype(dtype).type(value)
             case ir.Const(value) | ir.Knob(_, int(value)):
                 return value
             case ir.Var(name) | ir.Knob(name):
@@ -56,8 +82,6 @@ class Evaluator:
 def apply(expr: ir.Expr, operands: list[Any]) -> Any:
     """The operation of one node on the values of its operands."""
     match expr:
-        case ir.Binary("/"):
-            return np.divide(*operands)
         case ir.Binary(op):
             return OPERATORS[op](*operands)
         case ir.Call(function):
@@ -66,4 +90,4 @@ def apply(expr: ir.Expr, operands: list[Any]) -> Any:
             return np.asarray(operands[0]).astype(numpy_dtype(dtype))
         case ir.Select():
             return np.where(*operands)
-    raise TypeError(f"cannot evaluate a {type(expr).__name__} here")
+    ir.unknown(expr)

@@ -87,6 +87,10 @@ class _Launch:
                 rows = self.value(target, active).reshape(-1, self.row)
                 totals = combine(rows, axis=1)
                 self.memory[target.buffer][self.cells(target, active)] = totals.repeat(self.row)
+            case ir.Barrier():
+                pass  # The threads are in lockstep already.
+            case _:
+                ir.unknown(stmt)
 
     def cells(self, access: ir.Load, active: np.ndarray) -> tuple[np.ndarray, ...]:
         indices = [self.copies.get(access.buffer, 0)]

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from cinnpy.ir.nodes import ZERO, Binary, Const, Expr, as_expr
+from cinnpy.ir.evaluate import Evaluator
+from cinnpy.ir.nodes import ZERO, Binary, Call, Const, Expr, as_expr
 
 Static = Any  # A Python integer, or an expression over knobs.
 
@@ -49,20 +50,27 @@ class Linear:
 
 
 def linear(expr: Expr) -> Linear:
+    """`4 * (i + 2) + j // 3` has the terms {i: 4, j // 3: 1} and the offset 8."""
     match expr:
         case Const(value):
             return Linear({}, value)
-        case _ if expr.is_static:
-            return Linear({}, expr)
+        case _ if _is_number(expr):
+            return Linear({}, expr if expr.has_knobs else int(Evaluator({})(expr)))
         case Binary("+", a, b):
             return linear(a) + linear(b)
         case Binary("-", a, b):
             return linear(a) - linear(b)
-        case Binary("*", a, b) if b.is_static:
+        case Call("neg", a):
+            return linear(a) * -1
+        case Binary("*", a, b) if _is_number(b):
             return linear(a) * linear(b).offset
-        case Binary("*", a, b) if a.is_static:
+        case Binary("*", a, b) if _is_number(a):
             return linear(b) * linear(a).offset
     return Linear({expr: 1})
+
+
+def _is_number(expr: Expr) -> bool:
+    return expr.is_static and not expr.is_data
 
 
 def never_negative(value: Static) -> bool:

@@ -3,18 +3,32 @@
 from collections.abc import Iterator
 
 from cinnpy.ir import nodes as ir
+from cinnpy.ir.parts import SMALL_TREE, take_apart
 from cinnpy.ir.visitor import Node
 
-PRECEDENCE = {"or": 1, "and": 2, "+": 4, "-": 4, "*": 5, "/": 5, "//": 5, "%": 5}
-PRECEDENCE |= dict.fromkeys(ir.COMPARISONS, 3)
+LOOSEST_FIRST = [
+    ["or"], ["and"], ir.COMPARISONS, ["|"], ["^"], ["&"], ["<<", ">>"], ["+", "-"],
+    ["*", "/", "//", "%"],
+]  # fmt: skip
+PRECEDENCE = {op: level for level, ops in enumerate(LOOSEST_FIRST, 1) for op in ops}
 
 
 def show(node: Node) -> str:
+    """Any node as text."""
     if isinstance(node, ir.Expr):
-        return _expr(node)
+        return _with_parts(node)
     if isinstance(node, ir.Buffer):
         return f"{node.name}: {node.dtype}[{', '.join(map(_expr, node.shape))}]"
     return "\n".join(_lines(node))
+
+
+def _with_parts(expr: ir.Expr) -> str:
+    """A large expression reads `t1 * t1 where t0 = ...; t1 = ...`."""
+    if expr.tree_size <= SMALL_TREE:
+        return _expr(expr)
+    parts, rest = take_apart(expr, lambda number, _: ir.Var(f"t{number}"))
+    names = "; ".join(f"t{number} = {_expr(part)}" for number, part in enumerate(parts))
+    return f"{_expr(rest)} where {names}" if parts else _expr(rest)
 
 
 def _expr(expr: ir.Expr, outer: int = 0) -> str:
@@ -28,6 +42,8 @@ def _expr(expr: ir.Expr, outer: int = 0) -> str:
         case ir.Binary(op, a, b) if op in PRECEDENCE:
             text = f"{_expr(a, PRECEDENCE[op])} {op} {_expr(b, PRECEDENCE[op] + 1)}"
             return f"({text})" if PRECEDENCE[op] < outer else text
+        case ir.Binary("**", a, b):
+            return f"power({_expr(a)}, {_expr(b)})"
         case ir.Binary(name) | ir.Call(name) | ir.Cast(name):
             return f"{name}({', '.join(map(_expr, expr.operands))})"
         case ir.Select():
@@ -37,7 +53,7 @@ def _expr(expr: ir.Expr, outer: int = 0) -> str:
         case ir.Reduce(op, axes, value, where):
             loops = "".join(f" for {name} in range({_expr(extent)})" for name, extent in axes)
             return f"{op}({_expr(value)}{loops}{'' if where == ir.TRUE else f' if {_expr(where)}'})"
-    raise TypeError(f"not an expression: {expr!r}")
+    ir.unknown(expr)
 
 
 def _block(header: str, *body: Node) -> Iterator[str]:
@@ -54,11 +70,11 @@ def _lines(node: Node) -> Iterator[str]:
             yield f"{var} = {_expr(value)}"
             yield from _lines(body)
         case ir.If(condition, then, otherwise):
-            yield from _block(f"if {_expr(condition)}:", then)
+            yield from _block(f"if {show(condition)}:", then)
             if otherwise != ir.Seq():
                 yield from _block("else:", otherwise)
         case ir.Store(target, value):
-            yield f"{_expr(target)} = {_expr(value)}"
+            yield f"{_expr(target)} = {show(value)}"
         case ir.Allocate(buffer, body):
             yield from _lines(buffer)
             yield from _lines(body)
@@ -80,3 +96,5 @@ def _lines(node: Node) -> Iterator[str]:
                 f"def {name}({', '.join(map(show, inputs))}) -> {', '.join(map(show, outputs))}:"
             )
             yield from _block(header, *temporaries, *kernels)
+        case _:
+            ir.unknown(node)

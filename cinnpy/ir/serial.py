@@ -2,24 +2,45 @@
 
 An integer is an index constant and a string is a variable. Stored files hold this form, so it
 may grow but never change.
+
+A large expression is ["let", parts, rest], in which ["part", n] stands for the nth of the parts.
 """
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from cinnpy.errors import InputError
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.dtypes import INDEX, check_dtype, is_float
+from cinnpy.ir.parts import SMALL_TREE, take_apart
+
+
+@dataclass(frozen=True, eq=False)
+class _Part(ir.Expr):
+    number: int
 
 
 def encode(expr: ir.Expr) -> Any:
-    operands = [encode(operand) for operand in expr.operands]
+    """The expression as lists, numbers and strings."""
+    if expr.tree_size > SMALL_TREE:
+        parts, rest = take_apart(expr, lambda number, _: _Part(number))
+        if parts:
+            return ["let", [_encode(part) for part in parts], _encode(rest)]
+    return _encode(expr)
+
+
+def _encode(expr: ir.Expr) -> Any:
+    operands = [_encode(operand) for operand in expr.operands]
     match expr:
+        case _Part(number):
+            return ["part", number]
         case ir.Const(value, dtype):
             # As text, because JSON has no infinity.
-            return value if dtype == INDEX else ["const", dtype, repr(value + 0)]
+            text = repr(int(value) if dtype == "bool" else value)
+            return value if dtype == INDEX else ["const", dtype, text]
         case ir.Var(name):
             return name
         case ir.Knob(name, pinned):
@@ -36,11 +57,27 @@ def encode(expr: ir.Expr) -> Any:
             return ["load", buffer, dtype, *operands]
         case ir.Reduce(op, axes):
             return ["reduce", op, [[name, encode(extent)] for name, extent in axes], *operands[:2]]
-    raise TypeError(f"not an expression: {expr!r}")
+    ir.unknown(expr)
 
 
 def decode(data: Any) -> ir.Expr:
+    """The expression that `encode` gave this for."""
+    parts: list[ir.Expr] = []
     match data:
+        case ["let", list(encoded_parts), rest]:
+            for part in encoded_parts:
+                parts.append(_decode(part, parts))
+            return _decode(rest, parts)
+    return _decode(data, parts)
+
+
+def _decode(data: Any, parts: Sequence[ir.Expr]) -> ir.Expr:
+    def decode(inner: Any) -> ir.Expr:
+        return _decode(inner, parts)
+
+    match data:
+        case ["part", int(number)] if 0 <= number < len(parts):
+            return parts[number]
         case int():
             return ir.Const(int(data))
         case str():
@@ -51,7 +88,7 @@ def decode(data: Any) -> ir.Expr:
             return ir.Knob(name)
         case ["size", str(name), int(low), int(high)]:
             return ir.Size(name, low, high)
-        case [str(op), a, b] if op in ir.OPERATORS:
+        case [str(op), a, b] if op in ir.OPERATORS or op in ir.DATA_OPERATORS:
             return ir.Binary(op, decode(a), decode(b))
         case [str(function), value] if function in ir.FUNCTIONS:
             return ir.Call(function, decode(value))
@@ -76,6 +113,7 @@ def digest(text: str) -> str:
 
 
 def unique_name(wanted: str, taken: Iterable[str]) -> str:
+    """`wanted`, or else the first of wanted_2, wanted_3, ... that is free."""
     used = set(taken)
     name, count = wanted, 1
     while name in used:

@@ -1,4 +1,4 @@
-"""Simplification of programs whose knobs are filled in. Float arithmetic is never touched."""
+"""Simplification of programs whose knobs are filled in. Data is never rearranged."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ from cinnpy.ir.nodes import (
     TRUE,
     ZERO,
     Allocate,
+    AllReduce,
+    Barrier,
     Binary,
+    Call,
     Const,
     Expr,
     For,
@@ -27,27 +30,34 @@ from cinnpy.ir.nodes import (
     Seq,
     Size,
     Stmt,
+    Store,
     Var,
     all_of,
+    as_data,
     binary,
     seq,
+    unknown,
 )
-from cinnpy.ir.visitor import map_children
+from cinnpy.ir.visitor import bottom_up, map_children, walk
 
 Interval = tuple[Any, Any]  # Integers, or infinities where nothing is known.
 ANYTHING = (-math.inf, math.inf)
 
 
 def is_index(expr: Expr) -> bool:
-    return expr.dtype == INDEX and not expr.reads_memory
+    """Whether it is index arithmetic that gives a number, and not a condition."""
+    return expr.dtype == INDEX and not expr.is_data
 
 
 def conjuncts(condition: Expr) -> Iterator[Expr]:
-    if isinstance(condition, Binary) and condition.op == "and":
-        yield from conjuncts(condition.a)
-        yield from conjuncts(condition.b)
-    elif condition != TRUE:
-        yield condition
+    """The parts of `a and b and ...`."""
+
+    def is_and(expr: object) -> bool:
+        return isinstance(expr, Binary) and expr.op == "and"
+
+    for part in walk(condition, lambda expr: expr.operands if is_and(expr) else ()):
+        if isinstance(part, Expr) and not is_and(part) and part != TRUE:
+            yield part
 
 
 def slack(condition: Expr) -> Linear | None:
@@ -99,8 +109,15 @@ class Facts:
 
     def _atom_bounds(self, atom: Expr) -> Interval:
         match atom:
+            case _ if atom.is_data:
+                return ANYTHING
             case Var(name):
                 return self.ranges.get(name, ANYTHING)
+            case Select(_, a, b):
+                (a0, a1), (b0, b1) = self.bounds(a), self.bounds(b)
+                return min(a0, b0), max(a1, b1)
+            case Call("abs", a):
+                return 0, max(map(abs, self.bounds(a)))
             case Size(_, low, high):
                 return low, high
             case Binary(op, a, b) if op in ("*", "//", "%", "min", "max"):
@@ -117,24 +134,43 @@ class Facts:
 
 
 def simplify_expr(expr: Expr, facts: Facts) -> Expr:
+    """With its index arithmetic in the simplest form, and without selects that are decided."""
+    if not expr.is_data:
+        return _simplify_exact(expr, facts)
+    simple: dict[Expr, Expr] = {}
+    for node in bottom_up(expr, lambda node: node.operands if node.is_data else ()):
+        if not node.is_data:
+            simple[node] = _simplify_exact(node, facts)
+            continue
+        result = _decided(map_children(node, simple.__getitem__))
+        # What is left of an int64 may still overflow, so it must not turn into index arithmetic.
+        simple[node] = as_data(result) if result.dtype == INDEX else result
+    return simple[expr]
+
+
+def _decided(expr: Expr) -> Expr:
+    match expr:
+        case Select(Const(holds), then, otherwise):
+            return then if holds else otherwise
+        case Binary("and" | "or" as op, a, b):
+            return binary(op, a, b)
+    return expr
+
+
+def _simplify_exact(expr: Expr, facts: Facts) -> Expr:
     if isinstance(expr, Select):
-        condition = simplify_expr(expr.condition, facts)
-        if isinstance(condition, Const):
-            return simplify_expr(expr.then if condition.value else expr.otherwise, facts)
-        return Select(
-            condition, simplify_expr(expr.then, facts), simplify_expr(expr.otherwise, facts)
-        )
+        return _decided(map_children(expr, lambda child: _simplify_exact(child, facts)))
     if is_index(expr):
         return _to_expr(_index(expr, facts))
-    if isinstance(expr, Binary) and expr.dtype == "bool":
-        if expr.op in ("<", "<=") and is_index(expr.a) and is_index(expr.b):
+    if isinstance(expr, Binary):
+        if expr.op in ("<", "<=") and is_index(expr.a):
             strict = Linear({}, int(expr.op == "<"))
             return _at_most_zero(_index(expr.a - expr.b, facts) + strict, facts)
-        a, b = simplify_expr(expr.a, facts), simplify_expr(expr.b, facts)
+        a, b = _simplify_exact(expr.a, facts), _simplify_exact(expr.b, facts)
         if expr.op == "and":
             return all_of(dict.fromkeys([*conjuncts(a), *conjuncts(b)]))
         return binary(expr.op, a, b)
-    return map_children(expr, lambda child: simplify_expr(child, facts))
+    return map_children(expr, lambda child: _simplify_exact(child, facts))
 
 
 def _to_expr(form: Linear) -> Expr:
@@ -170,7 +206,7 @@ def _atom(atom: Expr, facts: Facts) -> Linear:
             return linear(binary(op, simplify_expr(a, facts), simplify_expr(b, facts)))
         case Select():
             return linear(simplify_expr(atom, facts))
-    return Linear({map_children(atom, lambda child: simplify_expr(child, facts)): 1})
+    return linear(map_children(atom, lambda child: simplify_expr(child, facts)))
 
 
 def _peel(form: Linear, step: int, facts: Facts) -> tuple[Linear, Linear] | None:
@@ -235,7 +271,9 @@ def simplify_stmt(stmt: Stmt, facts: Facts) -> Stmt:
         case Allocate(buffer, body):
             buffer = map_children(buffer, lambda extent: simplify_expr(extent, facts))
             return Allocate(buffer, simplify_stmt(body, facts))
-    return map_children(stmt, lambda expr: simplify_expr(expr, facts))
+        case Store() | AllReduce() | Barrier():
+            return map_children(stmt, lambda expr: simplify_expr(expr, facts))
+    unknown(stmt)
 
 
 def _loop(var: str, extent: Expr, kind: str, body: Stmt) -> Stmt:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from cinnpy.errors import InputError
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.analysis import contains
-from cinnpy.ir.dtypes import INDEX, is_float, is_half
+from cinnpy.ir.dtypes import INDEX, is_half
 from cinnpy.ir.printer import show
 from cinnpy.ir.visitor import children, walk
 
@@ -46,6 +46,10 @@ def verify(program: ir.Program) -> None:
                     raise InputError(
                         f"a {value.dtype} is stored in the {target.dtype} {show(target)}"
                     )
+            case ir.Seq() | ir.Barrier() | ir.AllReduce():
+                pass
+            case _:
+                ir.unknown(stmt)
         for inner in children(stmt):
             if isinstance(inner, ir.Stmt):
                 check(inner, variables, scope)
@@ -55,6 +59,7 @@ def verify(program: ir.Program) -> None:
 
 
 def verify_expr(expr: ir.Expr, variables: frozenset[str], buffers: Mapping[str, ir.Buffer]) -> None:
+    """The same for one expression, given the variables and the buffers that it may use."""
     if unbound := expr.variables - variables:
         raise InputError(f"{min(unbound)} is used outside its loop")
     for node in walk(expr):
@@ -75,8 +80,10 @@ def _fault(expr: ir.Expr, buffers: Mapping[str, ir.Buffer]) -> str | None:
             return f"mixes {a.dtype} and {b.dtype}"
         case ir.Binary(_, a) | ir.Call(_, a) if is_half(a.dtype):
             return "16-bit floats must be cast to float32 first"
-        case ir.Binary("//" | "%", a, b) if is_float(a.dtype) or b.reads_memory or b.variables:
-            return "// and % take integers, and a divisor that is a number or a size"
+        case ir.Binary("//" | "%", _, b) if b.variables and not expr.is_data:
+            return "the divisor of an index must be a number or a size"
+        case ir.Binary("&" | "|" | "^" | "<<" | ">>", a) if a.dtype not in ("int32", INDEX):
+            return "bits can be taken of integers only"
         case ir.Select(condition) if condition.dtype != "bool":
             return "the condition is not a bool"
         case ir.Reduce():

@@ -44,37 +44,58 @@ def _nodes_in(values: Iterable[Any]) -> Iterator[Node]:
 
 
 def children(node: Node) -> Iterable[Node]:
+    """The nodes directly below this one."""
     return node.operands if isinstance(node, Expr) else _nodes_in(_fields(node))
 
 
-def walk(node: Node) -> Iterator[Node]:
-    """The node and all below it, parents first."""
+def walk(node: Node, below: Callable[[Any], Iterable[Node]] = children) -> Iterator[Node]:
+    """The node and all below it, parents first. An expression that repeats comes once."""
+    seen: set[Expr] = set()
     stack = [node]
     while stack:
         top = stack.pop()
+        if isinstance(top, Expr):
+            if top in seen:
+                continue
+            seen.add(top)
         yield top
-        stack.extend(reversed(list(children(top))))
+        stack.extend(reversed(list(below(top))))
+
+
+def bottom_up(node: N, below: Callable[[Any], Iterable[Any]] = children) -> list[N]:
+    """The node and all below it, each once, children first. No depth overflows Python's stack."""
+    order, seen = [], {id(node)}
+    stack = [(node, iter(below(node)))]
+    while stack:
+        parent, waiting = stack[-1]
+        child = next(waiting, None)
+        if child is None:
+            order.append(parent)
+            stack.pop()
+        elif id(child) not in seen:
+            seen.add(id(child))
+            stack.append((child, iter(below(child))))
+    return order
 
 
 def find(node: Node, kind: type[T]) -> list[T]:
     """All nodes of one class, parents first. A search for statements skips the expressions."""
-    found: list[Any] = []
-    stack = [node]
-    skip = Expr if issubclass(kind, Stmt) else ()
-    while stack:
-        top = stack.pop()
-        if isinstance(top, kind):
-            found.append(top)
-        stack.extend(reversed([child for child in children(top) if not isinstance(child, skip)]))
-    return found
+    below = _not_expressions if issubclass(kind, Stmt) else children
+    return [inner for inner in walk(node, below) if isinstance(inner, kind)]
 
 
-def unconditional_loads(expr: Expr) -> Iterator[Load]:
+def _not_expressions(node: Node) -> list[Node]:
+    return [child for child in children(node) if not isinstance(child, Expr)]
+
+
+def unconditional(expr: Expr) -> Iterator[Node]:
+    """The nodes that are evaluated whichever way the selects go."""
+    return walk(expr, lambda n: [n.condition] if isinstance(n, Select) else n.operands)
+
+
+def unconditional_loads(expr: Expr) -> list[Load]:
     """The loads that happen whichever way the selects go."""
-    if isinstance(expr, Load):
-        yield expr
-    for operand in expr.operands[: 1 if isinstance(expr, Select) else None]:
-        yield from unconditional_loads(operand)
+    return [node for node in unconditional(expr) if isinstance(node, Load)]
 
 
 def map_children(node: N, change: Callable[[Any], Any]) -> N:
@@ -91,16 +112,19 @@ def map_children(node: N, change: Callable[[Any], Any]) -> N:
     return node if new is old else type(node)(*new)
 
 
-def rewrite(node: N, rule: Callable[[Any], Any]) -> N:
-    """Apply `rule` to every node, children first. Shared subtrees are rewritten once."""
+def rewrite(
+    node: N, rule: Callable[[Any], Any], below: Callable[[Any], Iterable[Any]] = children
+) -> N:
+    """Apply `rule` once to every node that `below` leads to, children first."""
     done: dict[int, Any] = {}
 
-    def visit(old: Any) -> Any:
-        if id(old) not in done:
-            done[id(old)] = rule(map_children(old, visit))
-        return done[id(old)]
+    def rewritten(child: Any) -> Any:
+        return done.get(id(child), child)
 
-    return visit(node)
+    for old in bottom_up(node, below):
+        changed = any(rewritten(child) is not child for child in below(old))
+        done[id(old)] = rule(map_children(old, rewritten) if changed else old)
+    return done[id(node)]
 
 
 def fold(node: Any) -> Any:

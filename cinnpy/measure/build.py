@@ -25,10 +25,11 @@ NVRTC_WITH_CACHE = (12, 9)  # The first version that caches, and that knows --no
 OLDEST_FOR_CUDA12 = 50  # sm_50, Maxwell. CUDA 13 starts at sm_75, Turing.
 
 # One entry point for every kernel, which also keeps Python's call overhead out of the timings.
+# Generated names are in lower case, so `Kernel` cannot hide one.
 REPEAT = """
 void cinnpy_repeat(void** arrays, const long long* sizes, long long times) {{
-  __typeof__({name})* volatile kernel = {name};
-  while (times--) kernel({arguments});
+  __typeof__({name})* volatile Kernel = {name};
+  while (times--) Kernel({arguments});
 }}
 """
 

@@ -1,4 +1,4 @@
-"""The inputs that candidates are run on, and the check of what they return."""
+"""The right outputs for one pattern of inputs, and the check of what a kernel returned."""
 
 from __future__ import annotations
 
@@ -10,29 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from cinnpy.ir.dtypes import BYTES, is_float, numpy_dtype
+from cinnpy.ir.dtypes import BYTES, arithmetic_type, is_float, numpy_dtype
 from cinnpy.ir.nodes import Buffer
+from cinnpy.measure.inputs import FOR_TIMING, make_inputs
 from cinnpy.workloads import Workload, static_shape
-from cinnpy.workloads.reference import Reference, terms_per_cell
+from cinnpy.workloads.reference import Reference, all_terms, cost_of_whole
 
 SAFETY = 4  # Times the reference's error estimate.
-TERM_BUDGET = 1 << 22  # Beyond this much work, outputs are checked at a sample of their cells.
-FEWEST_CELLS, MOST_CELLS = 64, 1 << 15
-
-
-def make_inputs(workload: Workload, signed: bool = True) -> list[np.ndarray]:
-    """No value is near zero, so that a term that is dropped or doubled always shows."""
-    rng, arrays = np.random.default_rng(0), []
-    for buffer in workload.inputs:
-        values: Any = rng.random(
-            static_shape(buffer), np.float64 if buffer.dtype == "float64" else np.float32
-        )
-        values = np.asarray(values - 0.5 + np.copysign(values.dtype.type(0.5), values - 0.5))
-        values = values if signed else np.abs(values)
-        if not is_float(buffer.dtype):
-            values = values > 0 if buffer.dtype == "bool" else values * 10
-        arrays.append(np.asarray(values).astype(numpy_dtype(buffer.dtype), copy=False))
-    return arrays
+# Budgets, in terms for the reference to evaluate. Beyond one, a sample of the cells is checked.
+SMALL_BUDGET, USUAL_BUDGET, FINAL_BUDGET = 1 << 17, 1 << 22, 1 << 24
+FEWEST_CELLS, MOST_CELLS = 16, 1 << 15
+ENOUGH_DECIDED = 0.9  # The share of cells that a pattern must decide, to be timed on.
 
 
 def bits_of(dtype: str) -> np.dtype:
@@ -42,54 +30,96 @@ def bits_of(dtype: str) -> np.dtype:
 
 def poison(dtype: str) -> int:
     """The bits that fill an output before a run. For floats, a NaN that arithmetic never makes."""
-    return int.from_bytes((b"\xff" if is_float(dtype) else b"\xa5") * BYTES[dtype])
+    return int.from_bytes((b"\xff" if is_float(dtype) else b"\xa5") * (BYTES[dtype] - 1) + b"\xa5")
+
+
+def on_host(array: Any) -> np.ndarray:
+    """A NumPy array as it is, or a copy of a CuPy one."""
+    return array if type(array) is np.ndarray else array.get()
 
 
 @dataclass(frozen=True)
 class Answer:
-    """The right values of one output, at the cells that are checked."""
+    """The right values of one output. Where they are undecided, the tolerance is infinite."""
 
     buffer: Buffer
-    cells: np.ndarray
+    cells: np.ndarray | slice  # The row-major positions that are checked.
     values: np.ndarray
     tolerances: np.ndarray
 
+    @staticmethod
+    def of(buffer: Buffer, cells: np.ndarray | slice, values: np.ndarray, errors: Any) -> Answer:
+        """In the type that the kernel computes in, which is quicker to send and to compare."""
+        with np.errstate(all="ignore"):
+            short = values.astype(arithmetic_type(buffer.dtype)).ravel()
+            rounded_by = np.where(short == values.ravel(), 0, np.abs(short * 1.0 - values.ravel()))
+            tolerances = np.nan_to_num(
+                SAFETY * errors.ravel() + rounded_by, nan=np.inf, posinf=np.inf
+            )
+            kind = np.float64 if buffer.dtype == "float64" else np.float32
+            return Answer(buffer, cells, short, tolerances.astype(kind))
+
     def fault(self, bits: Any) -> str | None:
         """What is wrong with this output, given as a flat array of bits; None if nothing."""
-        buffer = self.buffer
-        if unwritten := int((bits == bits.dtype.type(poison(buffer.dtype))).sum()):
+        buffer, marker = self.buffer, bits_of(self.buffer.dtype).type(poison(self.buffer.dtype))
+        unwritten = int((bits == marker).sum())
+        if unwritten and not is_float(buffer.dtype):  # An integer may be the poison by right.
+            unwritten -= int((self.values.view(marker.dtype) == marker).sum())
+        if unwritten > 0:
             return f"{unwritten} cells of {buffer.name} were never written"
-        picked = bits[self.cells]
-        on_host = picked.get() if hasattr(picked, "get") else picked
-        got = on_host.view(numpy_dtype(buffer.dtype))
-        with np.errstate(all="ignore"):
-            wanted = self.values.astype(got.dtype)
-            same = (got == wanted) | ((got != got) & (wanted != wanted))
-            off = np.abs(got.astype(float) - self.values)
-            wrong = np.flatnonzero(~same & ~(off < self.tolerances))
+        got = on_host(bits[self.cells]).view(numpy_dtype(buffer.dtype))
+        wrong = self._wrong(got.astype(self.values.dtype, copy=False))
         if not len(wrong):
             return None
-        place = np.unravel_index(self.cells[wrong[0]], static_shape(buffer))
+        cell = wrong[0] if isinstance(self.cells, slice) else self.cells[wrong[0]]
+        place = np.unravel_index(cell, static_shape(buffer))
         return (
-            f"{buffer.name}{list(map(int, place))} is {got[wrong[0]]}, "
-            f"not {self.values[wrong[0]]}; "
-            f"{len(wrong)} of {len(got)} checked cells are wrong"
+            f"{buffer.name}{list(map(int, place))} is {got[wrong[0]]!s}, "
+            f"not {self.values[wrong[0]]!s}; {len(wrong)} of {len(got)} checked cells are wrong"
         )
+
+    def _wrong(self, got: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            if is_float(self.buffer.dtype):
+                close = np.abs(got - self.values) <= self.tolerances
+            else:  # As floats, two large integers could pass for equal.
+                close = np.abs(got * 1.0 - self.values) < self.tolerances
+        return np.flatnonzero(~close & (got != self.values) & (self.tolerances < np.inf))
 
 
 @dataclass(frozen=True)
 class Expected:
-    """The right outputs for `make_inputs(workload, signed)`."""
+    """The right outputs for `make_inputs(workload, pattern)`."""
 
-    signed: bool
+    pattern: str
     answers: tuple[Answer, ...]
 
     @staticmethod
-    def of(workload: Workload) -> Expected:
-        expected = _expect(workload, signed=True)
-        # Logarithms and roots of negative inputs would leave nothing to compare.
-        defined = all(np.isfinite(answer.values).all() for answer in expected.answers)
-        return expected if defined else _expect(workload, signed=False)
+    def of(workload: Workload, pattern: str = "", budget: int = USUAL_BUDGET) -> Expected:
+        """For a static workload. With no pattern, for the one that it is timed on."""
+        if not pattern:
+            return _for_timing(workload, budget)
+        reference = Reference(workload, make_inputs(workload, pattern))
+        is_affordable, answers = cost_of_whole(workload) <= budget, []
+        for buffer in workload.outputs:
+            if is_affordable:
+                answers.append(Answer.of(buffer, slice(None), *reference.whole(buffer.name)))
+                continue
+            shape = static_shape(buffer)
+            count = math.prod(shape) * min(budget, USUAL_BUDGET) // all_terms(workload)
+            cells = _sample_cells(shape, min(max(count, FEWEST_CELLS), MOST_CELLS))
+            answers.append(Answer.of(buffer, cells, *reference.at(buffer.name, cells)))
+        return Expected(pattern, tuple(answers))
+
+    @property
+    def decided(self) -> float:
+        """The share of checked cells that have a right value, in the output with the fewest."""
+        return min(float(np.isfinite(answer.tolerances).mean()) for answer in self.answers)
+
+    @property
+    def is_sampled(self) -> bool:
+        """Whether it leaves out cells."""
+        return any(len(a.values) < math.prod(static_shape(a.buffer)) for a in self.answers)
 
     def fault(self, outputs: Sequence[Any]) -> str | None:
         """What is wrong with flat arrays of bits, on the host or on a device; None if nothing."""
@@ -99,21 +129,20 @@ class Expected:
         return None
 
 
-def _expect(workload: Workload, signed: bool) -> Expected:
-    reference, answers = Reference(workload, make_inputs(workload, signed)), []
-    work = sum(math.prod(static_shape(s.buffer)) * terms_per_cell(s) for s in workload.stages)
-    for buffer in workload.outputs:
-        shape = static_shape(buffer)
-        size = math.prod(shape)
-        count = min(max(size * TERM_BUDGET // work, FEWEST_CELLS), MOST_CELLS)
-        cells = np.arange(size) if count >= size else _sample_cells(shape, count)
-        values, errors = reference.at(buffer.name, cells)
-        answers.append(Answer(buffer, cells, values, SAFETY * errors))
-    return Expected(signed, tuple(answers))
+def _for_timing(workload: Workload, budget: int) -> Expected:
+    """The first pattern that decides nearly every cell, or else the one that decides the most."""
+    tried = []
+    for pattern in FOR_TIMING:
+        tried.append(Expected.of(workload, pattern, budget))
+        if tried[-1].decided >= ENOUGH_DECIDED:
+            break
+    return max(tried, key=lambda expected: expected.decided)
 
 
 def _sample_cells(shape: tuple[int, ...], count: int) -> np.ndarray:
     """Random cells, cells on each face, and the corners: guards go wrong at the edges."""
+    if count >= math.prod(shape):
+        return np.arange(math.prod(shape))
     rng = np.random.default_rng(0)
     points = rng.integers(shape, size=(count, len(shape)))
     on_face = rng.random(points.shape) < 0.5 / len(shape)

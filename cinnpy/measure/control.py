@@ -10,7 +10,7 @@ from cinnpy.measure.build import Binary, build_cubin, build_library
 from cinnpy.targets import Target
 
 C_SOURCE = """
-typedef float lanes __attribute__((vector_size({vector_bytes})));
+typedef float lanes __attribute__((vector_size(4 * {lanes})));
 void cinnpy_repeat(void** arrays, const long long* sizes, long long times) {{
 #pragma omp parallel num_threads({cores})
   {{
@@ -61,7 +61,7 @@ def build_control(target: Target) -> Binary:
             Generated("control", CUDA_SOURCE.format(steps=GPU_STEPS), "", False, (launch,)),
             target.arch,
         )
-    source = C_SOURCE.format(vector_bytes=target.vector_bytes, cores=target.cores, steps=CPU_STEPS)
+    source = C_SOURCE.format(lanes=target.lanes("float32"), cores=target.cores, steps=CPU_STEPS)
     return Binary(Generated("control", source, "", False), build_library(source), "")
 
 
@@ -70,6 +70,6 @@ def control_flops(target: Target) -> int:
     steps = (
         GPU_STEPS * GPU_THREADS * BLOCKS_PER_CORE
         if target.is_gpu
-        else CPU_STEPS * target.vector_bytes // 4
+        else CPU_STEPS * target.lanes("float32")
     )
     return 2 * 12 * steps * target.cores

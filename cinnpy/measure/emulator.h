@@ -3,6 +3,7 @@
 #pragma once
 
 #define __global__
+#define __host__
 #define __device__
 #define __shared__
 #define __launch_bounds__(...)
@@ -44,6 +45,8 @@ float expf(float), logf(float), sqrtf(float), tanhf(float), erff(float), fabsf(f
 double exp(double), log(double), sqrt(double), tanh(double), erf(double), fabs(double);
 float fmaxf(float, float), fminf(float, float);
 double fmax(double, double), fmin(double, double);
+float powf(float, float), fmodf(float, float), rintf(float);
+double pow(double, double), fmod(double, double), rint(double);
 }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }

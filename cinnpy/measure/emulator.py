@@ -5,20 +5,21 @@ import re
 import signal
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
-from functools import cache, lru_cache
-from itertools import product
+from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from cinnpy.codegen import Generated, generate
-from cinnpy.errors import InputError
+from cinnpy.errors import CinnpyError, InputError
 from cinnpy.ir.nodes import Program
 from cinnpy.measure.build import compiler_command, run_compiler
-from cinnpy.measure.check import Expected, bits_of, make_inputs, poison
+from cinnpy.measure.cases import Cases, Sizes
+from cinnpy.measure.check import bits_of, poison
+from cinnpy.measure.inputs import make_inputs
 from cinnpy.space import Candidate
-from cinnpy.workloads import Workload, static_shape
+from cinnpy.workloads import static_shape
 
 HERE = Path(__file__).parent
 # Local arrays have no fences around them, so the compiler checks their indices.
@@ -35,85 +36,95 @@ SIGNALS = {
     signal.SIGILL: "an index outside a local array",
     signal.SIGTRAP: "an index outside a local array",
 }
+ORDERS = ("forward", "backward")
 RUN_SECONDS = 120
+LARGEST_PROBE_TERMS = 1 << 18  # The emulator is slow.
+
+_cases = Cases()
+
+
+class EmulatorFault(CinnpyError):
+    """The kernel did what a GPU would not allow, such as an access outside an array."""
 
 
 def emulate(
-    candidate: Candidate, shapes: Sequence[Mapping[str, int]] = ({},), source: str | None = None
+    candidate: Candidate, shapes: Sequence[Sizes] = ({},), source: str | None = None
 ) -> str | None:
     """What is wrong with a GPU candidate, or None.
 
-    `shapes` are values for its dynamic sizes, and `source` stands in for its generated text.
+    `shapes` are values for its dynamic sizes, and `source` stands in for its generated text. It is
+    also tried on the probes that a measured candidate gets, where those are small.
     """
-    sketch, program = candidate.sketch, candidate.program
-    if not sketch.target.is_gpu:
-        raise InputError("the emulator is for GPU candidates; a CPU runs its own")
-    cases = [
-        {size.name: shape.get(size.name, size.typical) for size in sketch.workload.sizes}
-        for shape in shapes
-    ]
-    generated = generate(program, sketch.target)
+    work = candidate.sketch.workload
+    typical = {size.name: size.typical for size in work.sizes}
+    wanted = [({**typical, **shape}, 1.0) for shape in shapes]
+    cases = _cases.timed(work, wanted) + _cases.probes(work, wanted, LARGEST_PROBE_TERMS)
     with tempfile.TemporaryDirectory(prefix="cinnpy-") as folder:
-        code, runtime, binary = (
-            Path(folder, name) for name in ("kernel.cpp", "runtime.o", "emulator")
-        )
-        text = re.sub(r"(?m)^#include <(cuda_|hip/).*$", "", source or generated.source)
-        code.write_text(
-            "#include "
-            f'"emulator.h"\n{text}\n{_launches(generated, program, cases, sketch.target.warp_size)}'
-        )
-        runtime.write_bytes(_runtime())
-        run_compiler(
-            [
-                *compiler_command("CXX", "c++"),
-                *FLAGS,
-                f"-I{HERE}",
-                str(code),
-                str(runtime),
-                "-o",
-                str(binary),
-            ],
-            folder,
-        )
-        for (number, sizes), order in product(enumerate(cases), ("forward", "backward")):
-            if fault := _check(
-                [str(binary), order, str(number)], program, sketch.workload.at(sizes), sizes, folder
-            ):
-                return f"{fault} (threads run {order}{f', at {sizes}' * bool(sizes)})"
+        emulator = Emulator(candidate, [case.sizes for case in cases], Path(folder), source)
+        for case in cases:
+            inputs = make_inputs(case.workload, case.expected.pattern)
+            # A race shows in one order or the other whatever the inputs are, so probes need one.
+            for order in ORDERS[:1] if case.weight is None else ORDERS:
+                try:
+                    fault = case.expected.fault(emulator.run(inputs, case.sizes, order))
+                except EmulatorFault as error:
+                    fault = str(error)
+                if fault:
+                    return f"{case.describe(fault)} (threads run {order})"
     return None
 
 
-def _check(
-    command: list[str], program: Program, work: Workload, sizes: Mapping[str, int], folder: str
-) -> str | None:
-    expected, first = _expected(work), len(program.inputs)
-    files = [Path(folder, f"array{number}") for number in range(len(program.buffers))]
-    for file, array in zip(files, make_inputs(work, expected.signed), strict=False):
-        file.write_bytes(array.tobytes())
-    for file, buffer in zip(files[first:], program.buffers[first:], strict=True):
-        np.full(
-            math.prod(static_shape(buffer, sizes)), poison(buffer.dtype), bits_of(buffer.dtype)
-        ).tofile(file)
-    outputs = zip(files[first:], program.outputs, strict=False)
-    return _run([*command, *map(str, files)]) or expected.fault(
-        [np.fromfile(f, bits_of(b.dtype)) for f, b in outputs]
-    )
+class Emulator:
+    """A GPU candidate compiled for the CPU, in `folder`, with launches for each of `shapes`."""
+
+    def __init__(
+        self, candidate: Candidate, shapes: Sequence[Sizes], folder: Path, source: str | None = None
+    ) -> None:
+        target = candidate.sketch.target
+        if not target.is_gpu:
+            raise InputError("the emulator is for GPU candidates; a CPU runs its own")
+        self.program, self.shapes, self.folder = candidate.program, list(shapes), folder
+        generated = generate(self.program, target)
+        text = re.sub(r"(?m)^#include <(cuda_|hip/).*$", "", source or generated.source)
+        table = _launches(generated, self.program, shapes, target.warp_size)
+        (folder / "kernel.cpp").write_text(f'#include "emulator.h"\n{text}\n{table}')
+        (folder / "runtime.o").write_bytes(_runtime())
+        files = [str(folder / "kernel.cpp"), str(folder / "runtime.o")]
+        command = [*compiler_command("CXX", "c++"), *FLAGS, f"-I{HERE}", *files]
+        run_compiler([*command, "-o", str(folder / "emulator")], str(folder))
+
+    def run(self, inputs: Sequence[np.ndarray], sizes: Sizes, order: str) -> list[np.ndarray]:
+        """The outputs as flat arrays of bits, with the threads taking turns in one of ORDERS."""
+        written = (*self.program.outputs, *self.program.temporaries)
+        poisoned = [
+            np.full(math.prod(static_shape(b, sizes)), poison(b.dtype), bits_of(b.dtype))
+            for b in written
+        ]
+        files = [self.folder / f"array{number}" for number in range(len(self.program.buffers))]
+        for file, array in zip(files, (*inputs, *poisoned), strict=True):
+            file.write_bytes(array.tobytes())
+        shape_number = str(self.shapes.index(sizes))
+        _run([str(self.folder / "emulator"), order, shape_number, *map(str, files)])
+        outputs = zip(files[len(inputs) :], self.program.outputs, strict=False)
+        return [np.fromfile(file, bits_of(buffer.dtype)) for file, buffer in outputs]
 
 
-def _run(command: list[str]) -> str | None:
+def _run(command: list[str]) -> None:
     try:
         done = subprocess.run(
             command, capture_output=True, text=True, timeout=RUN_SECONDS, check=False
         )
     except subprocess.TimeoutExpired:
-        return f"still running after {RUN_SECONDS} s"
+        raise EmulatorFault(f"still running after {RUN_SECONDS} s") from None
     if done.returncode < 0:
-        return SIGNALS.get(signal.Signals(-done.returncode), signal.strsignal(-done.returncode))
-    return done.stderr if done.returncode else None
+        number = signal.Signals(-done.returncode)
+        raise EmulatorFault(SIGNALS.get(number, signal.strsignal(number)))
+    if done.returncode:
+        raise EmulatorFault(done.stderr)
 
 
 def _launches(
-    generated: Generated, program: Program, cases: Sequence[Mapping[str, int]], warp_size: int
+    generated: Generated, program: Program, cases: Sequence[Sizes], warp_size: int
 ) -> str:
     """The table that the runtime reads: every kernel's launch, for each case in turn."""
     arrays = [f"Any{{a[{number}]}}" for number in range(len(program.buffers))]
@@ -133,11 +144,6 @@ def _launches(
         f"const Launch launches[] = {{{', '.join(rows)}}};\n"
         f"const int launch_count = {len(generated.launches)}, warp_size = {warp_size};\n"
     )
-
-
-@lru_cache(maxsize=16)
-def _expected(work: Workload) -> Expected:
-    return Expected.of(work)
 
 
 @cache

@@ -58,9 +58,13 @@ class Kernel:
     def source(self) -> str:
         return self.generated.source
 
-    def export(self, path: str | Path) -> None:
-        """Write the source, and a header with the same name and the suffix .h."""
-        self.generated.write(path)
+    def export(self, path: str | Path, name: str | None = None) -> None:
+        """Write the source, and a header with the same name and the suffix .h.
+
+        `name` is the function's, in place of one such as `matmul_kernel`: two exports link together
+        if their names differ. On a GPU, the host function `NAME_launch` launches it on a stream.
+        """
+        generate(self._program, self.candidate.sketch.target, name).write(path)
 
     @cached_property
     def _bind(self) -> Bind:

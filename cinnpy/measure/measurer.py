@@ -3,37 +3,37 @@
 from __future__ import annotations
 
 import math
+import os
 import statistics
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
+from itertools import groupby, zip_longest
 from queue import SimpleQueue
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
-from cinnpy.errors import InputError, SetupError
+from cinnpy.codegen.limits import check_limits
+from cinnpy.errors import InputError, ScheduleError, SetupError
 from cinnpy.measure import trial
 from cinnpy.measure.build import BUILD_SECONDS, Binary, BuildError, compiler_of
-from cinnpy.measure.check import Expected
+from cinnpy.measure.cases import Case, Cases, Shapes
 from cinnpy.measure.control import build_control, control_flops
 from cinnpy.measure.kernel import Kernel
 from cinnpy.measure.outcome import Measurement
 from cinnpy.measure.timer import SETUP_TRIES, Timer
 from cinnpy.measure.timing import Timing
-from cinnpy.measure.trial import Built, Case
+from cinnpy.measure.trial import Built, Subject
 from cinnpy.measure.vendors import VENDORS
 from cinnpy.measure.workers import LocalPool, Pool, Worker, WorkerLost, call_surely
 from cinnpy.space import Candidate, Candidates
 from cinnpy.targets import Target, get_target
 from cinnpy.workloads import Workload
 
-Shapes = Sequence[tuple[Mapping[str, int], float]]  # Values of the dynamic sizes, with weights.
-
 LARGEST_HEAT = 64  # CPU kernels timed in turns. They are what a killed run can lose.
 IN_TURNS = "rounds in turns"  # Marks the method of what `compare` timed.
-KEPT_BINARIES, KEPT_CASES = 512, 256
+KEPT_BINARIES = 512
 
 
 class Measurer:
@@ -51,7 +51,7 @@ class Measurer:
         self._built: dict[int, Built] = {}
         # A build is remembered, whatever came of it, for as long as someone holds its future.
         self._builds: WeakValueDictionary[int, Future] = WeakValueDictionary()
-        self._cases: dict[tuple, Case] = {}
+        self._cases = Cases()
         try:
             # Processes take a while to start, so the timers do that while the set-up is proved.
             for _ in self._pool.timers:
@@ -104,7 +104,8 @@ class Measurer:
         heats: list[Future] = []
         try:
             for numbers in self._heats(items):
-                cases = self._cases_of(items[numbers[0]].sketch.workload, shapes)
+                work = items[numbers[0]].sketch.workload
+                cases = self._cases.timed(work, shapes) + self._cases.quick_probes(work, shapes)
                 if not self.target.is_gpu:
                     wait(builds)  # A compiler would take cores from the kernel being timed.
                 heats.append(self._timers.submit(partial(run, numbers, cases)))
@@ -123,18 +124,32 @@ class Measurer:
         shapes: Shapes | None = None,
         rounds: int = 5,
     ) -> list[Measurement]:
-        """Time them in turns on one device. A workload stands for the vendor's library."""
+        """Check them with every probe, then time them in turns on one device.
+
+        A workload stands for the vendor's library.
+        """
         builds = {s: self.start_build(s) for s in subjects if isinstance(s, Candidate)}
-        entries = [
-            (builds[s].result(), self._cases_of(s.sketch.workload, shapes))
-            if isinstance(s, Candidate)
-            else (VENDORS[s.operator], self._cases_of(s, shapes))
+        works = [s.sketch.workload if isinstance(s, Candidate) else s for s in subjects]
+        timed = [self._cases.timed(work, shapes) for work in works]
+        probes = [self._cases.final_probes(work, shapes) for work in works]
+        built = [
+            builds[s].result() if isinstance(s, Candidate) else VENDORS[s.operator]
             for s in subjects
         ]
+
+        def probed(timer: Timer) -> list[Subject | Measurement]:
+            entries = list(built)
+            # Probe by probe, so that the subjects of one workload share its arrays.
+            for cases in zip_longest(*probes):
+                for number, case in enumerate(cases):
+                    if case is not None:
+                        entries[number] = timer.probe(entries[number], case, self.timing)
+            return entries
 
         # A library's threads spin on after a call, so here a turn is a whole short timing.
         def in_turns(worker: Worker) -> list[Measurement]:
             timer = self._timer_of[worker]
+            entries = list(zip(probed(timer), timed, strict=True))
             timing = replace(self.timing, budget=self.timing.budget / 2)
             results: list[list[Measurement]] = [[] for _ in entries]
             for _ in range(rounds):
@@ -178,6 +193,11 @@ class Measurer:
     def _build(self, worker: Worker, candidate: Candidate) -> Built | Measurement:
         if built := self._built.get(candidate.key):
             return built
+        if candidate.sketch.target != self.target:  # The same device, as it was described before.
+            try:
+                check_limits(candidate.program, self.target)
+            except ScheduleError as error:
+                return Measurement("invalid", message=str(error))
         sketch = candidate.sketch
         text = (sketch.workload.json, sketch.target.json, sketch.schedule.json)
         # A C compiler is stopped by its worker, so there this limit is only a backstop. NVRTC
@@ -194,6 +214,8 @@ class Measurer:
             for key in list(self._built)[:-KEPT_BINARIES]:
                 self._built.pop(key, None)
             return result
+        if result.outcome == "invalid":
+            return result
         for _ in range(SETUP_TRIES):
             try:
                 worker.call(build_control, self.target)
@@ -202,29 +224,21 @@ class Measurer:
                 continue
         raise SetupError(f"the compiler has stopped working: {result.message}")
 
-    def _cases_of(self, work: Workload, shapes: Shapes | None) -> list[Case]:
-        cases = []
-        for given, weight in shapes or [({size.name: size.typical for size in work.sizes}, 1.0)]:
-            sizes = {size.name: given[size.name] for size in work.sizes}
-            key = (work.key, *sizes.values())
-            if key not in self._cases:
-                static = work.at(sizes)
-                self._cases[key] = Case(static, sizes, weight, Expected.of(static))
-                self._cases = dict(list(self._cases.items())[-KEPT_CASES:])
-            cases.append(replace(self._cases[key], sizes=sizes, weight=weight))
-        return cases
-
 
 class _Crew:
     """Hands each job to whichever member is free."""
 
     def __init__(self, members: Sequence[Any]) -> None:
+        self.process = os.getpid()
         self.threads = ThreadPoolExecutor(len(members))
         self.free: SimpleQueue[Any] = SimpleQueue()
         for member in members:
             self.free.put(member)
 
     def submit(self, job: Callable[..., Any]) -> Future:
+        if os.getpid() != self.process:  # A fork copies no threads, so the job would never start.
+            raise SetupError("this Measurer was opened before a fork; open one in this process")
+
         def run() -> Any:
             member = self.free.get()
             try:

@@ -8,13 +8,13 @@ from cinnpy.errors import SetupError
 from cinnpy.ir.serial import digest
 from cinnpy.measure import trial
 from cinnpy.measure.build import Binary
+from cinnpy.measure.cases import Case
 from cinnpy.measure.outcome import Measurement
 from cinnpy.measure.timing import Timing, typical
-from cinnpy.measure.trial import Built, Case, Subject
+from cinnpy.measure.trial import Built, Subject
 from cinnpy.measure.workers import Worker, WorkerLost, call_surely
 from cinnpy.targets import Target
-from cinnpy.workloads import static_shape
-from cinnpy.workloads.reference import terms_per_cell
+from cinnpy.workloads.reference import all_terms
 
 DRIFT = 1.15  # A control this much slower than usual means that the machine is busy.
 DISTURBED = 1.5  # Beside a control this much slower, a heat is timed once more.
@@ -28,8 +28,8 @@ class Timer:
 
     def __init__(self, worker: Worker, target: Target, control: Binary) -> None:
         self.worker, self.target, self.control = worker, target, control
-        self._ready_for: tuple[str, ...] | None = None
-        self._best_seconds: dict[tuple[str, ...], float] = {}
+        self._ready_for: tuple | None = None
+        self._best_seconds: dict[tuple, float] = {}
         self._controls: list[float] = []
         self._trials = 0
 
@@ -52,6 +52,21 @@ class Timer:
             return entry
         return self._run([entry], cases, timing, math.inf)[0]
 
+    def probe(
+        self, entry: Subject | Measurement, case: Case, timing: Timing
+    ) -> Subject | Measurement:
+        """The subject if it passes this case, and otherwise its failure."""
+        if isinstance(entry, Measurement):
+            return entry
+        self._prepare([case], timing)
+        limit = self._time_limit([entry], [case], timing)
+        try:
+            failure = call_surely(self.worker, trial.probe, self.target, entry, case, timeout=limit)
+        except WorkerLost as lost:
+            failure = Measurement(lost.outcome, message=str(lost), machine=self._machine)
+        self._retire_if_needed(failed=failure is not None, trials=1)
+        return entry if failure is None else _with_build(failure, entry)
+
     def calm_control(self, patience: float) -> float:
         """Times are never scaled by the control: kernels suffer differently from a busy machine."""
         calm = DRIFT * typical(self._controls) if self._controls else 0.0
@@ -73,22 +88,29 @@ class Timer:
         self, subjects: Sequence[Subject], cases: list[Case], timing: Timing, best: float
     ) -> list[Measurement]:
         control = self._prepare(cases, timing)
-        limit = timing.timeout or _default_timeout(cases, self.target)
-        limit += 4 * timing.budget * (len(subjects) - 1)
-        if self.target.is_gpu and not all(isinstance(subject, Built) for subject in subjects):
-            limit += LIBRARY_START_SECONDS
+        limit = self._time_limit(subjects, cases, timing)
         arguments = (self.target, subjects, cases, timing, best)
         try:
             results = call_surely(self.worker, trial.try_subjects, *arguments, timeout=limit)
         except WorkerLost as lost:
             failure = Measurement(lost.outcome, message=str(lost), machine=self._machine)
             results = [failure] * len(subjects)
-        self._trials += len(subjects)
-        # Whatever failed may have damaged the worker's memory, or its CUDA context.
-        if not results[0].ok or self._trials >= TRIALS_PER_WORKER:
+        self._retire_if_needed(failed=not results[0].ok, trials=len(subjects))
+        return [replace(result, control_seconds=control) for result in results]
+
+    def _time_limit(self, subjects: Sequence[Subject], cases: list[Case], timing: Timing) -> float:
+        limit = timing.timeout or _default_timeout(cases, self.target)
+        limit += 4 * timing.budget * (len(subjects) - 1)
+        if self.target.is_gpu and not all(isinstance(subject, Built) for subject in subjects):
+            limit += LIBRARY_START_SECONDS
+        return limit
+
+    def _retire_if_needed(self, failed: bool, trials: int) -> None:
+        """Whatever failed may have damaged the worker's inputs, its memory or its CUDA context."""
+        self._trials += trials
+        if failed or self._trials >= TRIALS_PER_WORKER:
             self.worker.stop()
             self._ready_for, self._trials = None, 0
-        return [replace(result, control_seconds=control) for result in results]
 
     def _prepare(self, cases: list[Case], timing: Timing) -> float:
         """A failure here is no candidate's fault: try another worker, then blame the set-up."""
@@ -120,12 +142,11 @@ def _with_build(result: Measurement, subject: Subject) -> Measurement:
     )
 
 
-def _problem(cases: Sequence[Case]) -> tuple[str, ...]:
-    return tuple(case.workload.key for case in cases)
+def _problem(cases: Sequence[Case]) -> tuple:
+    return tuple(case.key for case in cases)
 
 
 def _default_timeout(cases: Sequence[Case], target: Target) -> float:
     """Ten seconds, and room for a few runs at a five-hundredth of the device's peak."""
-    stages = [stage for case in cases for stage in case.workload.stages]
-    terms = sum(math.prod(static_shape(s.buffer)) * terms_per_cell(s) for s in stages)
+    terms = sum(all_terms(case.workload) for case in cases)
     return 10 + 2000 * terms / (target.gflops * 1e9)

@@ -3,20 +3,21 @@
 import math
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from cinnpy.errors import CinnpyError
+from cinnpy.errors import CinnpyError, ScheduleError
 from cinnpy.ir.dtypes import BYTES, numpy_dtype
 from cinnpy.ir.nodes import Buffer
+from cinnpy.measure.arrays import Arrays, Fenced
 from cinnpy.measure.build import MESSAGE_LENGTH, Binary, BuildError, build
-from cinnpy.measure.check import Expected, bits_of, make_inputs, poison
+from cinnpy.measure.cases import Case
 from cinnpy.measure.devices import Cpu, Run, Stopwatch, device_for
 from cinnpy.measure.outcome import Measurement
 from cinnpy.measure.timing import HOPELESS, Timing, repeats_for, take_samples, typical
@@ -24,66 +25,40 @@ from cinnpy.measure.vendors import Vendor, call_vendor
 from cinnpy.space import Candidate, Sketch
 from cinnpy.targets import Target
 from cinnpy.targets.host import allow_cores, allowed_cores
-from cinnpy.workloads import Workload, static_shape
+from cinnpy.workloads import static_shape
 
 SketchText = tuple[str, str, str]  # The workload, the target and the trace, as JSON.
 
 
 @dataclass(frozen=True)
-class Case:
-    """One shape to check and time a candidate at. A static workload has just one."""
-
-    workload: Workload  # With the sizes filled in.
-    sizes: Mapping[str, int]
-    weight: float
-    expected: Expected
-
-
-@dataclass(frozen=True)
 class Built:
+    """A candidate that has been compiled."""
+
     binary: Binary
     temporaries: tuple[Buffer, ...]
 
 
 Subject = Built | Vendor
-Written = list[tuple[Buffer, Any]]  # Outputs, then temporaries, each with its array.
+
+
+class WrongResult(Exception):
+    """A subject failed the check."""
 
 
 def build_candidate(sketch: SketchText, values: tuple[int, ...]) -> Built | Measurement:
+    """The binary, or the failure that stands in for it."""
     candidate = Candidate(Sketch.from_json(*sketch), values)
-    program = candidate.program
     try:
+        program = candidate.program
         return Built(build(program, candidate.sketch.target), program.temporaries)
+    except ScheduleError as error:
+        return Measurement("invalid", message=str(error))
     except BuildError as error:
         return Measurement("build_error", message=str(error))
 
 
-class Arrays:
-    """The inputs and outputs on the device, kept from one candidate to the next."""
-
-    def __init__(self) -> None:
-        self._held: dict[str, list[Any]] = {}
-
-    def keep_only(self, cases: Sequence[Case]) -> None:
-        keys = {case.workload.key for case in cases}
-        self._held = {key: arrays for key, arrays in self._held.items() if key in keys}
-
-    def of(self, case: Case, device: Cpu) -> list[Any]:
-        work = case.workload
-        if work.key not in self._held:
-            arrays = [allocate(b, {}, device) for b in (*work.inputs, *work.outputs)]
-            for array, values in zip(arrays, make_inputs(work, case.expected.signed), strict=False):
-                array[...] = device.arrays.asarray(values.reshape(-1).view(array.dtype))
-            self._held[work.key] = arrays
-        return self._held[work.key]
-
-
 _arrays = Arrays()
 _CORES_AT_START = allowed_cores()
-
-
-def allocate(buffer: Buffer, sizes: Mapping[str, int], device: Cpu) -> Any:
-    return device.empty(math.prod(static_shape(buffer, sizes)), bits_of(buffer.dtype))
 
 
 def prepare(target: Target, cases: Sequence[Case], timing: Timing) -> str:
@@ -103,59 +78,75 @@ def prepare(target: Target, cases: Sequence[Case], timing: Timing) -> str:
 def _warm_up(device: Cpu, cases: Sequence[Case], timing: Timing) -> None:
     """Take a trial's steps with no candidate. CuPy compiles each at its first use, for seconds."""
     for dtype in BYTES:  # A schedule may bring temporaries of any type.
-        _fill_with_poison(device.empty(1, bits_of(dtype)), dtype)
+        Fenced(Buffer("any", (), dtype), {}, device).fault()
     device.first_run(lambda times: None)
     if timing.cache == "cold":
         device.flush_cache()
     for case in cases:
-        outputs = _arrays.of(case, device)[len(case.workload.inputs) :]
-        for answer, bits in zip(case.expected.answers, outputs, strict=True):
-            _fill_with_poison(bits, answer.buffer.dtype)
-            bits.fill(0)  # The check would stop early at poison.
-            answer.fault(bits)
-
-
-def _fill_with_poison(bits: Any, dtype: str) -> None:
-    bits.fill(bits.dtype.type(poison(dtype)))
+        inputs, outputs = _arrays.of(case, device)
+        _changed(inputs, [array.bits for array in inputs])
+        for answer, output in zip(case.expected.answers, outputs, strict=True):
+            output.bits.fill(0)  # The check would stop early at poison.
+            answer.fault(output.bits)
 
 
 def try_subjects(
     target: Target, subjects: Sequence[Subject], cases: Sequence[Case], timing: Timing, best: float
 ) -> list[Measurement]:
-    """Check each, then time them in turns. The first failure is the result of them all.
+    """Check each on every case, then time them in turns. The first failure is the result of all.
 
     Over several shapes, a time is the weighted mean of each shape's.
     """
     device, ours = device_for(target), all(isinstance(s, Built) for s in subjects)
+    timed = [case for case in cases if case.weight is not None]
+    each = replace(timing, budget=timing.budget / len(timed))
+    best = best if len(timed) == 1 else math.inf
     try:
         with nullcontext() if ours else _library_threads(target.cores):
-            binds = [device.load(s.binary) if isinstance(s, Built) else s for s in subjects]
-            by_case = []
-            for case in cases:
-                runs, firsts = [], []
-                for run, written in _runs(device, subjects, binds, case):
-                    runs.append(run)
-                    firsts.append(_poisoned_run(device, run, written))
-                    outputs = [bits for _, bits in written[: len(case.workload.outputs)]]
-                    if fault := case.expected.fault(outputs):
-                        failure = Measurement("wrong_result", message=fault, machine=device.name)
-                        return [failure] * len(subjects)
-                each = replace(timing, budget=timing.budget / len(cases))
-                limit = best if len(cases) == 1 else math.inf
-                by_case.append(_time(device, runs, firsts, each, limit, ours))
+            binds, by_case = _load(device, subjects), []
+            # The probes go first, so that nothing is timed that will fail.
+            for case in sorted(cases, key=lambda case: case.weight is not None):
+                runs = list(_runs(device, subjects, binds, case))
+                firsts = [_checked_run(device, case, *run) for run in runs]
+                if case.weight is not None:
+                    by_case.append(_time(device, [r.run for r in runs], firsts, each, best, ours))
     except CinnpyError:
         raise
     except Exception as error:
-        # CuPy's errors share no narrower base, and a user's vendor function may raise anything.
-        message = f"{type(error).__name__}: {error}"[:MESSAGE_LENGTH]
-        return [Measurement("run_error", message=message, machine=device.name)] * len(subjects)
+        return [_failure(error, device)] * len(subjects)
     results, method = [], timing.describe(device.clock)
     for samples in zip(*by_case, strict=True):
         times = tuple(map(typical, samples))
-        seconds = float(np.average(times, weights=[case.weight for case in cases]))
-        timings = tuple(samples[0]) if len(cases) == 1 else times
+        seconds = float(np.average(times, weights=np.array([case.weight for case in timed])))
+        timings = tuple(samples[0]) if len(timed) == 1 else times
         results.append(Measurement("ok", seconds, timings, method=method, machine=device.name))
     return results
+
+
+def probe(target: Target, subject: Subject, case: Case) -> Measurement | None:
+    """Check one subject on one case, with no timing. Returns its failure, if it has one."""
+    device = device_for(target)
+    try:
+        with nullcontext() if isinstance(subject, Built) else _library_threads(target.cores):
+            (run,) = _runs(device, [subject], _load(device, [subject]), case)
+            _checked_run(device, case, *run)
+    except CinnpyError:
+        raise
+    except Exception as error:
+        return _failure(error, device)
+    return None
+
+
+def _load(device: Cpu, subjects: Sequence[Subject]) -> list[Any]:
+    return [device.load(s.binary) if isinstance(s, Built) else None for s in subjects]
+
+
+def _failure(error: Exception, device: Cpu) -> Measurement:
+    """CuPy's errors share no narrower base, and a user's vendor function may raise anything."""
+    if isinstance(error, WrongResult):
+        return Measurement("wrong_result", message=str(error), machine=device.name)
+    message = f"{type(error).__name__}: {error}"[:MESSAGE_LENGTH]
+    return Measurement("run_error", message=message, machine=device.name)
 
 
 @contextmanager
@@ -170,30 +161,54 @@ def _library_threads(count: int) -> Iterator[None]:
         allow_cores(pinned)
 
 
+class _Bound(NamedTuple):
+    """A subject, tied to a case's arrays."""
+
+    run: Run
+    written: list[Fenced]  # The outputs, then the temporaries.
+    watched: list[Fenced]  # The inputs that it might change. Our own kernels take them as const.
+
+
 def _runs(
     device: Cpu, subjects: Sequence[Subject], binds: Sequence[Any], case: Case
-) -> Iterator[tuple[Run, Written]]:
-    """Each subject on the case's arrays, and what it writes. Equal temporaries are shared."""
-    work, arrays = case.workload, _arrays.of(case, device)
-    outputs = list(zip(work.outputs, arrays[len(work.inputs) :], strict=True))
-    temporary = cache(lambda buffer: allocate(buffer, case.sizes, device))
+) -> Iterator[_Bound]:
+    """Each subject on the case's arrays. Equal temporaries are shared."""
+    inputs, outputs = _arrays.of(case, device)
+    temporary = cache(lambda buffer: Fenced(buffer, case.sizes, device))
     for subject, bind in zip(subjects, binds, strict=True):
         if isinstance(subject, Built):
-            own = {buffer: temporary(buffer) for buffer in subject.temporaries}
-            yield bind([*arrays, *own.values()], case.sizes), [*outputs, *own.items()]
+            written = [*outputs, *map(temporary, subject.temporaries)]
+            arguments = [array.bits for array in (*inputs, *written)]
+            yield _Bound(bind(arguments, case.sizes), written, [])
         else:
-            buffers = zip((*work.inputs, *work.outputs), arrays, strict=True)
             typed = [
-                bits.view(numpy_dtype(b.dtype)).reshape(static_shape(b)) for b, bits in buffers
+                array.bits.view(numpy_dtype(array.buffer.dtype)).reshape(static_shape(array.buffer))
+                for array in (*inputs, *outputs)
             ]
-            yield partial(call_vendor, device.arrays, subject, work, typed), outputs
+            run = partial(call_vendor, device.arrays, subject, case.workload, typed)
+            yield _Bound(run, outputs, inputs)
 
 
-def _poisoned_run(device: Cpu, run: Run, written: Written) -> float | None:
-    """The run that is checked. It is the only one so far: a second could hide what it missed."""
-    for buffer, bits in written:
-        _fill_with_poison(bits, buffer.dtype)
-    return device.first_run(run)
+def _checked_run(
+    device: Cpu, case: Case, run: Run, written: list[Fenced], watched: list[Fenced]
+) -> float | None:
+    """Run once, and check. A second run could hide what the first missed. Returns its seconds."""
+    for array in written:
+        array.fill_with_poison()
+    before = [array.bits.copy() for array in watched]
+    seconds = device.first_run(run)
+    outputs = [array.bits for array in written[: len(case.workload.outputs)]]
+    faults = [_changed(watched, before), *(array.fault() for array in written)]
+    if fault := next(filter(None, faults), None) or case.expected.fault(outputs):
+        raise WrongResult(case.describe(fault))
+    return seconds
+
+
+def _changed(inputs: list[Fenced], before: list[Any]) -> str | None:
+    for array, bits in zip(inputs, before, strict=True):
+        if int((array.bits == bits).sum()) < bits.size:
+            return f"it wrote to its input {array.buffer.name}"
+    return None
 
 
 def _time(

@@ -6,6 +6,7 @@ from dataclasses import replace
 from cinnpy.errors import ScheduleError
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.serial import unique_name
+from cinnpy.ir.simplify import is_index
 from cinnpy.ir.visitor import rewrite, substitute
 from cinnpy.schedule.bounds import infer_bounds
 from cinnpy.schedule.state import Fuse, Loop, Split, Stage, State
@@ -43,6 +44,8 @@ def inline(state: State, stage: str) -> State:
             f"{stage} is {'a reduction' if definition.reduce_axes else 'an output'}"
         )
     value = ir.cast(definition.body, definition.buffer.dtype)
+    if is_index(value):  # The consumers' arithmetic on it may overflow, so it is not exact.
+        value = ir.as_data(value)
     for consumer in state.consumers(stage):
         state = _replace_loads(state, consumer, stage, value, definition.axes)
     return state.swap(old)
@@ -162,8 +165,11 @@ def _source(relation: Split | Fuse) -> str:
 
 
 def _untouched(state: State, name: str) -> Stage:
+    """The stage, if its loops are still its axes. Their names may differ, as after an rfactor."""
     stage = state.stage(name)
-    if stage != Stage.of(stage.definition) or len(state.family(stage)) > 1:
+    plain = Stage.of(stage.definition)
+    loops = tuple(replace(x, name=root) for x, root in zip(plain.loops, stage.roots, strict=True))
+    if stage != replace(plain, roots=stage.roots, loops=loops) or len(state.family(stage)) > 1:
         raise ScheduleError(f"{name} has been scheduled already; this step must come first")
     return stage
 

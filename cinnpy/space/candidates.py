@@ -10,6 +10,7 @@ from typing import Any, overload
 import numpy as np
 
 from cinnpy.codegen import generate
+from cinnpy.codegen.limits import requirements
 from cinnpy.errors import InputError
 from cinnpy.ir.nodes import Program
 from cinnpy.ir.serial import digest
@@ -17,6 +18,7 @@ from cinnpy.ir.visitor import specialise
 from cinnpy.schedule import Schedule
 from cinnpy.space.sketch import Sketch
 from cinnpy.space.table import Table
+from cinnpy.targets import Target
 
 Template = Sketch | Table
 
@@ -123,6 +125,16 @@ class Candidates(Sequence[Candidate]):
         """A 64-bit identity for each row, the same in every process."""
         seeds = np.array([int(template.key, 16) for template in self.templates], np.uint64)
         return seeds[self.which] + row_keys(self.values)
+
+    def within_limits(self, target: Target) -> np.ndarray:
+        """Whether each row keeps this target's limits, which may be lower than it was made for."""
+        keeps = np.ones(len(self), bool)
+        for template, rows, values in self.groups():
+            if isinstance(template, Sketch):
+                evaluate = template.evaluator(values)
+                for need in requirements(template.program, target):
+                    keeps[rows] &= evaluate(need.holds)
+        return keeps
 
     def distinct(self) -> Candidates:
         return self[np.sort(np.unique(self.keys, return_index=True)[1])]

@@ -87,7 +87,7 @@ def fuse_rows(draft: Draft, stage: str) -> bool:
     """One pass over each row for all the stages that share it, with vectorised reductions."""
     if reducing_rows(draft.state, stage) is None:
         return False
-    widths = [_lanes(draft, stage) * n // 2 for n in (1, 2, 4, 8, 16)]
+    widths = [max(_lanes(draft, stage) * n // 2, 1) for n in (1, 2, 4, 8, 16)]
     vectorise_rows(
         draft, stage, lambda: _rows_knob(draft, stage), lambda name: _width(draft, name, widths)
     )
@@ -137,8 +137,8 @@ def vector_loops(draft: Draft, stage: str) -> bool:
     flat = in_place and not group and all(extent.is_static for extent in shape[1:])
     last = draft.fuse(loops, f"{stage}.cell") if flat else loops[-1]
     extent = draft.estimate(*shape if flat else shape[-1:])
-    widths = [n for n in (lanes // 2, lanes, 2 * lanes, 4 * lanes) if n <= extent] or [extent]
-    _vectorize_last(draft, stage, draft.knob(f"{stage}.lanes", widths))
+    widths = [n for n in (lanes // 2, lanes, 2 * lanes, 4 * lanes) if 1 <= n <= extent]
+    _vectorize_last(draft, stage, draft.knob(f"{stage}.lanes", widths or [extent]))
     outer = [f"{last}.0"] if flat or len(loops) == 1 else loops[:-1]
     row = _parallel_rows(draft, stage, outer, _rows_knob(draft, stage))
     for name in group:
@@ -189,4 +189,4 @@ def _vectorize_last(draft: Draft, stage: str, width: int | ir.Expr) -> None:
 
 def _lanes(draft: Draft, stage: str) -> int:
     dtype = arithmetic_type(draft.definition(stage).body.dtype, "int32")
-    return draft.target.vector_bytes // BYTES[dtype]
+    return draft.target.lanes(dtype)

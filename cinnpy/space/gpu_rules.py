@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from cinnpy.ir import nodes as ir
-from cinnpy.ir.dtypes import BYTES
 from cinnpy.space.choices import Level
 from cinnpy.space.draft import (
     Draft,
@@ -113,7 +112,7 @@ def spread_rows(
     for name in (stage, *(name for name in group if name not in wide)):
         if name != stage:
             draft.schedule = draft.schedule.compute_at(name, f"{rows}.2")
-            _inline_producers(draft, name)
+            _inline_producers(draft, name, keep=group)
         if count := len(draft.definition(name).all_axes) - depth:
             _share_out(draft, draft.schedule.loops(name)[-count:], f"{name}.col", across, width)
     _inline_producers(draft, stage)
@@ -195,9 +194,6 @@ def _inline_producers(draft: Draft, stage: str, keep: Sequence[str] = ()) -> Non
 
 
 def _width(draft: Draft, stage: str) -> ir.Expr:
-    narrowest = min(
-        BYTES[x.dtype] for x in (draft.definition(stage).target, *draft.definition(stage).loads)
-    )
-    return draft.knob(
-        f"{stage}.lanes", [n for n in (1, 2, 4, 8) if n * narrowest <= draft.target.vector_bytes], 4
-    )
+    definition = draft.definition(stage)
+    most = max(draft.target.lanes(cell.dtype) for cell in (definition.target, *definition.loads))
+    return draft.knob(f"{stage}.lanes", [n for n in (1, 2, 4, 8) if n <= most], 4)

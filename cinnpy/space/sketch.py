@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
 
-from cinnpy.codegen import check_target
+from cinnpy.codegen.limits import check_target, requirements
 from cinnpy.ir import nodes as ir
-from cinnpy.ir.analysis import allocated_bytes, largest, launch_shape, shared_layout, structural_key
+from cinnpy.ir.analysis import structural_key
 from cinnpy.ir.evaluate import Evaluator
 from cinnpy.ir.serial import digest
 from cinnpy.ir.visitor import Node
 from cinnpy.schedule import Schedule
 from cinnpy.targets import Target
 from cinnpy.workloads import Workload
-
-MAX_BLOCKS = {"blockIdx.x": 2**31 - 1, "blockIdx.y": 65535, "blockIdx.z": 65535}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,23 +72,11 @@ class Sketch:
 
     @cached_property
     def requirements(self) -> tuple[ir.Requirement, ...]:
-        limits = [need for kernel in self.program.kernels for need in _limits(kernel, self.target)]
-        return (*self.program.requirements, *limits)
+        return requirements(self.program, self.target)
+
+    def __reduce__(self) -> tuple[Callable[..., Sketch], tuple[str, str, str]]:
+        """As JSON, since pickle would recurse through a long expression."""
+        return Sketch.from_json, (self.workload.json, self.target.json, self.schedule.json)
 
     def __repr__(self) -> str:
         return f"sketch of {self.name} on {self.device}\n{self.schedule!r}"
-
-
-def _limits(kernel: ir.Kernel, target: Target) -> Iterator[ir.Requirement]:
-    if target.is_gpu:
-        shape = launch_shape(kernel)
-        threads = ir.product(shape[axis] for axis in ir.THREAD_AXES)
-        yield ir.Requirement("too many threads", threads <= target.max_threads)
-        yield ir.Requirement("too many threads", shape["threadIdx.z"] <= 64)
-        for axis, most in MAX_BLOCKS.items():
-            yield ir.Requirement("too many blocks", largest(shape[axis]) <= most)
-        yield ir.Requirement(
-            "too much shared memory", shared_layout(kernel)[1] <= target.shared_bytes
-        )
-    local = allocated_bytes(kernel, "local")
-    yield ir.Requirement("too much local memory", local <= target.local_bytes)

@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from cinnpy.errors import InputError
+from cinnpy.ir.dtypes import BYTES
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,11 @@ class Target:
     def key(self) -> str:
         """Times are compared only between records whose targets have one key."""
         return f"{self.kind}:{self.name}" + ("" if self.is_gpu else f":{self.cores}")
+
+    def lanes(self, dtype: str) -> int:
+        """The cells of this type in one vector: a power of two, as C's vector types need."""
+        fitting = max(self.vector_bytes // BYTES[dtype], 1)
+        return 1 << (fitting.bit_length() - 1)
 
     @cached_property
     def json(self) -> str:

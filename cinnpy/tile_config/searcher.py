@@ -13,7 +13,8 @@ from cinnpy.errors import InputError
 from cinnpy.files import is_stream
 from cinnpy.ir.serial import digest
 from cinnpy.measure import Measurer, Timing
-from cinnpy.measure.measurer import LARGEST_HEAT, Shapes
+from cinnpy.measure.cases import Shapes
+from cinnpy.measure.measurer import LARGEST_HEAT
 from cinnpy.models import RandomModel
 from cinnpy.models.registry import default_model
 from cinnpy.search import Search, SearchSettings

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from cinnpy.errors import InputError
-from cinnpy.ir.nodes import Knob, Size
+from cinnpy.ir.nodes import Knob
 from cinnpy.schedule import Schedule
 from cinnpy.space import Candidate, Draft, Sketch
 from cinnpy.space.cpu_rules import vectorise_rows
@@ -14,6 +14,7 @@ from cinnpy.targets import Target
 from cinnpy.tile_config.buckets import AXES, Bucket
 from cinnpy.tile_config.configs import CPU_RANGES, GPU_KNOBS, Config
 from cinnpy.workloads import Workload, workload
+from cinnpy.workloads.values import Size
 
 # An operator that takes rows and cols, as "softmax" or "rms_norm:dtype=float16", or such a
 # function.

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 from cinnpy.errors import InputError
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.analysis import dynamic_sizes, structural_key
-from cinnpy.ir.dtypes import check_dtype
+from cinnpy.ir.dtypes import check_dtype, is_float
 from cinnpy.ir.evaluate import Evaluator
 from cinnpy.ir.linear import linear
 from cinnpy.ir.printer import show
@@ -19,6 +19,7 @@ from cinnpy.ir.serial import decode, encode, to_json
 from cinnpy.ir.simplify import Facts
 from cinnpy.ir.verify import verify_expr
 from cinnpy.ir.visitor import find, fold, rewrite, substitute, unconditional_loads
+from cinnpy.workloads.domains import Domain, decode_domain
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,11 @@ class Definition:
         return self.body.value if isinstance(self.body, ir.Reduce) else self.body
 
     @property
+    def where(self) -> ir.Expr:
+        """The condition under which a reduction takes a term."""
+        return self.body.where if isinstance(self.body, ir.Reduce) else ir.TRUE
+
+    @property
     def target(self) -> ir.Load:
         return ir.Load(self.name, tuple(map(ir.Var, self.axes)), self.buffer.dtype)
 
@@ -58,18 +64,27 @@ class Definition:
     def reads(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(load.buffer for load in self.loads))
 
+    @property
+    def facts(self) -> Facts:
+        """The ranges of its axes."""
+        facts = Facts()
+        for axis, extent in self.all_axes:
+            facts = facts.in_loop(axis, extent)
+        return facts
+
     def __str__(self) -> str:
         return f"{show(self.target)} = {show(self.body)}"
 
 
 @dataclass(frozen=True, repr=False)
 class Workload:
-    """Stages in dependency order. `name` is a label, and no part of the workload's identity."""
+    """Stages in dependency order. `name` and `domains` are no part of the workload's key."""
 
     name: str
     inputs: tuple[ir.Buffer, ...]
     stages: tuple[Definition, ...]
     output_names: tuple[str, ...]
+    domains: tuple[tuple[str, Domain], ...] = ()  # For the check: some inputs' values, by name.
 
     def __post_init__(self) -> None:
         buffers: dict[str, ir.Buffer] = {}
@@ -118,7 +133,8 @@ class Workload:
             nodes += [stage.buffer, apart.target, apart.value]
             if isinstance(stage.body, ir.Reduce):
                 axes = tuple((names[axis], extent) for axis, extent in stage.reduce_axes)
-                nodes.append(ir.Reduce(stage.body.op, axes, ir.ZERO))
+                where = substitute(stage.where, _variables(names))
+                nodes.append(ir.Reduce(stage.body.op, axes, ir.ZERO, where))
         return structural_key([*nodes, *self.outputs])
 
     @cached_property
@@ -127,7 +143,8 @@ class Workload:
             return {"name": b.name, "shape": [encode(n) for n in b.shape], "dtype": b.dtype}
 
         stages = [{**buffer(s.buffer), "axes": s.axes, "body": encode(s.body)} for s in self.stages]
-        inputs = [buffer(b) for b in self.inputs]
+        domains = {name: domain.encoded() for name, domain in self.domains}
+        inputs = [buffer(b) | domains.get(b.name, {}) for b in self.inputs]
         return to_json(
             {"name": self.name, "inputs": inputs, "stages": stages, "outputs": self.output_names}
         )
@@ -147,7 +164,8 @@ class Workload:
                 for s in data["stages"]
             )
             inputs = tuple(map(buffer, data["inputs"]))
-            return Workload(str(data["name"]), inputs, stages, tuple(data["outputs"]))
+            domains = tuple((b["name"], d) for b in data["inputs"] if (d := decode_domain(b)))
+            return Workload(str(data["name"]), inputs, stages, tuple(data["outputs"]), domains)
         except (KeyError, TypeError, ValueError, RecursionError) as error:
             raise InputError(f"not a workload's definition: {error}") from error
 
@@ -158,7 +176,7 @@ class Workload:
             match node:
                 case ir.Size(name):
                     return ir.Const(int(sizes[name]))
-                case ir.Cast(dtype, ir.Const() as value):
+                case ir.Cast(dtype, ir.Const() as value) if is_float(dtype):
                     return ir.cast(value, dtype)
             return fold(node)
 
@@ -166,7 +184,11 @@ class Workload:
         stages = tuple(
             Definition(rewrite(s.buffer, fill), s.axes, rewrite(s.body, fill)) for s in self.stages
         )
-        return Workload(self.name, inputs, stages, self.output_names)
+        return replace(self, inputs=inputs, stages=stages)
+
+    def __reduce__(self) -> tuple[Callable[[str], Workload], tuple[str]]:
+        """As JSON, since pickle would recurse through a long expression."""
+        return Workload.from_json, (self.json,)
 
     def __repr__(self) -> str:
         lines = [f"workload {self.name}", *map(show, self.inputs)]
@@ -179,11 +201,12 @@ def _variables(names: Mapping[str, str]) -> dict[str, ir.Expr]:
 
 
 def static_shape(buffer: ir.Buffer, values: Mapping[str, int] | None = None) -> tuple[int, ...]:
+    """The shape in numbers, given the values of its dynamic sizes."""
     return tuple(int(Evaluator(values or {})(extent)) for extent in buffer.shape)
 
 
 def _check_extent(name: str, extent: ir.Expr) -> None:
-    known = not (extent.variables or extent.reads_memory or find(extent, ir.Knob))
+    known = not (extent.variables or extent.is_data or extent.has_knobs)
     if not (known and extent.dtype == "int64" and Facts().bounds(extent)[0] >= 1):
         raise InputError(f"{name} has the extent {show(extent)}; it must be a positive integer")
 
@@ -200,14 +223,13 @@ def _check_stage(stage: Definition, buffers: Mapping[str, ir.Buffer]) -> None:
         stage.all_axes
     ):
         raise InputError(f"{stage.name} needs one distinct axis for each dimension")
-    facts = Facts()
-    for axis, extent in stage.all_axes:
+    for _, extent in stage.all_axes:
         _check_extent(stage.name, extent)
-        facts = facts.in_loop(axis, extent)
+    facts = stage.facts
     for expr in stage.body.operands if isinstance(stage.body, ir.Reduce) else [stage.body]:
         verify_expr(expr, frozenset(facts.ranges), buffers)
     # Intervals are exact for plain sums of axes. The reference evaluation checks the rest.
-    for load in unconditional_loads(stage.term):
+    for load in unconditional_loads(stage.term) if stage.where == ir.TRUE else ():
         for index, extent in zip(load.indices, buffers[load.buffer].shape, strict=True):
             if all(isinstance(atom, ir.Var) for atom in linear(index).terms) and extent.is_static:
                 low, high = facts.bounds(index)

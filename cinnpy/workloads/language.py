@@ -10,16 +10,30 @@ from __future__ import annotations
 import inspect
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
+from numbers import Real
+from typing import Any, NoReturn
 
 from cinnpy.errors import InputError
 from cinnpy.ir import nodes as ir
-from cinnpy.ir.dtypes import arithmetic_type, check_dtype, is_float
+from cinnpy.ir.dtypes import INDEX, arithmetic_type, check_dtype, is_float
 from cinnpy.ir.serial import unique_name
-from cinnpy.ir.visitor import find, map_children, rewrite
+from cinnpy.ir.visitor import bottom_up, find, map_children, rewrite
 from cinnpy.workloads.definition import Definition, Workload
+from cinnpy.workloads.domains import Domain, Example, Range
+from cinnpy.workloads.indices import settle_indices
+from cinnpy.workloads.values import (
+    Operand,
+    Value,
+    as_value,
+    build,
+    common_type,
+    float_type,
+    operate,
+)
 
-Shape = Sequence[int | ir.Expr]
+Shape = Sequence[Operand]
 Axes = tuple[tuple[str, ir.Expr], ...]
 
 # Keeps axes of one name apart while definitions nest. `define` takes the numbers off again.
@@ -28,47 +42,92 @@ _serial_numbers = itertools.count()
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
+    """An input, or a stage's result. `tensor[i, j]` is one of its cells."""
+
     name: str
-    shape: tuple[ir.Expr, ...]
+    shape: tuple[Value, ...]
     dtype: str
     axes: tuple[str, ...] = ()
-    body: ir.Expr | None = None
+    body: ir.Expr | None = field(default=None, repr=False)
+    precise: Tensor | None = field(default=None, repr=False)  # Of weak floats: its float64 twin.
+    domain: Domain | None = field(default=None, repr=False)
 
-    def __getitem__(self, index: ir.Operand | tuple[ir.Operand, ...]) -> ir.Expr:
+    def __getitem__(self, index: Operand | tuple[Operand, ...]) -> Value:
         indices = tuple(map(ir.as_expr, index if isinstance(index, tuple) else (index,)))
         if len(indices) != len(self.shape):
             raise InputError(f"{self.name} has {len(self.shape)} dimensions, not {len(indices)}")
-        return ir.cast(_Read(self.name, indices, self.dtype, self), arithmetic_type(self.dtype))
+        cell = ir.cast(_Read(self.name, indices, self.dtype, self), arithmetic_type(self.dtype))
+        return Value(cell, self.precise[index].expr if self.precise else None)
+
+    def __iter__(self) -> NoReturn:
+        raise InputError(f"{self.name} cannot be looped over; use reduce, or index its cells")
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Real | Value):
+            raise InputError(f"{self.name} is a whole tensor; compare its cells")
+        return self is other
+
+    __hash__ = object.__hash__
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Read(ir.Load):
     """A load that still knows its tensor, which is how `define` finds the stages."""
 
     tensor: Tensor
 
 
-def placeholder(shape: Shape, dtype: str = "float32", name: str = "x") -> Tensor:
-    """An input. An extent is an integer, or a `Size` that is known only at the call."""
-    return Tensor(name, _extents(shape), check_dtype(dtype))
+def placeholder(
+    shape: Shape,
+    dtype: str = "float32",
+    name: str = "x",
+    *,
+    range: tuple[float, float] | None = None,
+    example: Any = None,
+) -> Tensor:
+    """An input. An extent is an integer, or a `Size` that is known only at the call.
+
+    Kernels are checked on made-up inputs. Where not every value makes sense, give the `range`
+    (lowest, highest) to draw them from, or an `example` array to use.
+    """
+    extents, dtype = _extents(shape), check_dtype(dtype)
+    if range is not None and example is not None:
+        raise InputError(f"give {name} a range or an example, not both")
+    domain: Domain | None = None
+    if range is not None:
+        domain = Range.of(range, dtype)
+    if example is not None:
+        domain = Example.of(example, dtype, len(extents))
+    return Tensor(name, extents, dtype, domain=domain)
 
 
 def compute(
-    shape: Shape, element: Callable[..., ir.Operand], name: str = "t", dtype: str | None = None
+    shape: Shape, element: Callable[..., Operand], name: str = "t", dtype: str | None = None
 ) -> Tensor:
     """The tensor whose cell (i, j, ...) is `element(i, j, ...)`.
 
     Arithmetic on 16-bit floats is done in float32, which is also the result's type unless
     `dtype` says otherwise.
     """
-    axes, body = _call(element, shape, "i")
-    body = _own_stages(body, dict(axes), name)
-    names = tuple(axis for axis, _ in axes)
-    return Tensor(name, _extents(shape), check_dtype(dtype or body.dtype), names, body)
+    axes, value = _call(element, shape, "i")
+
+    def tensor(body: ir.Expr, dtype: str) -> Tensor:
+        staged = _own_stages(body, dict(axes), name)
+        return Tensor(name, _extents(shape), check_dtype(dtype), tuple(dict(axes)), staged)
+
+    if value.precise is None:
+        return tensor(value.expr, dtype or value.dtype)
+    if dtype is None:
+        return replace(tensor(value.expr, "float32"), precise=tensor(value.precise, "float64"))
+    is_short_float = is_float(check_dtype(dtype)) and dtype != "float64"
+    return tensor(value.expr if is_short_float else value.precise, dtype)
 
 
-def reduce(op: str, extents: Shape, term: Callable[..., ir.Operand]) -> ir.Expr:
-    """The "sum", "prod", "max" or "min" of `term(k, ...)` over all k, ... within `extents`."""
+def reduce(op: str, extents: Shape, term: Callable[..., Operand]) -> Value:
+    """The "sum", "prod", "max" or "min" of `term(k, ...)` over all k, ... within `extents`.
+
+    The result has the terms' type, except that bools are summed and multiplied as int32.
+    """
     if op not in ir.REDUCTIONS:
         raise InputError(
             f"cannot reduce with {op!r}: schedules reorder the terms, "
@@ -76,84 +135,106 @@ def reduce(op: str, extents: Shape, term: Callable[..., ir.Operand]) -> ir.Expr:
         )
     axes, value = _call(term, extents, "k")
     counts = value.dtype == "bool" and op in ("sum", "prod")
-    value = ir.cast(value, "int32" if counts else arithmetic_type(value.dtype))
-    return ir.Reduce(op, axes, value) if axes else value
+    dtype = "int32" if counts else common_type(value)
+    return build(lambda each: ir.Reduce(op, axes, each) if axes else each, dtype, value)
 
 
-def where(condition: ir.Expr, then: ir.Operand, otherwise: ir.Operand) -> ir.Expr:
-    if not isinstance(condition, ir.Expr):
-        raise InputError("the condition is not an expression; for == write equal(a, b)")
-    return ir.Select(ir.cast(condition, "bool"), *ir.unify(then, otherwise))
+def where(condition: Operand, then: Operand, otherwise: Operand) -> Value:
+    """`then` where the condition holds, else `otherwise`. The other may index out of bounds."""
+    select = partial(ir.Select, as_value(condition).to("bool"))
+    return build(select, common_type(then, otherwise), then, otherwise)
 
 
-def equal(a: ir.Operand, b: ir.Operand) -> ir.Expr:
-    return ir.binary("==", a, b)
+def equal(a: Operand, b: Operand) -> Value:
+    """`a == b`."""
+    return operate("==", a, b)
 
 
-def maximum(a: ir.Operand, b: ir.Operand) -> ir.Expr:
-    return ir.binary("max", a, b)
+def maximum(a: Operand, b: Operand) -> Value:
+    """The larger; NaN if either is."""
+    return operate("max", a, b)
 
 
-def minimum(a: ir.Operand, b: ir.Operand) -> ir.Expr:
-    return ir.binary("min", a, b)
+def minimum(a: Operand, b: Operand) -> Value:
+    """The smaller; NaN if either is."""
+    return operate("min", a, b)
 
 
-def cast(value: ir.Operand, dtype: str) -> ir.Expr:
-    return ir.cast(value, check_dtype(dtype))
+def cast(value: Operand, dtype: str) -> Value:
+    """The value in another type, as NumPy's `astype` gives it."""
+    return build(lambda converted: converted, check_dtype(dtype), value)
 
 
-def absolute(value: ir.Expr) -> ir.Expr:
-    return ir.Call("abs", ir.cast(value, arithmetic_type(value.dtype)))
+def absolute(value: Operand) -> Value:
+    """`abs(value)`."""
+    return abs(as_value(value))
 
 
-def _math(function: str) -> Callable[[ir.Operand], ir.Expr]:
-    def call(value: ir.Operand) -> ir.Expr:
-        dtype = ir.as_expr(value).dtype
-        return ir.Call(
-            function, ir.cast(value, arithmetic_type(dtype) if is_float(dtype) else "float32")
-        )
+def _math(function: str, meaning: str) -> Callable[[Operand], Value]:
+    def call(value: Operand) -> Value:
+        return build(partial(ir.Call, function), float_type(value), value)
 
+    call.__name__, call.__qualname__, call.__doc__ = function, function, meaning
     return call
 
 
-exp, log, sqrt, rsqrt, tanh, erf = map(_math, ("exp", "log", "sqrt", "rsqrt", "tanh", "erf"))
+exp = _math("exp", "e to the power of the value.")
+log = _math("log", "The natural logarithm.")
+sqrt = _math("sqrt", "The square root.")
+rsqrt = _math("rsqrt", "One over the square root.")
+tanh = _math("tanh", "The hyperbolic tangent.")
+erf = _math("erf", "The error function.")
 
 
 def define(name: str, inputs: Sequence[Tensor], outputs: Tensor | Sequence[Tensor]) -> Workload:
-    """The workload whose kernel takes `inputs`, in this order, and returns `outputs`."""
+    """The workload whose kernel takes `inputs`, in this order, and returns `outputs`.
+
+    An output of weak floats is float64 if an input is, and otherwise float32.
+    """
     outputs = [outputs] if isinstance(outputs, Tensor) else list(outputs)
     if not all(isinstance(tensor, Tensor) for tensor in (*inputs, *outputs)):
         raise InputError("inputs and outputs must come from placeholder() and compute()")
+    if any(tensor.dtype == "float64" for tensor in inputs):
+        outputs = [tensor.precise or tensor for tensor in outputs]
     names: dict[Tensor, str] = {}
     for tensor in inputs:
         if tensor.body is not None or tensor in names:
             raise InputError(f"the input {tensor.name} must be a placeholder, listed once")
         names[tensor] = unique_name(tensor.name, names.values())
     stages: list[Definition] = []
-
-    def add(tensor: Tensor) -> None:
-        if tensor in names:
-            return
-        if tensor.body is None:
-            raise InputError(f"the placeholder {tensor.name} is used but is not among the inputs")
-        for read in find(tensor.body, _Read):
-            add(read.tensor)
-        names[tensor] = unique_name(tensor.name, names.values())
-        stages.append(_definition(tensor, tensor.body, names))
-
-    for tensor in outputs:
-        add(tensor)
-    buffers = tuple(ir.Buffer(names[t], t.shape, t.dtype) for t in inputs)
-    return Workload(name, buffers, tuple(stages), tuple(names[t] for t in outputs))
+    for output in outputs:
+        for tensor in _producers_first(output):
+            if tensor in names:
+                continue
+            if tensor.body is None:
+                raise InputError(
+                    f"the placeholder {tensor.name} is used but is not among the inputs"
+                )
+            names[tensor] = unique_name(tensor.name, names.values())
+            stages.append(settle_indices(_definition(tensor, tensor.body, names)))
+    buffers = tuple(_buffer(tensor, names) for tensor in inputs)
+    domains = tuple((names[t], t.domain) for t in inputs if t.domain is not None)
+    return Workload(name, buffers, tuple(stages), tuple(names[t] for t in outputs), domains)
 
 
-def _extents(shape: Shape) -> tuple[ir.Expr, ...]:
-    return tuple(map(ir.as_expr, shape if isinstance(shape, Sequence) else [shape]))
+def _producers_first(output: Any) -> list[Tensor]:
+    def producers(tensor: Tensor) -> list[Tensor]:
+        return [] if tensor.body is None else [read.tensor for read in find(tensor.body, _Read)]
+
+    return bottom_up(output, producers)
 
 
-def _call(function: Callable[..., ir.Operand], shape: Shape, stem: str) -> tuple[Axes, ir.Expr]:
+def _extents(shape: Shape) -> tuple[Value, ...]:
+    return tuple(map(as_value, shape if isinstance(shape, Sequence) else [shape]))
+
+
+def _buffer(tensor: Tensor, names: Mapping[Tensor, str]) -> ir.Buffer:
+    return ir.Buffer(names[tensor], tuple(extent.expr for extent in tensor.shape), tensor.dtype)
+
+
+def _call(function: Callable[..., Operand], shape: Shape, stem: str) -> tuple[Axes, Value]:
     """Call `function` on fresh axes, which take the names of its parameters."""
-    extents, signature = _extents(shape), inspect.signature(function)
+    extents, signature = [extent.expr for extent in _extents(shape)], inspect.signature(function)
     try:
         signature.bind(*extents)
     except TypeError:
@@ -161,25 +242,27 @@ def _call(function: Callable[..., ir.Operand], shape: Shape, stem: str) -> tuple
     named = [p.name for p in signature.parameters.values() if p.kind != p.VAR_POSITIONAL]
     names = [named[d] if d < len(named) else f"{stem}{d}" for d in range(len(extents))]
     names = [f"{name}#{next(_serial_numbers)}" for name in names]
-    return tuple(zip(names, extents, strict=True)), ir.as_expr(function(*map(ir.Var, names)))
+    result = function(*(Value(ir.Var(name)) for name in names))
+    value = cast(result, INDEX) if type(result) is int else as_value(result)
+    return tuple(zip(names, extents, strict=True)), value
 
 
-def _own_stages(expr: ir.Expr, extents: Mapping[str, ir.Expr], name: str) -> ir.Expr:
-    """Give each reduction below `expr` a stage of its own, over the axes that it uses."""
-    if isinstance(expr, ir.Reduce):
-        extents = {**extents, **dict(expr.axes)}
+def _own_stages(body: ir.Expr, axes: Mapping[str, ir.Expr], name: str) -> ir.Expr:
+    """Give each reduction below the top of `body` a stage of its own, over the axes it uses."""
+    extents = dict(axes)
+    for reduction in find(body, ir.Reduce):
+        extents |= reduction.axes
+    reads: dict[ir.Expr, ir.Expr] = {}
 
     def lift(child: ir.Expr) -> ir.Expr:
-        child = _own_stages(child, extents, name)
-        if not isinstance(child, ir.Reduce):
-            return child
-        axes = tuple(axis for axis in extents if axis in child.variables)
-        tensor = Tensor(
-            f"{name}_{child.op}", tuple(extents[a] for a in axes), child.dtype, axes, child
-        )
-        return tensor[tuple(map(ir.Var, axes))]
+        if isinstance(child, ir.Reduce) and child not in reads:
+            used = tuple(axis for axis in extents if axis in child.variables)
+            shape = _extents([extents[axis] for axis in used])
+            tensor = Tensor(f"{name}_{child.op}", shape, child.dtype, used, child)
+            reads[child] = tensor[tuple(map(ir.Var, used))].expr
+        return reads.get(child, child)
 
-    return map_children(expr, lift)
+    return rewrite(body, lambda node: map_children(node, lift))
 
 
 def _definition(tensor: Tensor, body: ir.Expr, names: Mapping[Tensor, str]) -> Definition:
@@ -197,5 +280,5 @@ def _definition(tensor: Tensor, body: ir.Expr, names: Mapping[Tensor, str]) -> D
                 return replace(node, axes=tuple((plain[axis], extent) for axis, extent in axes))
         return node
 
-    buffer = ir.Buffer(names[tensor], tensor.shape, tensor.dtype)
-    return Definition(buffer, tuple(plain[axis] for axis in tensor.axes), rewrite(body, rename))
+    axes = tuple(plain[axis] for axis in tensor.axes)
+    return Definition(_buffer(tensor, names), axes, rewrite(body, rename))

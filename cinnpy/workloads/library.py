@@ -1,6 +1,7 @@
 """The operators that come with cinnpy, written in the compute language."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 
 from cinnpy.errors import InputError
@@ -16,9 +17,10 @@ from cinnpy.workloads.language import (
     rsqrt,
     where,
 )
+from cinnpy.workloads.values import Size, Value
 
 Graph = tuple[list[Tensor], Tensor]  # The inputs and the output.
-Extent = int | ir.Size
+Extent = int | Size
 Padding = int | str  # Cells on each side, or "same": kernel - 1 in all, the larger half first.
 
 
@@ -34,7 +36,7 @@ def matmul_bias_relu(m: Extent, n: Extent, k: Extent, dtype: str = "float32") ->
 
 
 def _product(a: Tensor, b: Tensor, name: str, dtype: str | None) -> Tensor:
-    def element(i: ir.Expr, j: ir.Expr) -> ir.Expr:
+    def element(i: Value, j: Value) -> Value:
         return reduce("sum", [a.shape[1]], lambda k: a[i, k] * b[k, j])
 
     return compute((a.shape[0], b.shape[1]), element, name, dtype)
@@ -43,7 +45,7 @@ def _product(a: Tensor, b: Tensor, name: str, dtype: str | None) -> Tensor:
 def batch_matmul(batch: Extent, m: Extent, n: Extent, k: Extent, dtype: str = "float32") -> Graph:
     a, b = placeholder((batch, m, k), dtype, "a"), placeholder((batch, k, n), dtype, "b")
 
-    def element(p: ir.Expr, i: ir.Expr, j: ir.Expr) -> ir.Expr:
+    def element(p: Value, i: Value, j: Value) -> Value:
         return reduce("sum", [k], lambda k: a[p, i, k] * b[p, k, j])
 
     return [a, b], compute((batch, m, n), element, "c", dtype)
@@ -51,7 +53,7 @@ def batch_matmul(batch: Extent, m: Extent, n: Extent, k: Extent, dtype: str = "f
 
 def _windows(
     x: Tensor, kh: int, kw: int, stride: int, pad: Padding, fill: float = 0
-) -> tuple[Callable[..., ir.Expr], ir.Expr, ir.Expr]:
+) -> tuple[Callable[..., Value], Value, Value]:
     """Element (n, c, i, j, r, s) of the sliding windows over x, and how many fit each way."""
     if pad != "same" and not (isinstance(pad, int) and pad >= 0):
         raise InputError(f"pad must be 'same' or a count from 0 up, not {pad!r}")
@@ -61,14 +63,14 @@ def _windows(
     tall, wide = (2 * pad, 2 * pad) if isinstance(pad, int) else (kh - 1, kw - 1)
     top, left = (tall + 1) // 2, (wide + 1) // 2
 
-    def element(n: ir.Expr, c: ir.Expr, h: ir.Expr, w: ir.Expr) -> ir.Expr:
+    def element(n: Value, c: Value, h: Value, w: Value) -> Value:
         inside = (h >= top) & (h < height + top) & (w >= left) & (w < width + left)
         return where(inside, x[n, c, h - top, w - left], fill)
 
     shape = (batch, channels, height + tall, width + wide)
     source = compute(shape, element, "padded", x.dtype) if tall or wide else x
     rows, cols = (shape[2] - kh) // stride + 1, (shape[3] - kw) // stride + 1
-    if any(isinstance(count, ir.Const) and count.value < 1 for count in (rows, cols)):
+    if any(isinstance(count.expr, ir.Const) and count < 1 for count in (rows, cols)):
         raise InputError(f"a {kh}x{kw} window does not fit the padded input")
     return lambda n, c, i, j, r, s: source[n, c, i * stride + r, j * stride + s], rows, cols
 
@@ -79,7 +81,7 @@ def _convolve(
     weight = placeholder((f, x.shape[1], kh, kw), x.dtype, "weight")
     window, rows, cols = _windows(x, kh, kw, stride, pad)
 
-    def element(n: ir.Expr, f: ir.Expr, h: ir.Expr, w: ir.Expr) -> ir.Expr:
+    def element(n: Value, f: Value, h: Value, w: Value) -> Value:
         return reduce(
             "sum", weight.shape[1:], lambda c, r, s: window(n, c, h, w, r, s) * weight[f, c, r, s]
         )
@@ -111,7 +113,7 @@ def depthwise_conv2d(
     x, weight = placeholder((n, c, h, w), dtype, "x"), placeholder((c, 1, kh, kw), dtype, "weight")
     window, rows, cols = _windows(x, kh, kw, stride, pad)
 
-    def element(n: ir.Expr, c: ir.Expr, h: ir.Expr, w: ir.Expr) -> ir.Expr:
+    def element(n: Value, c: Value, h: Value, w: Value) -> Value:
         return reduce("sum", [kh, kw], lambda r, s: window(n, c, h, w, r, s) * weight[c, 0, r, s])
 
     return [x, weight], compute((n, c, rows, cols), element, "y", dtype)
@@ -121,7 +123,7 @@ def _pool(op: str, x: Tensor, kh: int, kw: int, stride: int, pad: Padding) -> Gr
     fill = ir.identity(op, x.dtype).value
     window, rows, cols = _windows(x, kh, kw, stride, pad, fill)
 
-    def element(n: ir.Expr, c: ir.Expr, h: ir.Expr, w: ir.Expr) -> ir.Expr:
+    def element(n: Value, c: Value, h: Value, w: Value) -> Value:
         pooled = reduce(op, [kh, kw], lambda r, s: window(n, c, h, w, r, s))
         return pooled / (kh * kw) if op == "sum" else pooled
 
@@ -163,8 +165,15 @@ def layer_norm(
 ) -> Graph:
     """With `affine`, the kernel also takes scale[cols] and bias[cols]."""
     x = placeholder((rows, cols), _floating(dtype), "x")
-    mean = compute((rows,), lambda i: reduce("sum", [cols], lambda k: x[i, k]) / cols, "mean")
-    return _normalise(x, lambda i, j: x[i, j] - mean[i], eps, ["scale", "bias"] if affine else [])
+
+    # A sum of large, nearly equal values loses the differences between them, which are all that
+    # matters here. Measured from the row's first cell they are small, and keep their digits.
+    def offset(i: Value, j: Value) -> Value:
+        return x[i, j] - x[i, 0]
+
+    mean = compute((rows,), lambda i: reduce("sum", [cols], lambda k: offset(i, k)) / cols, "mean")
+    extras = ["scale", "bias"] if affine else []
+    return _normalise(x, lambda i, j: offset(i, j) - mean[i], eps, extras)
 
 
 def rms_norm(
@@ -175,19 +184,19 @@ def rms_norm(
     return _normalise(x, lambda i, j: x[i, j], eps, ["scale"] if affine else [])
 
 
-def _normalise(x: Tensor, value: Callable[..., ir.Expr], eps: float, extras: list[str]) -> Graph:
+def _normalise(x: Tensor, value: Callable[..., Value], eps: float, extras: list[str]) -> Graph:
     rows, cols = x.shape
     parameters = [placeholder((cols,), x.dtype, name) for name in extras]
 
-    def inverse_spread(i: ir.Expr) -> ir.Expr:
+    def inverse_spread(i: Value) -> Value:
         return rsqrt(reduce("sum", [cols], lambda k: value(i, k) * value(i, k)) / cols + eps)
 
     factor = compute((rows,), inverse_spread, "factor")
 
-    def element(i: ir.Expr, j: ir.Expr) -> ir.Expr:
+    def element(i: Value, j: Value) -> Value:
         result = value(i, j) * factor[i]
-        for op, parameter in zip("*+", parameters, strict=False):
-            result = ir.binary(op, result, parameter[j])
+        for apply, parameter in zip((operator.mul, operator.add), parameters, strict=False):
+            result = apply(result, parameter[j])
         return result
 
     return [x, *parameters], compute(x.shape, element, "y", x.dtype)
@@ -210,8 +219,8 @@ def reduction(
         raise InputError(f"axes {tuple(axes)} are not distinct axes of the shape {tuple(shape)}")
     kept = [d for d in range(rank) if keep_dims or d not in reduced]
 
-    def element(*outer: ir.Expr) -> ir.Expr:
-        def term(*inner: ir.Expr) -> ir.Expr:
+    def element(*outer: Value) -> Value:
+        def term(*inner: Value) -> Value:
             index = dict(zip([*kept, *reduced], [*outer, *inner], strict=True))
             return x[tuple(index[d] for d in range(rank))]
 

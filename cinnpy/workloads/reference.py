@@ -1,153 +1,236 @@
 """A workload's right answer, straight from its definition, with the error that rounding allows.
 
-Each value is computed in float64 together with a bound on how far a correct kernel may stray
-from it. Cells are computed on demand, so sampling a large output costs only what it touches.
+A stage is evaluated by NumPy, with an array for each axis that broadcasts against the others'. For
+a box of cells those are an open grid. For scattered cells, the spatial axes share one dimension.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from cinnpy.errors import InputError
 from cinnpy.ir import nodes as ir
-from cinnpy.ir.dtypes import is_float, numpy_dtype, rounding_error
-from cinnpy.ir.evaluate import Evaluator, apply
+from cinnpy.ir.dtypes import is_float, numpy_dtype
+from cinnpy.ir.evaluate import Evaluator
 from cinnpy.ir.printer import show
+from cinnpy.ir.visitor import bottom_up
+from cinnpy.workloads import rounding
 from cinnpy.workloads.definition import Definition, Workload, static_shape
+from cinnpy.workloads.rounding import Estimate
 
-Estimate = tuple[Any, Any]  # A value and its error bound.
-CHUNK = 1 << 18  # Terms evaluated at once.
-FUNCTION_ROUNDINGS = 4  # Vector and GPU math functions are a few units in the last place off.
+Axes = Mapping[str, np.ndarray]
+Box = tuple[range, ...]
+
+CHUNK = 1 << 16  # Terms evaluated at once: few enough to stay in the cache.
+BLAS_CHUNK = 1 << 21  # Cells of a factor, in a sum of products.
+BLAS_SPEEDUP = 128  # Terms of such a sum that cost as much as one of any other stage.
 
 
 class Reference:
+    """The right values of a static workload's tensors, for these inputs."""
+
     def __init__(self, workload: Workload, inputs: Sequence[np.ndarray]) -> None:
-        self._stages = {stage.name: stage for stage in workload.stages}
+        self._stages = workload.stages
         buffers = [*workload.inputs, *(stage.buffer for stage in workload.stages)]
         self._shapes = {buffer.name: static_shape(buffer) for buffer in buffers}
         self._inputs = {b.name: np.ravel(a) for b, a in zip(workload.inputs, inputs, strict=True)}
-        self._cells: dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
+        self._computed: dict[str, Estimate] = {}  # Flat, and filled in where cells were needed.
+        self._is_complete = False
 
-    def whole(self, name: str) -> Estimate:
-        shape = self._shapes[name]
-        return self.at(name, np.arange(math.prod(shape)).reshape(shape))
+    def whole(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """The values and error bounds of a stage."""
+        if not self._is_complete:
+            for stage in self._stages:
+                self._fill(stage, self._by_boxes(stage))
+            self._is_complete = True
+        result = self._computed[name]
+        return result.value.reshape(self._shapes[name]), result.error.reshape(self._shapes[name])
 
-    def at(self, name: str, cells: np.ndarray) -> Estimate:
-        """The values and error bounds of a tensor at row-major positions."""
-        if name in self._inputs:
-            values = self._inputs[name][cells]
-            return (values.astype(float) if is_float(values.dtype.name) else values), 0.0
-        stage, size = self._stages[name], math.prod(self._shapes[name])
-        if name not in self._cells:
-            dtype = float if is_float(stage.buffer.dtype) else numpy_dtype(stage.buffer.dtype)
-            self._cells[name] = np.zeros(size, dtype), np.zeros(size), np.zeros(size, bool)
-        values, errors, known = self._cells[name]
-        missing = np.unique(np.asarray(cells)[~known[cells]])
+    def at(self, name: str, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The same at some row-major positions. It computes only what those depend on."""
+        needed = self._needed({name: np.unique(cells)})
+        for stage in self._stages:
+            if stage.name in needed:
+                self._fill(stage, self._by_cells(stage, needed[stage.name]))
+        self._is_complete = False
+        return self._computed[name].value[cells], self._computed[name].error[cells]
+
+    def _needed(self, wanted: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The cells of each stage that the wanted ones depend on. Consumers go first."""
+        needed = dict(wanted)
+        for stage in reversed(self._stages):
+            loads = [load for load in stage.loads if load.buffer not in self._inputs]
+            for load in loads if stage.name in needed else ():
+                chunks = self._by_cells(stage, needed[stage.name])
+                found = [np.unique(self._position(load, Evaluator(axes))[0]) for _, axes in chunks]
+                needed[load.buffer] = np.unique(
+                    np.concatenate([needed.get(load.buffer, found[0]), *found])
+                )
+        return needed
+
+    def _by_cells(self, stage: Definition, cells: np.ndarray) -> Iterator[tuple[Any, Axes]]:
+        """Some of the cells at a time, with the values of the axes for them."""
         step = max(1, CHUNK // terms_per_cell(stage))
+        terms = [range(_length(extent)) for _, extent in stage.reduce_axes]
+        for start in range(0, len(cells), step):
+            part = cells[start : start + step]
+            row, *inner = np.ix_(range(len(part)), *terms)
+            places = np.unravel_index(part, self._shapes[stage.name]) if stage.axes else ()
+            outer = [place[row] for place in places]
+            yield part, dict(zip(dict(stage.all_axes), (*outer, *inner), strict=True))
+
+    def _by_boxes(self, stage: Definition) -> Iterator[tuple[Any, Axes]]:
+        """A box of cells at a time, with the values of the axes for them."""
+        if not stage.axes:
+            yield from self._by_cells(stage, np.zeros(1, int))
+            return
+        everything = tuple(range(_length(extent)) for _, extent in stage.all_axes)
+        for box in _boxes(stage, everything):
+            spatial = np.ix_(*box[: len(stage.axes)])
+            cells = np.ravel_multi_index(spatial, self._shapes[stage.name])
+            yield cells, dict(zip(dict(stage.all_axes), np.ix_(*box), strict=True))
+
+    def _fill(self, stage: Definition, chunks: Iterator[tuple[Any, Axes]]) -> None:
+        size, dtype = math.prod(self._shapes[stage.name]), stage.buffer.dtype
+        values = np.zeros(size, float if is_float(dtype) else numpy_dtype(dtype))
+        errors, whole = np.zeros(size), True
         with np.errstate(all="ignore"):
-            for start in range(0, len(missing), step):
-                part = missing[start : start + step]
-                values[part], errors[part] = self._compute(stage, part)
-        known[missing] = True
-        return values[cells], errors[cells]
+            for cells, axes in chunks:
+                result = rounding.convert(self._body(stage, axes), stage.body.dtype, dtype)
+                values[cells], errors[cells] = result.value, result.error
+                whole &= result.whole
+        self._computed[stage.name] = Estimate(values, errors, whole)
 
-    def _compute(self, stage: Definition, cells: np.ndarray) -> Estimate:
-        # Unravelled while flat: some NumPy versions get a long column of positions wrong.
-        flat = np.unravel_index(cells, self._shapes[stage.name]) if stage.axes else ()
-        outer = [index[:, None] for index in flat]
-        extents = [Evaluator({})(extent) for _, extent in stage.reduce_axes]
-        inner = np.indices(extents).reshape(len(extents), 1, terms_per_cell(stage))
-        axes = dict(zip(dict(stage.all_axes), (*outer, *inner), strict=True))
-        shape = (len(cells), terms_per_cell(stage))
-        value, error = (np.broadcast_to(x, shape) for x in self._value(stage.term, axes, np.True_))
-        if isinstance(stage.body, ir.Reduce):
-            value, error = _reduce(stage.body, value, error)
-        return _convert(value.ravel(), error.ravel(), stage.body.dtype, stage.buffer.dtype)
+    def _body(self, stage: Definition, axes: Axes) -> Estimate:
+        body = stage.body
+        if not isinstance(body, ir.Reduce):
+            return self._evaluate(body, axes)
+        shape = np.broadcast_shapes(*(axis.shape for axis in axes.values()))
+        reduced = tuple(range(len(shape) - len(body.axes), len(shape)))
+        if factors := _factors(stage):
+            a, b = (self._evaluate(factor, axes) for factor in factors)
+            return rounding.sum_of_products(body.dtype, a, b, reduced)
+        term = body.value
+        if body.where != ir.TRUE:
+            term = ir.Select(body.where, term, ir.identity(body.op, body.dtype))
+        terms = self._evaluate(term, axes)
+        terms = replace(terms, value=np.broadcast_to(terms.value, shape))
+        return rounding.reduction(body.op, body.dtype, terms, reduced)
 
-    def _value(self, expr: ir.Expr, axes: Mapping[str, Any], needed: Any) -> Estimate:
-        match expr:
-            case ir.Const(value, dtype):
-                return np.asarray(value)[()], rounding_error(dtype) * _finite(value)
-            case ir.Var(name):
-                return axes[name], 0.0
-            case ir.Load(name, indices):
-                cells = np.zeros((), int)
-                for index, extent in zip(indices, self._shapes[name], strict=True):
-                    position = self._value(index, axes, needed)[0]
-                    if np.any(needed & ((position < 0) | (position >= extent))):
-                        raise InputError(f"the definition reads {show(expr)} out of bounds")
-                    cells = cells * extent + np.clip(position, 0, extent - 1)
-                return self.at(name, cells)
-            case ir.Select(condition, then, otherwise):
-                holds, doubt = self._value(condition, axes, needed)
-                holds = np.asarray(holds, bool)
-                a, a_error = self._value(then, axes, needed & holds)
-                b, b_error = self._value(otherwise, axes, needed & ~holds)
-                either = np.where(doubt, np.abs(a * 1.0 - b) + a_error + b_error, 0)
-                return np.where(holds, a, b), np.where(holds, a_error, b_error) + either
-            case ir.Cast(dtype, inner):
-                return _convert(*self._value(inner, axes, needed), inner.dtype, dtype)
-        estimates = [self._value(operand, axes, needed) for operand in expr.operands]
-        values, errors = [e[0] for e in estimates], [e[1] for e in estimates]
-        result = apply(expr, values)
-        own = rounding_error(expr.dtype) * _finite(result) if is_float(expr.dtype) else 0.0
-        return result, _carried(expr, values, errors, result) + own * _roundings(expr)
+    def _evaluate(self, expr: ir.Expr, axes: Axes) -> Estimate:
+        """Both branches of a select are evaluated, so each node notes where it read astray."""
+        index = Evaluator(axes)
+        results: dict[ir.Expr, Estimate] = {}
+        astray: dict[ir.Expr, Any] = {}
+        for node in bottom_up(expr, _data_operands):
+            operands = [results[operand] for operand in _data_operands(node)]
+            astray[node] = False
+            for operand in _data_operands(node):
+                astray[node] = astray[node] | astray[operand]
+            match node:
+                case ir.Const(value, dtype):
+                    results[node] = rounding.constant(value, dtype)
+                case _ if not node.is_data:
+                    results[node] = Estimate(np.asarray(index(node)))
+                case ir.Load(name):
+                    cells, astray[node] = self._position(node, index)
+                    results[node] = self._read(name, cells)
+                case ir.Select(condition, then, otherwise):
+                    results[node] = rounding.select(*operands)
+                    if np.any(astray[node]):
+                        chosen = np.where(operands[0].value, astray[then], astray[otherwise])
+                        astray[node] = astray[condition] | chosen
+                case ir.Cast(dtype, inner):
+                    results[node] = rounding.convert(operands[0], inner.dtype, dtype)
+                case ir.Binary() | ir.Call():
+                    results[node] = rounding.operation(node, operands)
+                case _:
+                    ir.unknown(node)
+        if np.any(astray[expr]):
+            culprit = next(node for node in astray if np.any(astray[node] & astray[expr]))
+            raise InputError(f"the definition reads {show(culprit)} out of bounds")
+        return results[expr]
+
+    def _position(self, load: ir.Load, index: Evaluator) -> tuple[np.ndarray, Any]:
+        """The cells that a load reads, moved inside the tensor, and where they were outside it."""
+        cells = np.zeros((), int)
+        outside: Any = False
+        for expr, extent in zip(load.indices, self._shapes[load.buffer], strict=True):
+            with np.errstate(all="ignore"):
+                place = np.asarray(index(expr))
+            if place.min() < 0 or place.max() >= extent:
+                outside = outside | (place < 0) | (place >= extent)
+            cells = cells * extent + np.clip(place, 0, extent - 1)
+        return cells, outside
+
+    def _read(self, name: str, cells: np.ndarray) -> Estimate:
+        if name in self._computed:
+            stage = self._computed[name]
+            return Estimate(stage.value[cells], stage.error[cells], stage.whole)
+        values = self._inputs[name][cells]
+        if not is_float(values.dtype.name):
+            return Estimate(values)
+        values = values.astype(float)
+        return Estimate(values, whole=bool((values == np.rint(values)).all()))
 
 
 def terms_per_cell(stage: Definition) -> int:
-    return math.prod(Evaluator({})(extent) for _, extent in stage.reduce_axes)
+    """The length of a stage's reduction; 1 if it has none."""
+    return math.prod(_length(extent) for _, extent in stage.reduce_axes)
 
 
-def _finite(value: Any) -> Any:
-    magnitude = np.abs(value * 1.0)
-    return np.where(magnitude < np.inf, magnitude, 0)
+def all_terms(work: Workload) -> int:
+    """The terms that a kernel evaluates, over all stages."""
+    return sum(math.prod(static_shape(s.buffer)) * terms_per_cell(s) for s in work.stages)
 
 
-def _roundings(expr: ir.Expr) -> int:
-    return FUNCTION_ROUNDINGS if isinstance(expr, ir.Call) else 1
+def cost_of_whole(work: Workload) -> int:
+    """What `Reference.whole` costs, counted in plain terms."""
+    cost = 0
+    for stage in work.stages:
+        everything = tuple(range(_length(extent)) for _, extent in stage.all_axes)
+        cost += sum(_array_sizes(stage, everything).values())
+        if _factors(stage):
+            cost += math.prod(map(len, everything)) // BLAS_SPEEDUP
+    return cost
 
 
-def _carried(expr: ir.Expr, values: list[Any], errors: list[Any], result: Any) -> Any:
-    """How far the operands' errors can move the result. For a bool, 1 means it could flip."""
-    if not any(np.any(error) for error in errors):
-        return 0.0
-    match expr:
-        case ir.Binary("*"):
-            return _finite(values[0]) * errors[1] + _finite(values[1]) * errors[0]
-        case ir.Binary("/"):
-            return _finite((errors[0] + np.abs(result) * errors[1]) / values[1])
-        case ir.Binary(op) if op in ir.COMPARISONS:
-            return (np.abs(values[0] * 1.0 - values[1]) < sum(errors)) * 1.0
-        case ir.Call(function) if function in ir.MATH_FUNCTIONS:
-            moved = [_finite(apply(expr, [values[0] + s * errors[0]]) - result) for s in (-1, 1)]
-            return np.maximum(*moved)
-    return sum(errors)
+def _length(extent: ir.Expr) -> int:
+    return int(Evaluator({})(extent))
 
 
-def _convert(value: Any, error: Any, source: str, dtype: str) -> Estimate:
-    if source == dtype:
-        return value, error
-    if is_float(dtype):
-        # Below its smallest normal number, float16 rounds in steps of a fixed size.
-        floor = 2.0**-14 if dtype == "float16" else 0.0
-        return value * 1.0, error + rounding_error(dtype) * np.maximum(_finite(value), floor)
-    low, exact, high = (np.asarray(v).astype(dtype) for v in (value - error, value, value + error))
-    return exact, np.where(error > 0, np.abs(high * 1.0 - low), 0)
+def _data_operands(expr: ir.Expr) -> tuple[ir.Expr, ...]:
+    return expr.operands if expr.is_data and not isinstance(expr, ir.Load) else ()
 
 
-def _reduce(body: ir.Reduce, terms: np.ndarray, errors: np.ndarray) -> Estimate:
-    count, rounding = terms.shape[1], rounding_error(body.dtype)
-    if body.op in ("max", "min"):
-        return getattr(terms, body.op)(axis=1), errors.max(axis=1)
-    if body.op == "prod":
-        total = terms.prod(axis=1)
-        return total, _finite(total) * (_finite(errors / terms).sum(axis=1) + rounding * count)
-    # Each addition rounds a partial sum, and those roundings add up like a random walk. In a
-    # very long sum of one sign they turn systematic, once single terms are near the rounding.
-    total = terms.sum(axis=1)
-    growth = math.sqrt(count) + rounding * count**2
-    return total, errors.sum(axis=1) + rounding * (
-        _finite(terms).sum(axis=1) + growth * _finite(total)
-    )
+def _factors(stage: Definition) -> tuple[ir.Expr, ir.Expr] | None:
+    """The two factors, if the stage is a sum of products such as a matmul or a convolution."""
+    match stage.body:
+        case ir.Reduce("sum", axes, ir.Binary("*", a, b), ir.TRUE):
+            if all(axis in a.variables and axis in b.variables for axis, _ in axes):
+                return a, b
+    return None
+
+
+def _array_sizes(stage: Definition, box: Box) -> dict[frozenset[str], int]:
+    """The largest arrays that evaluating a box takes, by the axes that each runs over."""
+    lengths = dict(zip(dict(stage.all_axes), map(len, box), strict=True))
+    factors = _factors(stage)
+    arrays = [x.variables for x in (*factors, stage.target)] if factors else [frozenset(lengths)]
+    return {axes: math.prod(lengths[axis] for axis in axes) for axes in arrays}
+
+
+def _boxes(stage: Definition, box: Box) -> Iterator[Box]:
+    """Halve the box along the outermost spatial axis of an array that is too large, and so on."""
+    limit = BLAS_CHUNK if _factors(stage) else CHUNK
+    large = [axes for axes, size in _array_sizes(stage, box).items() if size > limit]
+    for d, axis in enumerate(stage.axes):
+        if len(box[d]) > 1 and any(axis in axes for axes in large):
+            middle = len(box[d]) // 2
+            for half in (box[d][:middle], box[d][middle:]):
+                yield from _boxes(stage, (*box[:d], half, *box[d + 1 :]))
+            return
+    yield box

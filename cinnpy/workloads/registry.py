@@ -7,10 +7,11 @@ from numbers import Integral
 from typing import Any, TypeVar
 
 from cinnpy.errors import InputError
-from cinnpy.ir.nodes import Size
+from cinnpy.ir import nodes as ir
 from cinnpy.workloads import library
 from cinnpy.workloads.definition import Workload
 from cinnpy.workloads.language import define
+from cinnpy.workloads.values import Size, as_value
 
 Builder = TypeVar("Builder", bound=Callable[..., Any])
 OPERATORS: dict[str, Callable[..., Any]] = {f.__name__: f for f in library.OPERATORS}
@@ -43,7 +44,11 @@ def workload(name: str | Workload, /, **parameters: Any) -> Workload:
         cause = f"no parameter {unknown[0]!r}" if unknown else error
         raise InputError(f"{operator}: {cause}; it takes {known}") from None
     given = {key: _checked(operator, signature.parameters[key], v) for key, v in given.items()}
-    shown = [f"{k}={_format(v)}" for k, v in given.items() if v != signature.parameters[k].default]
+    shown = [
+        f"{key}={_format(value)}"
+        for key, value in given.items()
+        if isinstance(value, Size) or value != signature.parameters[key].default
+    ]
     label = f"{operator}:{','.join(shown)}".rstrip(":")
     try:
         return define(label, *OPERATORS[operator](**given))
@@ -59,7 +64,10 @@ def _checked(operator: str, parameter: inspect.Parameter, value: Any) -> Any:
         return tuple(
             _checked(operator, parameter.replace(annotation=library.Extent), v) for v in items
         )
-    value = int(value) if isinstance(value, Integral) and kind is not bool else value
+    if isinstance(value, ir.Size):  # As a workload's `sizes` gives it.
+        value = as_value(value)
+    if isinstance(value, Integral) and kind is not bool:
+        value = int(value)
     kinds = {
         int: "an integer",
         library.Extent: "an integer",

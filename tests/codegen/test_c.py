@@ -1,4 +1,5 @@
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ from scipy.special import erf
 import cinnpy
 from cinnpy.codegen.printer import identifier
 from tests import cases
-from tests.helpers import by_hand
+from tests.helpers import QUICK, by_hand
 
 
 @pytest.mark.parametrize("work", cases.everything(), ids=lambda work: work.name)
@@ -59,18 +60,51 @@ def test_names_stay_text(measurer):
     assert identifier("a b", ["a_b"]) == "a_b_2"
 
 
-def test_an_export_works_without_cinnpy(tmp_path):
-    cinnpy.Kernel(cinnpy.search_space("row_sum:rows=2,cols=1..100").sample(1, 0)[0]).export(
-        tmp_path / "sum.c"
-    )
+def test_a_workload_with_no_latin_letter_in_its_name_runs():
+    x = cinnpy.placeholder((4,))
+    work = cinnpy.define("卷积", [x], cinnpy.compute((4,), lambda i: x[i] + 1))
+    assert cinnpy.Kernel(by_hand(cinnpy.Schedule.of(work)))(np.ones(4, "float32")).sum() == 8
+
+
+def test_integer_division_in_a_vector_loop():
+    x = cinnpy.placeholder((4,), "int32")
+    y = cinnpy.compute((4, 8), lambda i, j: x[i] // 7, "y")
+    schedule = cinnpy.Schedule.of(cinnpy.define("f", [x], y)).vectorize("y.j")
+    got = cinnpy.Kernel(by_hand(schedule))(np.array([-8, -7, 6, 15], "int32"))
+    assert got.tolist() == [[-2] * 8, [-1] * 8, [0] * 8, [2] * 8]
+
+
+def test_a_vector_width_that_is_no_power_of_two():
+    target = replace(cinnpy.get_target("cpu"), vector_bytes=24)
+    candidates = cinnpy.search_space("matmul:m=24,n=24,k=24", target).sample(3, seed=0)
+    with cinnpy.Measurer(target, QUICK) as measurer:
+        assert [result.message for result in measurer.measure(candidates)] == [""] * 3
+
+
+def test_exports_of_one_operator_link_together_without_cinnpy(tmp_path):
+    for file, cols, name in (("any.c", "1..100", None), ("pairs.c", 2, "SumPairs")):
+        candidate = cinnpy.search_space(f"row_sum:rows=2,cols={cols}").sample(1, 0)[0]
+        cinnpy.Kernel(candidate).export(tmp_path / file, name)
     (tmp_path / "main.c").write_text(
-        '#include <stdio.h>\n#include "sum.h"\n'
-        "int main(void) { float x[] = {1, 2, 3, 4, 5, 6}, y[2]; row_sum_kernel(x, y, 3);"
-        ' printf("%g %g", y[0], y[1]); }'
+        """
+        #include <stdio.h>
+        #include "any.h"
+        #include "pairs.h"
+        int main(void) {
+          float x[] = {1, 2, 3, 4, 5, 6}, y[2], z[2];
+          row_sum_kernel(x, y, 3);
+          SumPairs(x, z);
+          printf("%g %g %g %g", y[0], y[1], z[0], z[1]);
+        }
+        """
     )
-    subprocess.run(
-        ["cc", "-O2", "-march=native", "-fopenmp", "main.c", "sum.c", "-lm"],
-        cwd=tmp_path,
-        check=True,
-    )
-    assert subprocess.check_output([tmp_path / "a.out"], text=True) == "6 15"
+    flags = ["-O2", "-march=native", "-fopenmp", "-Werror=implicit-function-declaration"]
+    subprocess.run(["cc", *flags, "main.c", "any.c", "pairs.c", "-lm"], cwd=tmp_path, check=True)
+    assert subprocess.check_output([tmp_path / "a.out"], text=True) == "6 15 3 7"
+
+
+@pytest.mark.parametrize("name", ["", "2fast", "a b", "f(); g", "for", "main", "max_f32", "é"])
+def test_a_name_that_c_cannot_take_is_refused(name, tmp_path):
+    kernel = cinnpy.Kernel(by_hand(cinnpy.Schedule.of(cinnpy.workload("relu:shape=4"))))
+    with pytest.raises(cinnpy.InputError, match="cannot name a function"):
+        kernel.export(tmp_path / "relu.c", name)

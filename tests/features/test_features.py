@@ -11,7 +11,7 @@ from cinnpy.ir import nodes as ir
 from cinnpy.ir.analysis import contains
 from cinnpy.ir.interpreter import interpret
 from cinnpy.ir.simplify import simplify
-from cinnpy.measure.check import make_inputs
+from cinnpy.measure.inputs import make_inputs
 from tests import cases
 from tests.helpers import by_hand
 

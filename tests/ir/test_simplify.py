@@ -25,6 +25,7 @@ FACTS = Facts({name: (0, n - 1) for name, n in EXTENTS.items()})
         (x * 4 + lane < 96, "True"),
         (x * 4 + lane < 40, "x < 10"),
         (ir.binary("min", y, 9), "y"),
+        (x // 64 * 64 + y, "y"),
     ],
 )
 def test_forms(expr, expected):

@@ -3,7 +3,8 @@ import pytest
 
 import cinnpy
 from cinnpy.ir.dtypes import numpy_dtype
-from cinnpy.measure.check import Expected, bits_of, make_inputs, poison
+from cinnpy.measure.check import Expected, bits_of, poison
+from cinnpy.measure.inputs import make_inputs
 
 
 def verdict(work, output):
@@ -22,13 +23,22 @@ def test_one_dropped_reduction_step_is_caught(dtype, k):
 
 def test_a_large_output_is_checked_at_its_edges_and_scanned_whole():
     work = cinnpy.workload("matmul:m=400,n=400,k=400")
-    (answer,), (a, b) = Expected.of(work).answers, make_inputs(work)
+    expected, (a, b) = Expected.of(work, "signed", budget=1 << 17), make_inputs(work)
+    (answer,) = expected.answers
     assert len(answer.cells) < 400 * 400 / 10
     corner, hole = a @ b, a @ b
     corner[-1, 0] += 1
     hole.view("uint32").ravel()[np.setdiff1d(np.arange(1000), answer.cells)[0]] = poison("float32")
-    assert "c[399, 0]" in verdict(work, corner)
-    assert verdict(work, hole) == "1 cells of c were never written"
+    assert "c[399, 0]" in expected.fault([corner.view("uint32").ravel()])
+    assert expected.fault([hole.view("uint32").ravel()]) == "1 cells of c were never written"
+
+
+@pytest.mark.parametrize(("dtype", "last_places"), [("float32", 64), ("float16", 16)])
+def test_the_tolerance_of_one_addition_is_a_few_last_places(dtype, last_places):
+    work = cinnpy.workload("add", shape=(1000,), dtype=dtype)
+    a, b = make_inputs(work)
+    assert verdict(work, a + b) is None
+    assert "cells are wrong" in verdict(work, a + b + last_places * np.spacing(a + b))
 
 
 def test_a_long_sum_of_one_sign_may_round_as_it_does_in_order():

@@ -152,9 +152,7 @@ def test_a_first_run_stands_for_a_slow_kernel_unless_the_host_stalled(machine, m
 @pytest.mark.parametrize("name", [n for n in cases.AWKWARD if n.partition(":")[0] in VENDORS])
 def test_each_vendor_entry_keeps_to_cupys_names(name, machine):
     case = case_of(name)
-    ((run, written),) = trial._runs(machine.device, [VENDORS[case.workload.operator]], [None], case)
-    run(1)
-    assert case.expected.fault([bits for _, bits in written]) is None
+    assert trial.probe(H100, VENDORS[case.workload.operator], case) is None
 
 
 @pytest.mark.parametrize("cache", ["warm", "cold"])

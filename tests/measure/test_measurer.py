@@ -1,3 +1,4 @@
+import os
 import tempfile
 from collections import Counter
 from functools import partial
@@ -67,6 +68,12 @@ def test_good_crashing_endless_wrong_unbuildable_good(tmp_path, monkeypatch, cap
     assert results[-1].seconds in results[-1].timings and results[-1].control_seconds > 0
     assert np.isnan([r.seconds for r in results[1:-1]]).all()
     assert "Fatal" not in capfd.readouterr().err
+
+
+def test_a_measurer_from_before_a_fork_says_so(measurer, monkeypatch):
+    monkeypatch.setattr(os, "getpid", lambda: -1)
+    with pytest.raises(cinnpy.SetupError, match="before a fork"):
+        measurer.peak_gflops()
 
 
 def test_a_bound_kernel_keeps_its_arrays_alive():

@@ -1,8 +1,13 @@
+from dataclasses import replace
+
+import numpy as np
 import pytest
 
 import cinnpy
 from cinnpy import compute, define, placeholder, reduce
+from cinnpy.ir import nodes as ir
 from cinnpy.measure.check import Expected
+from cinnpy.measure.inputs import FOR_PROBING, FOR_TIMING, make_inputs
 from tests import cases
 
 
@@ -54,7 +59,15 @@ index = placeholder((8,), "int64", "index")
         (lambda i: x[i, i], "1 dimensions"),
         (lambda i: x[index[i]], "does not depend on data"),
         (lambda i: max(x[i], 0), "no truth value"),
-        (lambda i: cinnpy.where(x[i] == 0, 1, 2), "equal"),
+        (lambda i: 1 if i == 0 else 2, "no truth value"),
+        (lambda i: i in {0, 1}, "set or a dict"),
+        (lambda i: x == 0, "whole tensor"),
+        (lambda i: sum(x), "looped over"),
+        (lambda i: x[i] & 1, "not floats"),
+        (lambda i: ~x[i], "not a float32"),
+        (lambda i: -(i < 2), "no negative"),
+        (lambda i: index[i] ** -1, "negative power"),
+        (lambda i: cinnpy.minimum(cinnpy.cast(i, "int32"), 2**31), "does not fit in int32"),
         (lambda i: reduce("sub", [8], lambda k: x[k]), "reorder the terms"),
         (lambda i: placeholder((8,), name="stray")[i], "stray is used but"),
         (lambda i, j: x[i], "cannot take 1 axes"),
@@ -64,3 +77,42 @@ index = placeholder((8,), "int64", "index")
 def test_a_faulty_definition_is_named(element, cause):
     with pytest.raises(cinnpy.InputError, match=cause):
         Expected.of(define("f", [x, index], compute((8,), element)))
+
+
+def test_the_terms_that_a_reduction_leaves_out_are_part_of_its_definition():
+    whole = cinnpy.workload("row_sum:rows=2,cols=8")
+    (stage,) = whole.stages
+    first_three = replace(stage.body, where=ir.Var(stage.body.axes[0][0]) < 3)
+    partial = replace(whole, stages=(replace(stage, body=first_three),))
+    assert partial.key != whole.key
+    assert cinnpy.Workload.from_json(partial.json) == partial
+    (answer,), (values,) = Expected.of(partial).answers, make_inputs(partial)
+    np.testing.assert_allclose(answer.values, values[:, :3].sum(axis=1), rtol=1e-6)
+
+
+def test_a_range_and_an_example_are_stored_and_leave_the_key_alone():
+    def work(**about):
+        x = placeholder((2, 3), "int32", **about)
+        return define("f", [x], compute((2, 3), lambda i, j: x[i, j] + 1))
+
+    ranged = cinnpy.Workload.from_json(work(range=(100, 102)).json)
+    shown = cinnpy.Workload.from_json(work(example=[4, 5, 6]).json)
+    assert ranged.key == shown.key == work().key
+    for pattern in (*FOR_TIMING, *FOR_PROBING):
+        assert set(make_inputs(ranged, pattern)[0].flat) <= {100, 101, 102}
+        assert make_inputs(shown, pattern)[0].tolist() == [[4, 5, 6], [4, 5, 6]]
+
+
+@pytest.mark.parametrize(
+    ("about", "cause"),
+    [
+        ({"range": (2, 1)}, "the lower one first"),
+        ({"range": (0, 2**40)}, "cannot hold"),
+        ({"example": [0.5]}, "cannot hold the value 0.5"),
+        ({"example": [[1]]}, "cannot fill 1 dimensions"),
+        ({"range": (0, 1), "example": [1]}, "not both"),
+    ],
+)
+def test_a_faulty_range_or_example_is_named(about, cause):
+    with pytest.raises(cinnpy.InputError, match=cause):
+        placeholder((4,), "int32", **about)

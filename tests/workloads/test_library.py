@@ -6,7 +6,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import erf, softmax
 
 import cinnpy
-from cinnpy.measure.check import make_inputs
+from cinnpy.measure.inputs import make_inputs
 from cinnpy.workloads.library import OPERATORS
 from cinnpy.workloads.reference import Reference
 from tests import cases
