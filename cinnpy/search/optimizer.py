@@ -109,7 +109,9 @@ class TaskOptimizer:
         return manual_candidate(self.tuner.workload, self.tuner.target)
 
     def _latest(self, origin: str) -> Record | None:
-        return next((r for r in reversed(self.tuner.records) if r.origin == origin), None)
+        if origin == "vendor":  # Its record's program is only a stand-in, which has no limits.
+            return next((r for r in reversed(self.tuner.records) if r.origin == origin), None)
+        return next(reversed(self.tuner.usable([origin])), None)
 
     def _current(self, record: Record, measurer: Measurer, candidate: Candidate) -> bool:
         """A new code generator or compiler changes the time, so an old record cannot win."""

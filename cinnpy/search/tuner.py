@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Self
 
@@ -70,9 +71,15 @@ class Tuner:
         """Distinct searched candidates on record, failed ones and earlier runs' included."""
         return len({r.candidate.key for r in self.records if r.origin in SEARCHED})
 
+    def usable(self, origins: Sequence[str]) -> list[Record]:
+        """The records of these origins, without those that break the target's present limits."""
+        records = [r for r in self.records if r.origin in origins]
+        keeps = Candidates.of(r.candidate for r in records).within_limits(self.target)
+        return list(compress(records, keeps))
+
     def ranking(self) -> list[Record]:
         """Each searched candidate's latest record, fastest first. One that ever failed is out."""
-        records = [r for r in self.records if r.origin in (*SEARCHED, "repeat")]
+        records = self.usable((*SEARCHED, "repeat"))
         searched = {r.candidate.key for r in records if r.origin in SEARCHED}
         sound = searched - {r.candidate.key for r in records if not r.measurement.ok}
         latest = {r.candidate.key: r for r in records if r.candidate.key in sound}
