@@ -60,6 +60,9 @@ def tune(
     export: Annotated[
         Path | None, typer.Option(help="Write the kernel's source here, and its header beside it.")
     ] = None,
+    name: Annotated[
+        str | None, typer.Option(help="The exported function's name, such as matmul_512.")
+    ] = None,
     cache: Cache = "warm",
     timeout: Timeout = None,
     ray: Ray = None,
@@ -67,11 +70,16 @@ def tune(
     plugin: Plugins = None,
 ) -> None:
     """Find a fast kernel for a workload, or for several under one budget."""
+    from cinnpy.codegen.printer import check_function_name
     from cinnpy.codegen.writing import export_paths
 
     tasks = _tasks(workloads)
     if export and len(tasks) > 1:
         raise cinnpy.InputError("--export takes one workload")
+    if name is not None:
+        if not export:
+            raise cinnpy.InputError("--name names the function that --export writes")
+        check_function_name(name)
     if export:
         refuse_inputs(export, [db, model, target])
         for path in export_paths(export):  # The header may be an input too.
@@ -81,7 +89,7 @@ def tune(
         timing=cinnpy.Timing(cache, timeout=timeout), ray=ray, progress=True,
     )  # fmt: skip
     if export:
-        results[0].kernel.export(export)
+        results[0].kernel.export(export, name)
     if len(results) == 1:
         show(results[0], as_json)
         return

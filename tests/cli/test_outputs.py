@@ -199,3 +199,9 @@ def test_an_export_keeps_the_fields_that_it_does_not_know(run):
     file.write_text(theirs := paddle_line(3).replace("{", '{"score": 7, ', 1))
     run("tile-config export paddle.json -o root")
     assert file.read_text().startswith(theirs) and len(file.read_text().splitlines()) == 2
+
+
+def test_an_export_takes_a_name(run, tmp_path):
+    assert "--export" in run(f"{RECALL} --name my_relu", 1).err
+    run(f"{RECALL} --export a.c --name my_relu")
+    assert " my_relu(" in (tmp_path / "a.h").read_text()
