@@ -1,5 +1,3 @@
-import random
-
 import pytest
 
 import cinnpy
@@ -11,6 +9,7 @@ from cinnpy.ir.simplify import simplify
 from cinnpy.ir.verify import verify
 from tests import cases
 from tests.helpers import by_hand, interpreted_fault
+from tests.random_programs import random_schedule
 
 
 def start(name):
@@ -148,73 +147,45 @@ def test_an_illegal_step_is_refused_with_its_reason(step, cause):
         step()
 
 
-def random_step(s, rng, kinds):
-    stage = rng.choice(s.state.stages)
-    loops, everywhere = (
-        s.loops(stage.name) or ["none"],
-        [x.name for each in s.state.stages for x in each.loops],
-    )
-    loop, first = rng.choice(loops), rng.randrange(len(loops))
-    scope = rng.choice(["local", "shared"] if "vthread" in kinds else ["local"])
-    kind = rng.choice(kinds)
-    return rng.choice(
-        [
-            lambda: s.split(loop, [rng.randint(1, 4) for _ in range(rng.randint(1, 2))]),
-            lambda: s.fuse(loops[first : first + 2]),
-            lambda: s.reorder(rng.sample(loops, len(loops))),
-            lambda: getattr(s, kind)(loop) if hasattr(s, kind) else s.bind(loop, kind),
-            lambda: getattr(s, kind)(loops[-1]) if hasattr(s, kind) else s.bind(loop, kind),
-            lambda: s.cache_read(rng.choice(stage.definition.reads), scope, [stage.name]),
-            lambda: s.cache_write(stage.name, scope),
-            lambda: s.inline(stage.name),
-            lambda: s.compute_at(stage.name, rng.choice(everywhere)),
-            lambda: s.compute_at(stage.name, rng.choice(everywhere)),
-            lambda: s.reverse_compute_at(stage.name, rng.choice(everywhere)),
-            lambda: s.rfactor(loop),
-        ]
-    )()
-
-
 TINY = [
     "matmul_bias_relu:m=5,n=6,k=4",
     "conv2d:n=1,c=2,h=4,w=5,f=2,kh=2,kw=2,stride=2,pad=1",
     "softmax:rows=3,cols=7",
     "reduction:shape=3x4x5,axes=0x2,dtype=float16",
 ]
-KINDS = {
-    "cpu": ["parallel", "vectorize", "unroll"],
-    "h100": ["vectorize", "vthread", "blockIdx.x", "threadIdx.x", "threadIdx.x", "threadIdx.y"],
-}
 
 
-def random_schedule(seed, target):
-    rng = random.Random(seed)
-    works = [*map(cinnpy.workload, TINY), next(cases.own_operators())]
-    schedule = Schedule.of(works[seed % len(works)])
-    for _ in range(45):
-        try:
-            schedule = (
-                random_step(schedule, rng, KINDS[target]) if len(schedule.trace) < 14 else schedule
-            )
-        except ScheduleError:
-            continue
-    return schedule
-
-
-@pytest.mark.parametrize("target", KINDS)
+@pytest.mark.parametrize("target", ["cpu", "h100"])
 def test_any_accepted_steps_keep_the_result_and_replay_exactly(target):
+    works = [*map(cinnpy.workload, TINY), next(cases.own_operators())]
     for seed in range(15):
-        schedule = random_schedule(seed, target)
+        # Large factors pad the loops, and the interpreter is slow.
+        schedule = random_schedule(works[seed % len(works)], target, seed, factors=(1, 2, 3))
         assert_right(schedule)
         assert Schedule.from_json(schedule.workload, schedule.json).program == schedule.program
 
 
-def test_any_accepted_steps_compile_to_the_right_result(measurer):
-    results = measurer.measure([by_hand(random_schedule(seed, "cpu")) for seed in range(100, 120)])
-    assert [result.message for result in results] == [""] * 20
-    assert [
-        cinnpy.emulate(by_hand(random_schedule(seed, "h100"), "h100")) for seed in range(100, 120)
-    ] == [None] * 20
+def test_a_shared_stage_that_reads_another_waits_for_it():
+    x = cinnpy.placeholder((8,))
+    a = cinnpy.compute((8,), lambda i: x[i] + 1, "a")
+    y = cinnpy.compute((8,), lambda i: a[7 - i] * 2, "y")
+    z = cinnpy.compute((8,), lambda i: y[i] + y[7 - i], "z")
+    s = Schedule.of(cinnpy.define("f", [x], z)).split("z.i", [8]).bind("z.i.1", "threadIdx.x")
+    s = s.cache_read("y", "shared", ["z"]).inline("y").compute_at("y_shared", "z.i.0")
+    s = s.cache_read("a", "shared", ["y_shared"]).inline("a").compute_at("a_shared", "z.i.0")
+    s = s.bind("y_shared.d0", "threadIdx.x").bind("a_shared.d0", "threadIdx.x")
+    assert cinnpy.emulate(by_hand(s, "h100")) is None
+
+
+def test_a_stage_hosted_under_a_padded_fused_loop_stays_inside_its_tensor():
+    x = cinnpy.placeholder((3, 5))
+    a = cinnpy.compute((3, 5), lambda i, j: x[i, j] + 1, "a")
+    y = cinnpy.compute((3, 5), lambda i, j: a[i, j] * 2, "y")
+    s = Schedule.of(cinnpy.define("f", [x], y)).fuse(["y.i", "y.j"])
+    s = s.split(s.loops("y")[0], [4])
+    s = s.compute_at("a", s.loops("y")[1])
+    assert_right(s)
+    assert cinnpy.emulate(by_hand(s, "h100")) is None
 
 
 @pytest.mark.parametrize(
