@@ -22,6 +22,7 @@ A dynamic extent counts as the geometric mean of its range.
 
 "Work" is arithmetic instructions on data, with a multiply-add as one: those of one thread on a GPU,
 and of the whole kernel, in vectors, on a CPU. A mean is weighted by work or by traffic.
+On a CPU, a mean also counts each store as one unit of work.
 
 `python -m experiments.feature_page` writes this page.
 """
