@@ -45,13 +45,12 @@ def _body(printer: Printer, api: str, launches: Sequence[Launch]) -> Iterator[st
     for launch in launches:
         kernel, shared = f"(const void*)::{launch.name}", launch.shared_bytes
         grid = ", ".join(printer.expr(extent, scope) for extent in launch.grid)
-        calls = []
+        check = f"if (Error != {api}Success) return Error;"
         if shared > SHARED_BYTES_UNASKED:
             attribute = f"{api}FuncAttributeMaxDynamicSharedMemorySize"
-            calls.append(f"{api}FuncSetAttribute({kernel}, {attribute}, {shared})")
-        shape = f"dim3({grid}), dim3{launch.block}"
-        calls.append(f"{api}LaunchKernel({kernel}, {shape}, Arguments, {shared}, {stream})")
-        for call in calls:
-            yield f"Error = {call};"
-            yield f"if (Error != {api}Success) return Error;"
+            yield f"Error = {api}FuncSetAttribute({kernel}, {attribute}, {shared});"
+            yield check
+        yield f"Error = {api}LaunchKernel("
+        yield f"    {kernel}, dim3({grid}), dim3{launch.block}, Arguments, {shared}, {stream});"
+        yield check
     yield f"return {api}Success;"

@@ -33,8 +33,10 @@ def test_the_whole_text_of_a_small_kernel():
 // Arguments, in order; arrays are dense, row-major and must not overlap:
 //   x: float32[1024], in
 //   y: float32[1024], out
-// Arrays must be aligned to 16 bytes. Launch in this order:
+// Arrays must be aligned to 16 bytes. relu_kernel_launch queues on a stream:
 //   relu_kernel: grid (2, 1, 1), block (128, 1, 1), 0 shared bytes
+
+__host__ __device__ inline float max_f32(float a, float b) { return (a < b) | (b != b) ? b : a; }
 
 extern "C" {
 
@@ -48,13 +50,27 @@ __global__ void __launch_bounds__(128, 2) relu_kernel(
   {
     const float4 x_v = *(const float4*)&x[bx * 512 + tx * 4];
     float4 result;
-    result.x = fmaxf(x_v.x, 0.0f);
-    result.y = fmaxf(x_v.y, 0.0f);
-    result.z = fmaxf(x_v.z, 0.0f);
-    result.w = fmaxf(x_v.w, 0.0f);
+    result.x = max_f32(x_v.x, 0.0f);
+    result.y = max_f32(x_v.y, 0.0f);
+    result.z = max_f32(x_v.z, 0.0f);
+    result.w = max_f32(x_v.w, 0.0f);
     *(float4*)&y[bx * 512 + tx * 4] = result;
   }
 }
+
+#if defined(__CUDACC__) && !defined(__CUDACC_RTC__)
+cudaError_t relu_kernel_launch(
+    const float* x,
+    float* y,
+    cudaStream_t stream) {
+  void* Arguments[] = {&x, &y};
+  cudaError_t Error;
+  Error = cudaLaunchKernel(
+      (const void*)::relu_kernel, dim3(2, 1, 1), dim3(128, 1, 1), Arguments, 0, stream);
+  if (Error != cudaSuccess) return Error;
+  return cudaSuccess;
+}
+#endif
 
 }  // extern "C"
 """
