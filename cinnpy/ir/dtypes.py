@@ -1,8 +1,8 @@
 """Element types. The 16-bit floats are for storage: arithmetic on them is done in float32."""
 
 from functools import cache
+from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from cinnpy.errors import InputError
@@ -41,7 +41,18 @@ def arithmetic_type(*dtypes: str) -> str:
 
 
 def numpy_dtype(dtype: str) -> np.dtype:
-    return np.dtype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
+    return np.dtype(_ml_dtypes().bfloat16 if dtype == "bfloat16" else dtype)
+
+
+def float_limits(dtype: str) -> Any:
+    """NumPy's `finfo`, for bfloat16 too."""
+    return (_ml_dtypes() if dtype == "bfloat16" else np).finfo(numpy_dtype(dtype))
+
+
+def _ml_dtypes() -> Any:
+    import ml_dtypes  # It can take seconds, and every worker process would wait for it.
+
+    return ml_dtypes
 
 
 def integer_range(dtype: str) -> tuple[int, int]:
@@ -60,4 +71,4 @@ def wrap_around(number: int, dtype: str) -> int:
 
 def rounding_error(dtype: str) -> float:
     """The largest relative error of one rounding to this type."""
-    return float(ml_dtypes.finfo(numpy_dtype(dtype)).eps) / 2 if is_float(dtype) else 0.0
+    return float(float_limits(dtype).eps) / 2 if is_float(dtype) else 0.0

@@ -14,11 +14,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from cinnpy.ir import nodes as ir
-from cinnpy.ir.dtypes import integer_range, is_float, is_half, numpy_dtype, rounding_error
+from cinnpy.ir.dtypes import (
+    float_limits,
+    integer_range,
+    is_float,
+    is_half,
+    numpy_dtype,
+    rounding_error,
+)
 from cinnpy.ir.evaluate import apply
 
 FUNCTION_ROUNDINGS = 4  # Vector and GPU math functions are a few units in the last place off.
@@ -166,7 +172,7 @@ def _product(
     if not is_float(dtype):
         return Estimate(total, np.where(errors.any(axes), np.inf, 0.0))
     # In some order, all the large factors come first, and in another all the small ones.
-    logs, limits = np.log(np.abs(np.where(terms.value == 0, 1, terms.value))), _limits(dtype)
+    logs, limits = np.log(np.abs(np.where(terms.value == 0, 1, terms.value))), float_limits(dtype)
     highest, lowest = np.maximum(logs, 0).sum(axes), np.minimum(logs, 0).sum(axes)
     if terms.whole and _is_small(np.exp(highest) + 1, dtype):
         return Estimate(total, whole=True)
@@ -212,7 +218,7 @@ def _moved(function: Callable[..., Any], operands: Sequence[Estimate], result: A
 
 def _own_error(value: Any, dtype: str) -> Any:
     """Of one rounding. Below the smallest normal number, the steps have a fixed size."""
-    size, limits = np.abs(value), _limits(dtype)
+    size, limits = np.abs(value), float_limits(dtype)
     error = rounding_error(dtype) * np.maximum(size, 2 * float(limits.tiny))
     near_overflow = float(limits.max) * (1 - MARGIN * rounding_error(dtype))
     return error if np.max(size) < near_overflow else np.where(size < near_overflow, error, np.inf)
@@ -241,7 +247,3 @@ def _distance(a: Any, b: Any) -> Any:
 def _is_small(whole_numbers: Any, dtype: str) -> bool:
     """Whether the type holds every whole number up to these."""
     return bool(np.max(np.abs(whole_numbers)) * rounding_error(dtype) < 1)
-
-
-def _limits(dtype: str) -> Any:
-    return ml_dtypes.finfo(numpy_dtype(dtype))
