@@ -20,6 +20,7 @@ SAFETY = 4  # Times the reference's error estimate.
 # Budgets, in terms for the reference to evaluate. Beyond one, a sample of the cells is checked.
 SMALL_BUDGET, USUAL_BUDGET, FINAL_BUDGET = 1 << 17, 1 << 22, 1 << 24
 FEWEST_CELLS, MOST_CELLS = 16, 1 << 15
+FEWEST_ROWS = 64
 ENOUGH_DECIDED = 0.9  # The share of cells that a pattern must decide, to be timed on.
 
 
@@ -105,9 +106,8 @@ class Expected:
             if is_affordable:
                 answers.append(Answer.of(buffer, slice(None), *reference.whole(buffer.name)))
                 continue
-            shape = static_shape(buffer)
-            count = math.prod(shape) * min(budget, USUAL_BUDGET) // all_terms(workload)
-            cells = _sample_cells(shape, min(max(count, FEWEST_CELLS), MOST_CELLS))
+            share = min(budget, USUAL_BUDGET) / all_terms(workload)
+            cells = _sample_cells(static_shape(buffer), share)
             answers.append(Answer.of(buffer, cells, *reference.at(buffer.name, cells)))
         return Expected(pattern, tuple(answers))
 
@@ -139,13 +139,19 @@ def _for_timing(workload: Workload, budget: int) -> Expected:
     return max(tried, key=lambda expected: expected.decided)
 
 
-def _sample_cells(shape: tuple[int, ...], count: int) -> np.ndarray:
-    """Random cells, cells on each face, and the corners: guards go wrong at the edges."""
+def _sample_cells(shape: tuple[int, ...], share: float) -> np.ndarray:
+    """Random cells, cells on each face, and the corners: guards go wrong at the edges.
+
+    They lie in about that share of the rows, since one cell of a softmax costs its whole row.
+    """
+    count = min(max(int(share * math.prod(shape)), FEWEST_CELLS), MOST_CELLS)
     if count >= math.prod(shape):
         return np.arange(math.prod(shape))
     rng = np.random.default_rng(0)
     points = rng.integers(shape, size=(count, len(shape)))
     on_face = rng.random(points.shape) < 0.5 / len(shape)
     points = np.where(on_face, rng.integers(2, size=points.shape) * (np.array(shape) - 1), points)
+    rows = max(int(share * math.prod(shape[:-1])), FEWEST_ROWS)
+    points[:, :-1] = points[np.arange(count) % rows, :-1]
     corners = list(itertools.islice(itertools.product(*({0, n - 1} for n in shape)), 64))
     return np.unique(np.ravel_multi_index(tuple(np.concatenate([points, corners]).T), shape))

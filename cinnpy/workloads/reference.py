@@ -51,24 +51,29 @@ class Reference:
 
     def at(self, name: str, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The same at some row-major positions. It computes only what those depend on."""
-        needed = self._needed({name: np.unique(cells)})
+        needed = self._needed(name, cells)
         for stage in self._stages:
             if stage.name in needed:
-                self._fill(stage, self._by_cells(stage, needed[stage.name]))
+                self._fill(stage, self._by_cells(stage, np.flatnonzero(needed[stage.name])))
         self._is_complete = False
         return self._computed[name].value[cells], self._computed[name].error[cells]
 
-    def _needed(self, wanted: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """The cells of each stage that the wanted ones depend on. Consumers go first."""
-        needed = dict(wanted)
+    def _needed(self, name: str, cells: np.ndarray) -> dict[str, np.ndarray]:
+        """For each stage, a mask of the cells that the wanted ones depend on."""
+        needed: dict[str, np.ndarray] = {}
+
+        def mark(name: str, cells: np.ndarray) -> None:
+            if name not in needed:
+                needed[name] = np.zeros(math.prod(self._shapes[name]), bool)
+            needed[name][cells] = True
+
+        mark(name, cells)
         for stage in reversed(self._stages):
             loads = [load for load in stage.loads if load.buffer not in self._inputs]
-            for load in loads if stage.name in needed else ():
-                chunks = self._by_cells(stage, needed[stage.name])
-                found = [np.unique(self._position(load, Evaluator(axes))[0]) for _, axes in chunks]
-                needed[load.buffer] = np.unique(
-                    np.concatenate([needed.get(load.buffer, found[0]), *found])
-                )
+            if loads and stage.name in needed:
+                for _, axes in self._by_cells(stage, np.flatnonzero(needed[stage.name])):
+                    for load in loads:
+                        mark(load.buffer, self._position(load, Evaluator(axes))[0])
         return needed
 
     def _by_cells(self, stage: Definition, cells: np.ndarray) -> Iterator[tuple[Any, Axes]]:
@@ -163,7 +168,8 @@ class Reference:
                 place = np.asarray(index(expr))
             if place.min() < 0 or place.max() >= extent:
                 outside = outside | (place < 0) | (place >= extent)
-            cells = cells * extent + np.clip(place, 0, extent - 1)
+                place = np.clip(place, 0, extent - 1)
+            cells = cells * extent + place
         return cells, outside
 
     def _read(self, name: str, cells: np.ndarray) -> Estimate:
