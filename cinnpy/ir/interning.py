@@ -21,6 +21,9 @@ class Interned(type):
     """The metaclass of nodes that have `identity()`, and `summarise()` to finish a new one."""
 
     def __call__(cls, *fields: Any, **named_fields: Any) -> Any:
+        # Most classes' identity is just their fields, so the node need not be made to be found.
+        if not named_fields and (known := _nodes.get((cls, *fields))) is not None:
+            return known
         node = super().__call__(*fields, **named_fields)
         key = (cls, *node.identity())
         if (known := _nodes.get(key)) is not None:

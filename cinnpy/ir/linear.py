@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from cinnpy.ir.evaluate import Evaluator
@@ -49,6 +50,7 @@ class Linear:
         return total
 
 
+@lru_cache(maxsize=1 << 14)
 def linear(expr: Expr) -> Linear:
     """`4 * (i + 2) + j // 3` has the terms {i: 4, j // 3: 1} and the offset 8."""
     match expr:

@@ -19,6 +19,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields
+from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any, NoReturn, TypeAlias
 
@@ -417,6 +418,8 @@ def as_expr(value: Operand) -> Expr:
     """A Python integer becomes an index, and a Python float a float32."""
     if isinstance(value, Expr):
         return value
+    if type(value) is int:
+        return _index_constant(value)
     if isinstance(value, Wrapper):
         return value.expr
     if isinstance(value, bool):
@@ -426,6 +429,11 @@ def as_expr(value: Operand) -> Expr:
     if isinstance(value, Real):
         return Const(float(value), "float32")
     raise InputError(f"expected a number or an expression, not a {type(value).__name__}")
+
+
+@lru_cache(maxsize=4096)
+def _index_constant(value: int) -> Const:
+    return Const(value)
 
 
 def cast(value: Operand, dtype: str) -> Expr:
@@ -449,6 +457,8 @@ def as_data(expr: Expr) -> Expr:
 def unify(a: Operand, b: Operand) -> tuple[Expr, Expr]:
     """Both in one type. A plain Python integer takes the type of the other side."""
     x, y = as_expr(a), as_expr(b)
+    if x.dtype == y.dtype == INDEX:  # By far the most common case.
+        return x, y
     typed = [e.dtype for raw, e in ((a, x), (b, y)) if type(raw) is not int]
     dtype = arithmetic_type(*typed) if typed and typed != ["bool"] else INDEX
     return cast(x, dtype), cast(y, dtype)
@@ -471,6 +481,8 @@ def binary(op: str, a: Operand, b: Operand) -> Expr:
         result = OPERATORS[op](x.value, y.value)
         if op in COMPARISONS:
             return Const(result, "bool")
+        if x.dtype == INDEX:
+            return as_expr(result)
         return Const(wrap_around(result, x.dtype) if x.dtype == "int32" else result, x.dtype)
     for constant, other, on_right in ((y, x, True), (x, y, False)):
         if isinstance(constant, Const):

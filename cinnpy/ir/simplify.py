@@ -75,6 +75,8 @@ class Facts:
     ranges: Mapping[str, Interval] = field(default_factory=dict)
     values: Mapping[str, Expr] = field(default_factory=dict)
     ceilings: Mapping[frozenset, int] = field(default_factory=dict)  # Terms -> their largest sum.
+    # The indices that have been simplified under these very facts.
+    forms: dict[Expr, Linear] = field(default_factory=dict, init=False, compare=False)
 
     def in_loop(self, var: str, extent: Expr) -> Facts:
         inside = replace(self, ranges={**self.ranges, var: (0, self.bounds(extent)[1] - 1)})
@@ -180,11 +182,13 @@ def _to_expr(form: Linear) -> Expr:
 
 
 def _index(expr: Expr, facts: Facts) -> Linear:
-    form = linear(expr)
-    total = Linear({}, form.offset)
-    for atom, coefficient in form.terms.items():
-        total += _atom(atom, facts) * coefficient
-    return total
+    if expr not in facts.forms:
+        form = linear(expr)
+        total = Linear({}, form.offset)
+        for atom, coefficient in form.terms.items():
+            total += _atom(atom, facts) * coefficient
+        facts.forms[expr] = total
+    return facts.forms[expr]
 
 
 def _atom(atom: Expr, facts: Facts) -> Linear:
@@ -194,7 +198,8 @@ def _atom(atom: Expr, facts: Facts) -> Linear:
         case Binary("//" | "%" as op, a, b):
             top, bottom = _index(a, facts), _index(b, facts)
             if not bottom.terms:
-                return _divide(top, bottom.offset, facts)[op == "%"]
+                quotient, remainder = _divide(top, bottom.offset, facts)
+                return remainder if op == "%" else quotient
             return Linear({Binary(op, _to_expr(top), _to_expr(bottom)): 1})
         case Binary("min" | "max" as op, a, b):
             x, y = _index(a, facts), _index(b, facts)

@@ -100,6 +100,9 @@ def unconditional_loads(expr: Expr) -> list[Load]:
 
 def map_children(node: N, change: Callable[[Any], Any]) -> N:
     """A copy with `change` applied to each child; the node itself if none changed."""
+    if isinstance(node, Binary):  # Most nodes are, so they get a short cut.
+        a, b = change(node.a), change(node.b)
+        return node if a is node.a and b is node.b else type(node)(node.op, a, b)
 
     def apply(value: Any) -> Any:
         if isinstance(value, tuple):
@@ -116,15 +119,17 @@ def rewrite(
     node: N, rule: Callable[[Any], Any], below: Callable[[Any], Iterable[Any]] = children
 ) -> N:
     """Apply `rule` once to every node that `below` leads to, children first."""
-    done: dict[int, Any] = {}
+    done: dict[int, Any] = {}  # Only the nodes that have changed.
 
     def rewritten(child: Any) -> Any:
         return done.get(id(child), child)
 
     for old in bottom_up(node, below):
-        changed = any(rewritten(child) is not child for child in below(old))
-        done[id(old)] = rule(map_children(old, rewritten) if changed else old)
-    return done[id(node)]
+        has_changed = done and any(id(child) in done for child in below(old))
+        new = rule(map_children(old, rewritten) if has_changed else old)
+        if new is not old:
+            done[id(old)] = new
+    return rewritten(node)
 
 
 def fold(node: Any) -> Any:
