@@ -9,8 +9,8 @@ from loky import get_reusable_executor
 from experiments.common import progress
 from tests.fuzzing import WAYS, fuzz
 
-BATCH = 5  # Programs for one job.
-EACH_WAY = 4
+BATCH = 1  # Programs for one job.
+EACH_WAY = 10
 PER_PROGRAM = EACH_WAY * len(WAYS)
 
 

@@ -380,17 +380,22 @@ def random_step(s, rng, is_gpu, factors):
 
 def random_schedule(work, target, seed, factors=(1, 2, 3, 4, 8)):
     """Up to 14 random steps: those that the primitives accept and the target has room for."""
-    rng, schedule = random.Random(seed), Schedule.of(work)
+    rng, schedules = random.Random(seed), [Schedule.of(work)]
     target = cinnpy.get_target(target)
+
+    def fits(schedule):
+        sketch = cinnpy.Sketch(schedule, target)
+        number = sketch.evaluator(np.zeros((1, 0), int))
+        return all(number(need.holds) for need in sketch.requirements)
+
     for _ in range(45):
         try:
-            longer = random_step(schedule, rng, target.is_gpu, factors)
+            longer = random_step(schedules[-1], rng, target.is_gpu, factors)
         except ScheduleError:
             continue
-        sketch = cinnpy.Sketch(longer, target)
-        number = sketch.evaluator(np.zeros((1, 0), int))
-        if all(number(need.holds) for need in sketch.requirements):
-            schedule = longer
-        if len(schedule.trace) == 14:
+        # Lowering is slow, and other steps seldom break a limit.
+        if longer.trace[-1].primitive != "bind" or fits(longer):
+            schedules.append(longer)
+        if len(schedules[-1].trace) == 14:
             break
-    return schedule
+    return next(filter(fits, reversed(schedules)))
