@@ -9,6 +9,7 @@ dimensions, and so every float16 convolution here, in float32.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from cinnpy.ir.nodes import Binary, Const
@@ -75,21 +76,36 @@ def _layer_norm(xp: Any, work: Workload, x: Any, *rest: Any) -> None:
     _rms_norm(xp, work, x - x.mean(axis=1, keepdims=True), *rest)
 
 
+def _swiglu(xp: Any, _: Workload, gate: Any, up: Any, out: Any) -> None:
+    xp.divide(gate * up, 1 + xp.exp(-gate), out=out)
+
+
+def _widened(vendor: Vendor, xp: Any, work: Workload, *arrays: Any) -> None:
+    """Compute float16 in float32, as the workload says: the library would round each step."""
+    *inputs, out = arrays
+    if out.dtype != "float16":
+        vendor(xp, work, *arrays)
+        return
+    wide = xp.empty(out.shape, "float32")
+    vendor(xp, work, *(array.astype("float32") for array in inputs), wide)
+    xp.copyto(out, wide)
+
+
 VENDORS: dict[str, Vendor] = {
     "matmul": _matmul,
     "batch_matmul": _matmul,
     "matmul_bias_relu": _matmul_bias_relu,
     "conv2d": _conv2d,
     "conv2d_bias_relu": _conv2d_bias_relu,
-    "depthwise_conv2d": _depthwise,
-    "softmax": _softmax,
-    "layer_norm": _layer_norm,
-    "rms_norm": _rms_norm,
+    "depthwise_conv2d": partial(_widened, _depthwise),
+    "softmax": partial(_widened, _softmax),
+    "layer_norm": partial(_widened, _layer_norm),
+    "rms_norm": partial(_widened, _rms_norm),
     "row_sum": lambda xp, _, x, out: xp.sum(x, axis=1, out=out),
     "relu": lambda xp, _, x, out: xp.maximum(x, 0, out=out),
     "add": lambda xp, _, a, b, out: xp.add(a, b, out=out),
     "transpose": lambda xp, _, x, out: xp.copyto(out, x.T),
-    "swiglu": lambda xp, _, gate, up, out: xp.divide(gate * up, 1 + xp.exp(-gate), out=out),
+    "swiglu": partial(_widened, _swiglu),
 }
 
 

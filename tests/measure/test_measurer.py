@@ -104,6 +104,12 @@ def test_each_vendor_entry_gives_the_reference(name, measurer):
     assert measurer.compare([cinnpy.workload(name)], rounds=1)[0].message == ""
 
 
+@pytest.mark.parametrize("name", ["softmax", "layer_norm", "swiglu"])
+def test_a_vendor_entry_in_float16_is_as_exact_as_the_definition(name, measurer):
+    work = cinnpy.workload(name, rows=61, cols=131, dtype="float16")
+    assert measurer.compare([work], rounds=1)[0].message == ""
+
+
 def test_a_library_is_not_held_to_the_core_that_openmp_pinned(monkeypatch):
     cores = allowed_cores()
 
