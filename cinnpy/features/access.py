@@ -51,11 +51,18 @@ class Indices:
 
     def __init__(self, walk: KernelWalk) -> None:
         self.walk = walk
-        self._loops: dict[str, frozenset[str]] = {}
+        self._loops: dict[ir.Expr, frozenset[str]] = {}
+        self._sums: dict[ir.Expr, tuple[Terms, Column]] = {}
+        self._spreads: dict[tuple, tuple[tuple[Column, Column], Counts]] = {}
         self._tops: dict[str, Column] = {}
 
     def split(self, expr: ir.Expr) -> tuple[Terms, Column]:
         """The terms and the constant of a sum."""
+        if expr not in self._sums:
+            self._sums[expr] = self._split(expr)
+        return self._sums[expr]
+
+    def _split(self, expr: ir.Expr) -> tuple[Terms, Column]:
         match expr:
             case _ if not expr.variables:
                 return [], self.walk.number(expr) * 1.0
@@ -73,10 +80,12 @@ class Indices:
         return [(expr, 1.0)], 0.0
 
     def loops_behind(self, expr: ir.Expr) -> frozenset[str]:
-        for name in expr.variables - self._loops.keys():
-            value = self.walk.lets.get(name)
-            self._loops[name] = frozenset([name]) if value is None else self.loops_behind(value)
-        return frozenset().union(*(self._loops[name] for name in expr.variables))
+        """The loops that a value depends on, through any names that a Let gave."""
+        if expr not in self._loops:
+            lets = self.walk.lets
+            behind = [self.loops_behind(lets[n]) if n in lets else {n} for n in expr.variables]
+            self._loops[expr] = frozenset().union(*behind)
+        return self._loops[expr]
 
     def interval(self, expr: ir.Expr) -> tuple[Column, Column]:
         terms, low = self.split(expr)
@@ -110,16 +119,30 @@ class Indices:
         return 0.5
 
     def spread(self, terms: Terms, counts: Counts) -> tuple[Column, Column, Column]:
-        """How many values a sum takes, the range that they span, and their longest dense run."""
+        """How many values a sum takes, the range that they span, and their longest dense run.
+
+        As i takes 3 values and j takes 2, `8 * i + j` is 0, 1, 8, 9, 16, 17: six values, which span
+        18, in runs of 2.
+        """
+        moving = [term for term in terms if not self.loops_behind(term[0]).isdisjoint(counts)]
         values = span = run = 1.0
-        for atom, step in reversed(terms):
-            if not self.loops_behind(atom).isdisjoint(counts):
-                taken, width = self._atom_spread(atom, counts)
-                reach = np.abs(step) * (width - 1)
-                run = run + reach * ((np.abs(step) <= run) & (taken >= width))
-                values, span = values * taken, span + reach
+        if not moving:
+            return values, span, run
+        for atom, step in reversed(moving):
+            taken, width = self._remembered_spread(atom, counts)
+            stride = abs(step)
+            reach = stride * (width - 1)
+            run = run + reach * ((stride <= run) & (taken >= width))
+            values, span = values * taken, span + reach
         values = np.minimum(values, span)
         return values, span, np.where(values == span, span, run)
+
+    def _remembered_spread(self, atom: ir.Expr, counts: Counts) -> tuple[Column, Column]:
+        """Many footprints differ only in loops that the atom does not depend on."""
+        key = (atom, *(id(counts.get(name)) for name in self.loops_behind(atom)))
+        if key not in self._spreads:  # The counts are kept, so that no others can take their ids.
+            self._spreads[key] = self._atom_spread(atom, counts), dict(counts)
+        return self._spreads[key][0]
 
     def _atom_spread(self, atom: ir.Expr, counts: Counts) -> tuple[Column, Column]:
         match atom:
@@ -175,6 +198,11 @@ class Access:
         return cells * self.bytes
 
     def footprint(self, counts: Counts) -> Footprint:
+        """What it touches as these loops run.
+
+        In a buffer of 8 x 16, with 3 values of i, `a[i, j]` touches 12 cells in runs of 4 if j
+        takes 4. If j takes all 16, the rows join up into one run of 48.
+        """
         cells = run = row_cells = row_span = UNIT
         whole: Column = True  # Whether the dimensions so far are covered from end to end.
         for terms, extent in zip(self.terms[::-1], self.shape[::-1], strict=True):

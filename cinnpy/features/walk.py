@@ -198,6 +198,7 @@ def occurrences(expr: ir.Expr) -> Mapping[ir.Expr, int]:
     return {node: times[node] for node in reversed(nodes)}
 
 
+@lru_cache(maxsize=4096)
 def operations(expr: ir.Expr) -> Counter[str]:
     """The expression's operations, by class."""
     counts = Counter[str]()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.dtypes import BYTES
@@ -86,11 +87,13 @@ def allocations(kernel: ir.Kernel, scope: str) -> list[ir.Buffer]:
     return [buffer for buffer in found.values() if buffer.scope == scope]
 
 
+@lru_cache(maxsize=256)
 def allocated_bytes(kernel: ir.Kernel, scope: str) -> ir.Expr:
     """Before alignment, and for the largest dynamic sizes."""
     return largest(sum(map(size_in_bytes, allocations(kernel, scope)), ir.ZERO))
 
 
+@lru_cache(maxsize=256)
 def shared_layout(kernel: ir.Kernel) -> tuple[Mapping[str, ir.Expr], ir.Expr]:
     """Each shared buffer's offset, aligned for 16-byte vectors, and the bytes to launch with."""
     offsets: dict[str, ir.Expr] = {}

@@ -57,17 +57,19 @@ class Evaluator:
 
     def __init__(self, values: Mapping[str, Any]) -> None:
         self.values = values
-        self._known: dict[ir.Expr, Any] = {}
+        self._known: dict[ir.Expr | int, Any] = {}
 
     def __call__(self, expr: ir.Expr | int) -> Any:
-        if not isinstance(expr, ir.Expr):
-            return expr
         if expr not in self._known:
+            if not isinstance(expr, ir.Expr):
+                return expr
             self._known[expr] = self._compute(expr)
         return self._known[expr]
 
     def _compute(self, expr: ir.Expr) -> Any:
         match expr:
+            case ir.Binary():
+                return OPERATORS[expr.op](self(expr.a), self(expr.b))
             case ir.Const(value, dtype) if expr.is_data:
                 return numpy_dtype(dtype).type(value)
             case ir.Const(value) | ir.Knob(_, int(value)):
