@@ -1,5 +1,18 @@
 """Bounds inference: which part of each stage is needed where it is computed, and so how long
-each loop is. Consumers go first, and everything stays a formula in the knobs."""
+each loop is. Consumers go first, and everything stays a formula in the knobs.
+
+Say y[i] = a[i] + a[i + 2], with i split by the knob t, and a is computed at the outer loop:
+
+    for i0 in range(ceil(n / t)):
+        a, over some window
+        for i1 in range(t):
+            y[i0 * t + i1] = a[i0 * t + i1] + a[i0 * t + i1 + 2]
+
+Each index of a is parted into what is fixed at that place, `i0 * t`, and what still moves. That is
+`i1` in one load and `i1 + 2` in the other, which together run from 0 to t + 1. So a's *window*
+starts at i0 * t and has t + 2 cells, and that is the length of a's loop. Where loads do not
+share their fixed part, or are not linear, the window is the whole axis.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

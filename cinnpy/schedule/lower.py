@@ -2,6 +2,19 @@
 
 Each guard is written around the store alone, never around a barrier; the simplifier moves it
 out. A vthread loop sinks to just around each store, which interleaves its iterations.
+
+A stage that is computed at another's loop is that loop's *guest*, and the other its *host*. For
+y[i] = 2 * x[9 - i] over 10 cells, split by 4, with x cached in shared memory at the outer loop:
+
+    for i0 in range(3):
+        allocate x_shared[4]
+        barrier                        so that the last round has finished reading
+        for d in range(4):
+            x_shared[d] = x[6 - 4 * i0 + d], or 0 outside x
+        barrier
+        for i1 in range(4):
+            if 4 * i0 + i1 < 10:
+                y[4 * i0 + i1] = 2 * x_shared[3 - i1]
 """
 
 from collections.abc import Callable, Sequence

@@ -54,17 +54,22 @@ class Step:
 
 @dataclass(frozen=True, repr=False)
 class Schedule:
-    """Stages go by their tensors' names, and a stage's first loops are called STAGE.AXIS."""
+    """How a workload is computed. Each primitive returns a new schedule, or says why it cannot.
+
+    Stages go by their tensors' names, and a stage's first loops are called STAGE.AXIS.
+    """
 
     state: State
     trace: tuple[Step, ...] = ()
 
     @staticmethod
     def of(workload: Workload) -> Schedule:
+        """The plain loops, before any step."""
         return Schedule(State(workload, tuple(map(Stage.of, workload.stages))))
 
     @property
     def workload(self) -> Workload:
+        """What it computes."""
         return self.state.workload
 
     def loops(self, stage: str) -> list[str]:
@@ -88,6 +93,7 @@ class Schedule:
         return self._step("bind", loop, axis)
 
     def parallel(self, loop: str) -> Schedule:
+        """Share a loop's iterations out between a CPU's threads."""
         return self._step("parallel", loop)
 
     def vectorize(self, loop: str) -> Schedule:
@@ -95,6 +101,7 @@ class Schedule:
         return self._step("vectorize", loop)
 
     def unroll(self, loop: str) -> Schedule:
+        """Write a loop's iterations out."""
         return self._step("unroll", loop)
 
     def auto_unroll(self, stage: str, limit: Number) -> Schedule:
@@ -114,6 +121,7 @@ class Schedule:
         return self._step("cache_write", stage, scope)
 
     def inline(self, stage: str) -> Schedule:
+        """Put a stage's formula wherever it is read."""
         return self._step("inline", stage)
 
     def compute_at(self, stage: str, loop: str | None) -> Schedule:
@@ -141,6 +149,7 @@ class Schedule:
 
     @cached_property
     def program(self) -> ir.Program:
+        """The loop IR."""
         return lower(self.state)
 
     @property
@@ -173,10 +182,12 @@ class Schedule:
 
     @cached_property
     def json(self) -> str:
+        """Its steps, as records hold them."""
         return to_json(self.steps_with({}))
 
     @staticmethod
     def from_json(workload: Workload, text: str) -> Schedule:
+        """Take stored steps again."""
         schedule = Schedule.of(workload)
         try:
             for primitive, *arguments in json.loads(text):
