@@ -2,7 +2,7 @@
 
 
 class CinnpyError(Exception):
-    """The base of every error below."""
+    """The base of every error that cinnpy raises on purpose."""
 
 
 class InputError(CinnpyError, ValueError):
@@ -15,3 +15,7 @@ class ScheduleError(InputError):
 
 class SetupError(CinnpyError, RuntimeError):
     """The machine lacks something: a compiler, a package, a device, disk space, the network."""
+
+
+class NoKernelError(CinnpyError):
+    """Every candidate failed."""

@@ -10,14 +10,34 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter
 
 from cinnpy.data import Dataset
+from cinnpy.data.purpose import Purpose
 from cinnpy.errors import InputError
+from cinnpy.evaluation.replays import Replay
 from cinnpy.evaluation.result import RANDOM, Evaluation
 from cinnpy.features.work import flops_and_bytes
 from cinnpy.files import FileKind, start_of, write_files
 from cinnpy.models import FeatureModel
-from cinnpy.models.task import relative_speed
+from cinnpy.models.correction import relative_speed
+from cinnpy.search.result import unit_for
+
+__all__ = [
+    "best_so_far",
+    "feature_against_speed",
+    "feature_correlation",
+    "feature_importance",
+    "heat_map",
+    "learning_curves",
+    "predicted_against_measured",
+    "replay_curves",
+    "roofline",
+    "save",
+    "top_k_curves",
+    "transfer",
+    "trials",
+]
 
 MOST_POINTS = 6000
 
@@ -109,7 +129,10 @@ def learning_curves(
 def best_so_far(
     curves: Mapping[str, Any], label: str = "best time so far (s)", ax: Axes | None = None
 ) -> Axes:
-    """Each entry is one curve, or seeds x trials: a mean, in a band from worst to best."""
+    """Searches' curves, by name.
+
+    Each entry is one curve, or seeds x trials: a mean, in a band from worst to best.
+    """
     ax = _axes(ax)
     for name, runs in curves.items():
         table = pd.DataFrame(
@@ -131,7 +154,37 @@ def best_so_far(
     return ax
 
 
+def trials(data: Dataset, ax: Axes | None = None) -> Axes:
+    """One task's every trial, the best so far, and the manual and the vendor's times as lines."""
+    ax, purposes = _axes(ax), data.column("purpose")
+    seconds = data.seconds[np.isin(purposes, (Purpose.TRIAL, Purpose.IMPORTED))]
+    if len(set(data.tasks)) != 1 or not np.isfinite(seconds).any():
+        raise InputError("this plot needs the records of one task, with a trial that worked")
+    unit, scale = unit_for(np.nanmin(seconds))
+    numbers = np.arange(1, len(seconds) + 1)
+    ax.plot(numbers, scale * seconds, ".", alpha=0.5, label="trial")
+    ax.step(numbers, scale * np.fmin.accumulate(seconds), "C0", where="post", label="best so far")
+    if len(failed := numbers[np.isnan(seconds)]):  # Along the top edge, since they have no time.
+        top = np.full(len(failed), 0.98)
+        ax.plot(failed, top, "xC3", transform=ax.get_xaxis_transform(), label="failed")
+    latest = {r.origin: r.measurement for r in data[purposes == Purpose.BASELINE]}
+    for colour, (origin, measured) in enumerate(latest.items(), 1):
+        if measured.ok:
+            ax.axhline(scale * measured.seconds, color=f"C{colour}", ls="--", label=_text(origin))
+    ax.set(yscale="log", xlabel="trial", ylabel=f"time ({unit})", title="Every trial")
+    ax.yaxis.set_major_formatter("{x:g}")
+    ax.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(1.5, 0.5)))
+    ax.legend(frameon=False)
+    return ax
+
+
+def replay_curves(result: Replay, ax: Axes | None = None) -> Axes:
+    """Each strategy's mean share of the optimum after each trial, in a band over its seeds."""
+    return best_so_far(result.by_strategy, "best time that exists, over the best found", ax)
+
+
 def feature_importance(model: FeatureModel, most: int = 15, ax: Axes | None = None) -> Axes:
+    """The features that a fitted model leans on most."""
     ax, shares = _axes(ax), model.importances().head(most)[::-1]
     ax.barh([_text(name) for name in shares.index], shares.to_numpy())
     ax.set(xlabel="share of the model's gain", title="Feature importance")
@@ -141,6 +194,7 @@ def feature_importance(model: FeatureModel, most: int = 15, ax: Axes | None = No
 def feature_against_speed(
     frame: pd.DataFrame, data: Dataset, name: str, ax: Axes | None = None
 ) -> Axes:
+    """One column of the data's features, against each record's speed within its workload."""
     ax, ok = _axes(ax), np.isfinite(data.seconds)
     values = frame[name].to_numpy()[ok]
     _scatter(ax, values, _relative_speed(data)[ok])
@@ -207,7 +261,10 @@ def roofline(data: Dataset, ax: Axes | None = None) -> Axes:
 def heat_map(
     table: pd.DataFrame, labels: pd.DataFrame | None = None, ax: Axes | None = None
 ) -> Axes:
-    """Colours from `table`, and in each cell its number or its entry in `labels`."""
+    """A table as coloured cells.
+
+    Colours from `table`, and in each cell its number or its entry in `labels`.
+    """
     ax = _axes(ax, (2.2 + 0.85 * table.shape[1], 1.6 + 0.45 * table.shape[0]))
     values = table.to_numpy(float)
     image = ax.imshow(values, aspect="auto")
@@ -230,7 +287,10 @@ def heat_map(
 
 
 def transfer(table: pd.DataFrame, metric: str = "pairwise", ax: Axes | None = None) -> Axes:
-    """`table` has a row for each device trained on, and a column for each device tested on."""
+    """A metric across devices, as a heat map.
+
+    `table` has a row for each device trained on, and a column for each device tested on.
+    """
     ax = heat_map(table.rename_axis(index="trained on", columns="tested on"), ax=ax)
     ax.set_title(f"Transfer: {_text(metric)}")
     return ax

@@ -5,23 +5,19 @@ import html
 import io
 from collections.abc import Callable
 from functools import partial
-from itertools import takewhile
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
 from cinnpy import plots
 from cinnpy.data import Dataset, Record
-from cinnpy.data.record import SEARCHED
-from cinnpy.errors import InputError
+from cinnpy.data.purpose import Purpose
+from cinnpy.errors import InputError, ScheduleError
 from cinnpy.evaluation.result import RANDOM, Evaluation
 from cinnpy.files import FileKind, start_of, write_files
-from cinnpy.measure.measurer import IN_TURNS
 from cinnpy.search import TuneResult
 from cinnpy.search.result import format_seconds
-from cinnpy.space import Sketch
 
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #222 }
@@ -50,7 +46,7 @@ REPORT_FILE = FileKind("report", _is_report)
 
 
 def write_report(subject: Dataset | TuneResult | Evaluation, path: str | Path) -> None:
-    """Write the page. It holds its own pictures, and loads nothing."""
+    """Write an HTML page about a run or an evaluation. It holds its pictures, and loads nothing."""
     if isinstance(subject, Evaluation):
         title = "Evaluation"
         body = _evaluation(subject)
@@ -83,20 +79,20 @@ def _evaluation(evaluation: Evaluation) -> str:
 def _run(data: Dataset) -> str:
     if not len(data):
         raise InputError("there are no records to report on")
-    summary, tasks = data.summary(), list(dict.fromkeys(data.own.tasks))
-    parts = [data[data.tasks == task] for task in tasks]
-    times = [_winner(ok).measurement.seconds if len(ok := part.ok) else np.nan for part in parts]
-    summary = summary.drop(columns="best_seconds").assign(fastest=list(map(format_seconds, times)))
-    note = f"<p>The first {MOST_DETAILED} of {len(tasks)} tasks follow.</p>" * (
-        len(tasks) > MOST_DETAILED
-    )
-    return _table(summary) + note + "".join(map(_task, parts[:MOST_DETAILED]))
+    summary, winners = data.summary(), data.best()
+    summary["fastest"] = summary.pop("best_seconds").map(format_seconds)
+    tasks = list(dict.fromkeys(data.own.tasks))
+    parts = [_table(summary)]
+    if len(tasks) > MOST_DETAILED:
+        parts.append(f"<p>The first {MOST_DETAILED} of {len(tasks)} tasks follow.</p>")
+    parts += [_task(data[data.tasks == task], winners[task]) for task in tasks[:MOST_DETAILED]]
+    return "".join(parts)
 
 
-def _task(data: Dataset) -> str:
+def _task(data: Dataset, best: Record | None) -> str:
     template, frame = data.candidates[0].template, data.to_frame()
     counts = (
-        frame.groupby(["origin", "outcome"], observed=True)["seconds"]
+        frame.groupby(["purpose", "origin", "outcome"], observed=True, sort=False)["seconds"]
         .agg(records="size", best="min")
         .reset_index()
     )
@@ -104,47 +100,28 @@ def _task(data: Dataset) -> str:
         f"<h2>{html.escape(f'{template.name} on {template.device}')}</h2>",
         _table(counts.assign(best=counts["best"].map(format_seconds))),
     ]
-    tried = data.seconds[np.isin(data.column("origin"), (*SEARCHED, "imported"))]
-    if np.isfinite(tried).any():
-        parts.append(
-            _picture(
-                partial(
-                    plots.best_so_far,
-                    {"search": 1e3 * np.fmin.accumulate(tried)},
-                    "best time so far (ms)",
-                )
-            )
-        )
-    if len(ok := data.ok):
-        best = _winner(ok)
-        where = (
-            f"{best.source}, line {best.line}"
-            if best.source
-            else f"run {best.run}, " + (f"trial {best.trial}" if best.trial else best.origin)
-        )
-        parts.append(
-            f"<p>Our fastest: {format_seconds(best.measurement.seconds)}, "
-            f"from {html.escape(where)}.</p>"
-        )
-        texts = {
-            "Knobs": "\n".join(f"{name} = {value}" for name, value in best.candidate.knobs.items())
-        }
-        if isinstance(template, Sketch):
-            texts |= {"Schedule": repr(best.candidate.schedule), "Source": best.candidate.source()}
-        parts += [
-            _details(title, f"<pre>{html.escape(text)}</pre>") for title, text in texts.items()
-        ]
+    if frame[frame["purpose"].isin([Purpose.TRIAL, Purpose.IMPORTED])]["seconds"].count():
+        parts.append(_picture(partial(plots.trials, data)))
+    if best:
+        parts.append(_winner(best))
     if len(failed := frame[frame["outcome"] != "ok"]):
         parts.append(_details("Failures", _table(failed[["trial", "outcome", "message"]].head(50))))
     return "".join(parts)
 
 
-def _winner(ok: Dataset) -> Record:
-    """That of the final, if the run came to one: a lucky first timing must not outshine it."""
-    final = sum(1 for _ in takewhile(lambda text: IN_TURNS in text, ok.column("method")[::-1]))
-    pool = ok[-final:] if final else ok
-    latest = np.flatnonzero(~pd.Series(pool.candidates.keys).duplicated(keep="last"))
-    return pool[int(latest[pool.seconds[latest].argmin()])]
+def _winner(best: Record) -> str:
+    if best.line:
+        where = f"{best.source}, line {best.line}"
+    else:
+        where = f"run {best.run}, {f'trial {best.trial}' if best.trial else best.purpose}"
+    candidate, seconds = best.candidate, format_seconds(best.measurement.seconds)
+    texts = {"Knobs": "\n".join(f"{name} = {value}" for name, value in candidate.knobs.items())}
+    try:
+        texts |= candidate.template.describe(candidate.values)
+    except ScheduleError as error:  # Another tuner's schedule may break our target's limits.
+        texts["Source"] = str(error)
+    details = [_details(title, f"<pre>{html.escape(text)}</pre>") for title, text in texts.items()]
+    return f"<p>Our fastest: {seconds}, from {html.escape(where)}.</p>{''.join(details)}"
 
 
 def _details(title: str, inner: str) -> str:

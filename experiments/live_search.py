@@ -10,18 +10,18 @@ import numpy as np
 import pandas as pd
 
 import cinnpy
-from cinnpy.search.optimizer import semi_finalists
+from cinnpy.search.final import semi_finalists
 from experiments.common import markdown
 
 WORKLOADS = ["matmul:m=320,n=448,k=192", "conv2d:n=1,c=48,h=32,w=32,f=48,kh=3,kw=3,pad=1"]
-CHECKPOINTS = {"random": (8, 32, 256), "xgboost": (8, 32), "pretrained-cpu": (8, 32)}
+CHECKPOINTS = {"random": (32, 128), "xgboost": (32,), "analytical": (32,), "pretrained-cpu": (32,)}
 
 
 def leaders(measurer, work, model, seed):
     with cinnpy.Tuner(work, model=model, seed=seed) as tuner:
         for checkpoint in CHECKPOINTS[model]:
             while tuner.trials < checkpoint:
-                batch = tuner.ask()
+                batch = tuner.ask(32 if model == "random" else None)
                 tuner.tell(batch, list(measurer.measure(batch)))
             best = [record.candidate for record in semi_finalists(tuner.ranking())]
             yield checkpoint, best[np.nanargmin([m.seconds for m in measurer.measure(best)])]
@@ -40,11 +40,11 @@ def main():
                 for model in CHECKPOINTS
                 for trials, candidate in leaders(measurer, work, model, seed)
             }
-            again = measurer.compare(list(found.values()), rounds=25)
+            again = measurer.compare(list(found.values()), rounds=15)
             seconds = pd.Series([m.seconds for m in again], pd.MultiIndex.from_tuples(found))
             means = np.exp(np.log(seconds).groupby(level=[0, 1], sort=False).mean())
-            table[work.partition(":")[0]] = means["random", 256] / means
-    print("Speed, over that of random search's best at 256 trials; geometric mean of the seeds\n")
+            table[work.partition(":")[0]] = means["random", 128] / means
+    print("Speed, over that of random search's best at 128 trials; geometric mean of the seeds\n")
     markdown(pd.DataFrame(table).rename_axis(["model", "trials"]), 2)
 
 

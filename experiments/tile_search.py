@@ -10,7 +10,8 @@ import pandas as pd
 
 import cinnpy
 from cinnpy import tile_config as tiles
-from cinnpy.tile_config.searcher import Problem
+from cinnpy.space.knobs import space_of_configs
+from cinnpy.tile_config.scoring import BucketRunner, terms_of
 from experiments.common import markdown
 
 RUNS = [("exhaustive", 0), *((name, seed) for seed in range(2) for name in ("guided", "random"))]
@@ -38,10 +39,14 @@ def main():
     with cinnpy.Measurer(options.target) as measurer:
         for where in buckets:
             winners = [store.lookup(where[0].low, where[1].low).config for store in stores.values()]
-            problem = Problem([goal], where, measurer.target, winners)
-            heats = np.array([problem.score(measurer, winners) for _ in range(HEATS)])
+            runner = BucketRunner(measurer, terms_of([goal], where))
+            space = space_of_configs("winners", measurer.target.key, winners)
+            candidates = list(map(space.candidate, winners))
+            heats = np.array(
+                [[m.seconds for m in runner.measure(candidates)] for _ in range(HEATS)]
+            )
             ratios = pd.Series(np.median(heats / heats[:, :1], axis=0), [name for name, _ in RUNS])
-            everything = [s for _, s in stores[RUNS[0]].trials[problem.key] if s]
+            everything = [s for _, s in stores[RUNS[0]].trials[runner.key] if s]
             rows[" x ".join(map(str, where))] = {
                 "guided": ratios["guided"].mean(),
                 "random": ratios["random"].mean(),

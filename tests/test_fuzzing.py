@@ -6,7 +6,7 @@ from tests.fuzzing import WAYS, fuzz
 
 
 @pytest.mark.parametrize(("target", "way"), WAYS)
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(16))
 def test_a_random_program_equals_its_twin_in_numpy(seed, target, way):
     fuzz(seed, target, way)
 

@@ -28,3 +28,15 @@ def test_the_top_k_curves_pass_through_the_table(evaluation):
     for line in ax.lines:
         row = evaluation.means.loc[line.get_label()]
         assert line.get_ydata()[[0, 4]] == pytest.approx([row["top-1"], row["top-5"]])
+
+
+def test_every_trial_is_drawn_with_the_baselines_as_lines_in_the_tables_unit():
+    with cinnpy.Tuner("relu:shape=999", model="random") as tuner:
+        tuner.tell(tuner.ask(3), [5e-6, float("nan"), 2e-6])
+        for origin, seconds in (("manual", 3e-6), ("vendor", 4e-6)):
+            tuner.add(tuner.problem.baselines[origin], cinnpy.Measurement("ok", seconds), origin)
+        ax = cinnpy.plots.trials(cinnpy.Dataset.of(tuner.records))
+    drawn = {line.get_label(): line for line in ax.lines}
+    assert ax.get_ylabel() == "time (us)" and list(drawn["failed"].get_xdata()) == [2]
+    lasts = [drawn[name].get_ydata()[-1] for name in ("trial", "best so far", "manual", "vendor")]
+    assert lasts == pytest.approx([2, 2, 3, 4])

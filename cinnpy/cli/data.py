@@ -107,10 +107,13 @@ def table(
     decimal: Annotated[
         str | None, typer.Option(help="The decimal mark, . or , if numbers such as 1.250 need it.")
     ] = None,
+    name: Annotated[
+        str | None, typer.Option(help="The kernel's. With --device, by default the file's name.")
+    ] = None,
 ) -> None:
     """Read a CSV or Parquet table of knobs and times, and say how it was read."""
     _check_output(output, [file])
-    _finish(cinnpy.import_table(file, time, unit, knob, device, decimal), output)
+    _finish(cinnpy.import_table(file, time, unit, knob, device, decimal, name), output)
 
 
 def datasets(

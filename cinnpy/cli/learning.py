@@ -102,11 +102,29 @@ def replay(
         typer.Option(help="The same kernel's data from another device. Repeat it for more."),
     ] = None,
     model: ModelOption = None,
+    strategy: Annotated[
+        list[str] | None,
+        typer.Option(help="evolution, random, climb, anneal, or a plugin's. Repeat it to compare."),
+    ] = None,
+    plot: Annotated[
+        Path | None, typer.Option(help="Draw the strategies' curves in this .png or .svg.")
+    ] = None,
     as_json: Json = False,
     plugin: Plugins = None,
 ) -> None:
     """Run the search against a fully measured space in place of a device."""
-    show(cinnpy.replay(data, trials, seeds, prior or (), model), as_json)
+    from matplotlib.figure import Figure
+
+    if plot:
+        writable(plot, cinnpy.plots.picture_kind(plot), [data, *(prior or ()), model])
+    result = cinnpy.replay(
+        data, trials, seeds, prior or (), model, strategy=strategy or "evolution"
+    )
+    if plot:
+        figure = Figure(figsize=(6.4, 4.4), layout="constrained")
+        cinnpy.plots.replay_curves(result, figure.subplots())
+        cinnpy.plots.save(figure, plot)
+    show(result, as_json)
 
 
 def explain(
@@ -131,7 +149,7 @@ def explain(
     from cinnpy.search.result import format_seconds
 
     dataset = load([data])
-    own = dataset.column("origin") != "vendor"
+    own = dataset.column("subject") != "vendor"
     if not all(0 <= n < len(dataset) and own[n] for n in (a or 0, b or 0)):
         raise cinnpy.InputError(
             f"{data} has {len(dataset)} records: give two of its programs, counted from 0"
@@ -143,7 +161,7 @@ def explain(
         raise cinnpy.InputError("the task has no ok record to compare with; name two records")
     ranked = rows[np.argsort(dataset.seconds[rows])].tolist()
     pair = (ranked[0] if a is None else a, ranked[len(ranked) // 2] if b is None else b)
-    explanation = cinnpy.explain(*(dataset.candidates[n] for n in pair), model)
+    explanation = cinnpy.explain(dataset.candidates[pair[0]], dataset.candidates[pair[1]], model)
     heads = [
         f"{name}: record {n}, {format_seconds(dataset.seconds[n])}"
         for name, n in zip("ab", pair, strict=True)

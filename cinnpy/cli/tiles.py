@@ -72,7 +72,7 @@ def search(
     rows: Annotated[str, typer.Option(help="The part of the grid to search.")] = "2..1023",
     cols: Annotated[str, typer.Option(help="Likewise.")] = "2..1023",
     dynamic: Dynamic = "both",
-    strategy: Annotated[str, typer.Option(help="guided, exhaustive or random.")] = "guided",
+    strategy: Annotated[str, typer.Option(help="guided, exhaustive, or one of tune's.")] = "guided",
     share: Annotated[
         float, typer.Option(help="Of each bucket's configs to measure, unless exhaustive.")
     ] = 0.25,

@@ -54,6 +54,9 @@ def tune(
     ] = None,
     model: ModelOption = None,
     seed: Seed = 0,
+    strategy: Annotated[
+        str, typer.Option(help="evolution, random, climb, anneal, or a plugin's.")
+    ] = "evolution",
     scheduler: Annotated[
         str, typer.Option(help="For several tasks: gain or round_robin.")
     ] = "gain",
@@ -86,7 +89,7 @@ def tune(
             refuse_inputs(path, [db])
     results = cinnpy.tune_tasks(
         tasks, target, trials, scheduler=scheduler, seed=seed, model=model, database=db,
-        timing=cinnpy.Timing(cache, timeout=timeout), ray=ray, progress=True,
+        timing=cinnpy.Timing(cache, timeout=timeout), ray=ray, progress=True, strategy=strategy,
     )  # fmt: skip
     if export:
         results[0].kernel.export(export, name)

@@ -107,7 +107,7 @@ def _logs_at(path: Path) -> list[Path]:
 
 class _Reader:
     def __init__(self, target: Target) -> None:
-        self.target = target
+        self.target = target.with_all_local_memory()
         self.sketches: dict[tuple[str, str], tuple[Sketch, Any] | str] = {}
 
     def read(self, line: bytes | InputError) -> tuple[Candidate, Measurement]:

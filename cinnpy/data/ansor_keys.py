@@ -61,7 +61,9 @@ KEYS: dict[str, KeyFunction] = {
 
 
 def register_ansor_key(name: str, function: KeyFunction) -> None:
-    """`function(*the key's arguments)` returns the workload. `name` may be a hash.
+    """Teach `import_ansor` another workload key.
+
+    `function(*the key's arguments)` returns the workload. `name` may be a hash.
 
     If Ansor's stages are not the workload's tensors, each after all that it reads, it returns
     their names in Ansor's order as well.

@@ -10,16 +10,19 @@ import sqlite3
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
 import psutil
 
+from cinnpy.data import format_1
 from cinnpy.data.dataset import SCHEMA, Dataset
-from cinnpy.data.record import SEARCHED, Record, task_of, template_from, template_texts
+from cinnpy.data.purpose import Purpose
+from cinnpy.data.record import Record, template_from
 from cinnpy.errors import InputError, SetupError
 from cinnpy.files import (
     COMPRESSORS,
@@ -31,8 +34,9 @@ from cinnpy.files import (
     is_stream,
 )
 from cinnpy.space import Candidate, Candidates
+from cinnpy.space.template import task_of
 
-FORMAT = 1
+FORMAT = 2
 APPLICATION_ID = 0x63696E6E  # "cinn"
 SQLITE_SIGNATURE = b"SQLite format 3"
 SQLITE_HEADER_BYTES = 100
@@ -54,12 +58,18 @@ TABLES = (
     "host TEXT, process INTEGER, renewed REAL,"
     " PRIMARY KEY (task, candidate))",
     f"PRAGMA application_id = {APPLICATION_ID}",
+)
+# Format 1 had just the tables above. Its rows stay as they are, and are translated when read.
+TO_FORMAT_2 = (
+    *(f"ALTER TABLE records ADD COLUMN {name} TEXT" for name in format_1.NEW_FIELDS),
     f"PRAGMA user_version = {FORMAT}",
 )
 
 
 @dataclass(frozen=True)
 class Run:
+    """One search of one task."""
+
     id: str
     task: str
     started: float  # Unix time.
@@ -83,9 +93,9 @@ class Database:
                 where, BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
             )
             if not self._sql.execute("SELECT 1 FROM sqlite_master").fetchone():
-                with self._writing():
+                with self.together():
                     if not self._sql.execute("SELECT 1 FROM sqlite_master").fetchone():
-                        for statement in TABLES:
+                        for statement in (*TABLES, *TO_FORMAT_2):
                             self._sql.execute(statement)
             ours, version = (
                 self._sql.execute(f"PRAGMA {p}").fetchone()[0]
@@ -100,17 +110,22 @@ class Database:
         self.close()
 
     def close(self) -> None:
+        """Let go of the file."""
         self._sql.close()
 
     def add(self, record: Record) -> None:
+        """Store a record at once. A file of format 1 is brought up to date with the first."""
         candidate, row = record.candidate, record.row()
-        texts, task = template_texts(candidate.template), task_of(candidate.template)
+        texts, task = candidate.template.texts, task_of(candidate.template)
         row["timings"] = json.dumps(row["timings"])
         values = [
             None if isinstance(v, float) and math.isnan(v) else v
             for v in map(row.get, SCHEMA.names)
         ]
-        with self._writing():
+        with self.together():
+            if self._sql.execute("PRAGMA user_version").fetchone()[0] == 1:
+                for statement in TO_FORMAT_2:
+                    self._sql.execute(statement)
             self._sql.execute(
                 "INSERT OR IGNORE INTO sketches VALUES (NULL, ?, ?, ?, ?)", (task, *texts)
             )
@@ -127,35 +142,42 @@ class Database:
             )
 
     def records(self, task: str | None = None) -> list[Record]:
-        """In the order in which they were added, by whichever process."""
+        """Those of a task, or all, in the order in which they were added by whichever process."""
         with self._explained():
             last, records = self._seen.get(task, (0, []))
-            rows = self._sql.execute(
-                f"SELECT records.id, workload, target, trace, knobs, {', '.join(SCHEMA.names)}"
+            cursor = self._sql.execute(
+                "SELECT records.*, workload, target, trace"
                 " FROM records JOIN sketches ON sketch = sketches.id"
                 " WHERE records.id > ?1 AND (?2 IS NULL OR task = ?2) ORDER BY records.id",
                 (last, task),
-            ).fetchall()
-            self._seen[task] = (rows[-1][0] if rows else last, [*records, *map(self._record, rows)])
-            return list(self._seen[task][1])
+            )
+            names = [column[0] for column in cursor.description]
+            rows = [dict(zip(names, row, strict=True)) for row in cursor]
+            records = [*records, *map(self._record, rows)]
+            self._seen[task] = (rows[-1]["id"] if rows else last, records)
+            return list(records)
 
     def dataset(self) -> Dataset:
+        """All the records."""
         return Dataset.of(self.records())
 
-    def _record(self, row: tuple[Any, ...]) -> Record:
+    def _record(self, row: dict[str, Any]) -> Record:
         try:
-            fields = dict(zip(SCHEMA.names, row[5:], strict=True))
-            candidate = Candidate(template_from(*row[1:4]), tuple(map(int, json.loads(row[4]))))
-            return Record.from_row(candidate, fields | {"timings": json.loads(fields["timings"])})
+            if row.get("purpose") is None:
+                row |= format_1.new_fields(row["origin"], row["method"])
+                row["target"] = format_1.new_target(row["origin"], row["target"])
+            template = template_from(row["workload"], row["target"], row["trace"], row["subject"])
+            candidate = Candidate(template, tuple(map(int, json.loads(row["knobs"]))))
+            return Record.from_row(candidate, row | {"timings": json.loads(row["timings"])})
         except (LookupError, TypeError, ValueError) as error:
-            raise InputError(f"{self.path}: record {row[0]} is damaged: {error}") from None
+            raise InputError(f"{self.path}: record {row['id']} is damaged: {error}") from None
 
     def begin_run(self, task: str) -> str:
         """A new run's id. A read-only file keeps no note of the runs that consult it."""
         run = uuid.uuid4().hex[:12]
         if self._read_only:
             return run
-        with self._writing():
+        with self.together():
             self._sql.execute("INSERT INTO runs VALUES (?, ?, ?, NULL)", (run, task, time.time()))
         return run
 
@@ -163,7 +185,7 @@ class Database:
         """Note how the run ended, and give up its claims."""
         if self._read_only:
             return
-        with self._writing():
+        with self.together():
             self._sql.execute(
                 "UPDATE runs SET finished = ? WHERE id = ?",
                 (time.time() if finished else None, run),
@@ -171,6 +193,7 @@ class Database:
             self._sql.execute("DELETE FROM claims WHERE run = ?", (run,))
 
     def runs(self) -> list[Run]:
+        """The searches that have used this database, oldest first."""
         with self._explained():
             return [Run(*row) for row in self._sql.execute("SELECT * FROM runs ORDER BY started")]
 
@@ -180,13 +203,27 @@ class Database:
             claims = self._sql.execute(
                 "SELECT candidate, host, process, renewed FROM claims WHERE task = ?", (task,)
             )
-            return {int(key) for key, *owner in claims.fetchall() if _is_alive(*owner)}
+            is_alive = cache(_is_alive)  # A run's claims share one answer.
+            return {int(key) for key, *owner in claims.fetchall() if is_alive(*owner)}
 
-    def claim(self, task: str, run: str, candidates: Candidates, budget: float) -> Candidates:
-        """Those that nobody has measured or claimed, as far as the task's budget goes."""
-        with self._writing():
-            records = self.records(task)
-            used = {r.candidate.key for r in records if r.origin in SEARCHED} | self.claimed(task)
+    def claim(
+        self,
+        task: str,
+        run: str,
+        candidates: Candidates,
+        budget: float,
+        tried: Callable[[], Collection[int]] | None = None,
+    ) -> Candidates:
+        """Reserve those that nobody has tried or claimed, as far as the task's budget goes.
+
+        `tried` gives the keys that have used up the budget; by default, those of all its trials.
+        """
+
+        def all_trials() -> list[int]:
+            return [r.candidate.key for r in self.records(task) if r.purpose == Purpose.TRIAL]
+
+        with self.together():
+            used = {*(tried or all_trials)(), *self.claimed(task)}
             free = [n for n, key in enumerate(candidates.keys.tolist()) if key not in used]
             granted = candidates[free[: int(min(max(budget - len(used), 0), len(free)))]]
             owner = (run, platform.node(), os.getpid(), time.time())
@@ -195,10 +232,15 @@ class Database:
         return granted
 
     @contextmanager
-    def _writing(self) -> Iterator[None]:
-        with self._explained(), self._sql:
-            self._sql.execute("BEGIN IMMEDIATE")
-            yield
+    def together(self) -> Iterator[None]:
+        """What is added within this block is stored all at once, or not at all."""
+        with self._explained():
+            if self._sql.in_transaction:
+                yield
+                return
+            with self._sql:
+                self._sql.execute("BEGIN IMMEDIATE")
+                yield
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -6,7 +6,7 @@ import html
 import io
 import itertools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cinnpy.data.record import Record, task_of, template_from, template_texts
+from cinnpy.data import format_1
+from cinnpy.data.purpose import Purpose
+from cinnpy.data.ranking import Results
+from cinnpy.data.record import Record, template_from
 from cinnpy.errors import InputError
 from cinnpy.files import (
     MOST_FILE_BYTES,
@@ -29,8 +32,9 @@ from cinnpy.files import (
 )
 from cinnpy.measure.outcome import OUTCOMES
 from cinnpy.space import Candidates
+from cinnpy.space.template import Subject, task_of
 
-FORMAT = 1
+FORMAT = 2
 FORMAT_KEY = b"cinnpy.dataset"
 TEXT = pa.dictionary(pa.int32(), pa.string())
 TEMPLATE_COLUMNS = ("workload", "target", "trace")
@@ -52,6 +56,10 @@ SCHEMA = pa.schema(
         "trial": pa.int64(),
         "source": TEXT,
         "line": pa.int64(),
+        "purpose": TEXT,
+        "subject": TEXT,
+        "heat": TEXT,
+        "cache": TEXT,
     }
 )
 CHUNK = 10_000  # Records that are Python objects at one time.
@@ -60,13 +68,17 @@ PARQUET_SIGNATURE = b"PAR1"
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
-    """Index it with a slice, a mask or positions for a part, and with an integer for a record."""
+    """Many records, held as columns.
+
+    Index it with a slice, a mask or positions for a part, and with an integer for a record.
+    """
 
     candidates: Candidates
     table: pa.Table
 
     @staticmethod
     def of(records: Iterable[Record]) -> Dataset:
+        """The dataset of these records."""
         parts, stream = [], iter(records)
         while chunk := list(itertools.islice(stream, CHUNK)):
             table = pa.Table.from_pylist([record.row() for record in chunk], SCHEMA)
@@ -75,6 +87,7 @@ class Dataset:
 
     @staticmethod
     def concat(parts: Iterable[Dataset]) -> Dataset:
+        """One dataset after another."""
         parts = list(parts)
         table = pa.concat_tables([part.table for part in parts] or [SCHEMA.empty_table()])
         return Dataset(
@@ -96,16 +109,18 @@ class Dataset:
         return map(Record.from_row, self.candidates, rows)
 
     def column(self, name: str) -> np.ndarray:
+        """One field of each record or of its measurement, such as "outcome"."""
         values = self.table[name].to_pandas()
         return values.to_numpy(object if isinstance(values.dtype, pd.CategoricalDtype) else None)
 
     @cached_property
     def seconds(self) -> np.ndarray:
-        """NaN where a candidate failed."""
+        """Each record's time; NaN where it failed."""
         return self.column("seconds")
 
     @cached_property
     def tasks(self) -> np.ndarray:
+        """Each record's task: its workload on its device."""
         return self._by_template(task_of)
 
     @cached_property
@@ -116,12 +131,23 @@ class Dataset:
     @property
     def own(self) -> Dataset:
         """Without the vendor libraries' times, which belong to no program of ours."""
-        return self[self.column("origin") != "vendor"]
+        return self[self.column("subject") == Subject.CANDIDATE]
 
     @property
     def ok(self) -> Dataset:
         """The records of programs that gave the right result, and so have a time."""
-        return self[(self.column("outcome") == "ok") & (self.column("origin") != "vendor")]
+        return self[np.isfinite(self.seconds) & (self.column("subject") == Subject.CANDIDATE)]
+
+    def best(self) -> dict[str, Record | None]:
+        """Each task's winner, as `tune` would name it; None where nothing worked."""
+        names = [field.name for field in fields(Results)]
+        everything = Results(self.candidates.keys, *map(self.column, names[1:]))
+        winners: dict[str, Record | None] = dict.fromkeys(self.tasks)
+        for task, rows in pd.Series(self.tasks).groupby(self.tasks).indices.items():
+            rows = rows[~everything[rows].excused()]
+            if len(ranking := everything[rows].ranking()):
+                winners[task] = self[int(rows[ranking[0]])]
+        return winners
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each record."""
@@ -155,7 +181,7 @@ class Dataset:
         """Write it as Parquet. It replaces an earlier dataset, and no other kind of file."""
         used, which = np.unique(self.candidates.which, return_inverse=True)
         templates = [self.candidates.templates[number] for number in used]
-        texts = [template_texts(template) for template in templates]
+        texts = [template.texts for template in templates]
         columns = {}
         for position, name in enumerate(TEMPLATE_COLUMNS):
             distinct = pa.array([each[position] for each in texts], pa.string()).dictionary_encode()
@@ -179,6 +205,8 @@ class Dataset:
             if file.metadata.num_rows * 100 > MOST_FILE_BYTES:
                 raise ValueError(f"more than the limit of {MOST_FILE_BYTES // 100} records")
             table = file.read().unify_dictionaries().combine_chunks()
+            if int(version) == 1:
+                table = format_1.with_new_columns(table)
             data = Dataset(
                 _candidates(table),
                 table.select(SCHEMA.names).cast(SCHEMA).replace_schema_metadata(),
@@ -187,6 +215,8 @@ class Dataset:
             timed = (data.seconds > 0) & np.isfinite(data.seconds)
             if not np.isin(outcomes, OUTCOMES).all() or (timed != (outcomes == "ok")).any():
                 raise ValueError("its outcomes and its times disagree")
+            for purpose in pd.unique(data.column("purpose")):
+                Purpose(purpose)
             return data
         except (OSError, KeyError, ValueError, pa.ArrowException) as error:
             if str(error).startswith(str(path)):
@@ -196,13 +226,14 @@ class Dataset:
     def summary(self) -> pd.DataFrame:
         """For each task: its records, how many are ok, and the best time."""
         tasks = self.own.to_frame().groupby("task", observed=True, sort=False)
-        return tasks.agg(
+        table = tasks.agg(
             workload=("workload", "first"),
             device=("device", "first"),
             records=("outcome", "size"),
             ok=("seconds", "count"),
-            best_seconds=("seconds", "min"),
-        ).reset_index(drop=True)
+        )
+        times = {task: r.measurement.seconds if r else np.nan for task, r in self.best().items()}
+        return table.assign(best_seconds=[times[t] for t in table.index]).reset_index(drop=True)
 
     def __repr__(self) -> str:
         return f"<dataset: {len(self)} records, {len(self.ok)} ok, of {len(set(self.tasks))} tasks>"
@@ -242,7 +273,7 @@ DATASET_FILE = FileKind(
 def _candidates(table: pa.Table) -> Candidates:
     if not len(table):
         return Candidates.of([])
-    columns = [table[name].chunk(0).dictionary_encode() for name in TEMPLATE_COLUMNS]
+    columns = [table[name].chunk(0).dictionary_encode() for name in (*TEMPLATE_COLUMNS, "subject")]
     codes = np.stack([column.indices.to_numpy() for column in columns], axis=1)
     distinct, which = np.unique(codes, axis=0, return_inverse=True)
     templates = tuple(

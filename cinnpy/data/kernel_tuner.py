@@ -51,7 +51,9 @@ def is_kernel_tuner_file(path: str | Path) -> bool:
 
 
 def import_kernel_tuner(path: str | Path, device: str | None = None) -> Imported:
-    """A cache file, finished or not, or a file of results in the T4 format.
+    """Read a run of Kernel Tuner.
+
+    A cache file, finished or not, or a file of results in the T4 format.
 
     A record's `line` is its entry's position in the file, from 1. `device` labels the records;
     by default it is the one that a cache names, or the name of a T4 file.

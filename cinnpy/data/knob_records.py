@@ -9,7 +9,8 @@ from cinnpy.data.dataset import Dataset
 from cinnpy.data.record import Record
 from cinnpy.errors import InputError
 from cinnpy.measure.outcome import Measurement
-from cinnpy.space import Candidate, Table
+from cinnpy.space import Candidate
+from cinnpy.space.table import tabulate
 
 Level = int | float | str  # One value of a knob.
 LONGEST_SECONDS = 1e9  # Tuners write such a number where there is no time.
@@ -56,21 +57,9 @@ def dataset_of(
     trials: Sequence[Trial], knobs: Sequence[str], name: str, device: str, source: str
 ) -> Dataset:
     """One task, whose space is all the values that the knobs take in these trials."""
-    levels = [
-        sorted({trial.config[knob] for trial in trials}, key=_numbers_first) for knob in knobs
-    ]
-    table = Table(name, device, tuple(knobs), tuple(map(tuple, levels)))
-    codes = {
-        knob: {value: code for code, value in enumerate(values)}
-        for knob, values in zip(knobs, levels, strict=True)
-    }
-
-    def record(trial: Trial) -> Record:
-        candidate = Candidate(table, tuple(codes[knob][trial.config[knob]] for knob in knobs))
-        return Record(candidate, trial.measurement, "imported", source=source, line=trial.line)
-
-    return Dataset.of(map(record, trials))
-
-
-def _numbers_first(value: Level) -> tuple[bool, Level]:
-    return isinstance(value, str), value
+    configs = [{knob: trial.config[knob] for knob in knobs} for trial in trials]
+    table, rows = tabulate(name, device, configs)
+    return Dataset.of(
+        Record(Candidate(table, tuple(row)), t.measurement, "imported", source=source, line=t.line)
+        for t, row in zip(trials, rows.tolist(), strict=True)
+    )

@@ -13,6 +13,7 @@ from cinnpy.data.imported import Imported
 from cinnpy.data.kernel_tuner import import_kernel_tuner, is_kernel_tuner_file
 from cinnpy.data.named import load_named
 from cinnpy.data.tables import import_table
+from cinnpy.data.tile_records import is_tile_store, load_tile_records
 from cinnpy.errors import InputError
 from cinnpy.files import format_suffix, start_of
 from cinnpy.targets import GPUS
@@ -23,8 +24,9 @@ Data = Dataset | str | Path
 def load_dataset(
     data: Data | Iterable[Data], device: str | None = None, mirror: str | Path | None = None
 ) -> Dataset:
-    """A dataset's name or file, a tuning database, another tuner's files, or several of those.
+    """The records of a named dataset, of a file of ours or of another tuner's, or of several.
 
+    Ours are datasets, tuning databases and tile-config stores.
     Other tuners' files are CSV or Parquet tables, Kernel Tuner's files and Ansor logs.
     Logs need `device`, unless their folder's name holds a GPU's. `mirror` stands in for a download.
     """
@@ -40,6 +42,8 @@ def load_dataset(
             return database.dataset()
     if DATASET_FILE.recognises(path):  # Whatever its name is.
         return Dataset.load(path)
+    if is_tile_store(path):
+        return load_tile_records(path)
     if is_kernel_tuner_file(path):
         return _accept(import_kernel_tuner(path, device))
     if path.is_dir() or format_suffix(path) in LOG_SUFFIXES:

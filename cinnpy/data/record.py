@@ -1,56 +1,69 @@
-"""A record: a candidate, what came of it, and where that is from."""
+"""A record: a candidate, what came of it, and why it was timed."""
 
-import json
 from dataclasses import dataclass, fields
 from typing import Any
 
+from cinnpy.data import format_1
+from cinnpy.data.purpose import Purpose
 from cinnpy.measure.outcome import Measurement
 from cinnpy.space import Candidate, Sketch, Table
-from cinnpy.space.candidates import Template
-
-SEARCHED = ("random", "model", "told")  # The origins that use up a task's trials.
+from cinnpy.space.sketch import LibraryCall
+from cinnpy.space.template import Subject, Template
 
 
 @dataclass(frozen=True)
 class Record:
+    """One measurement of one candidate.
+
+    `origin` is who proposed it: "model" or "random" in an evolutionary search, another strategy's
+    name, "told" for the caller's own, "manual", "vendor", "repeat" or "imported". `purpose` is why
+    it was timed: "trial", "repeat", "final", "baseline" or "imported".
+    """
+
     candidate: Candidate
     measurement: Measurement
-    # random, model or told, for a search; repeat; manual; vendor (no program of ours); imported.
     origin: str
     run: str = ""
     trial: int = 0  # From 1 within the run.
     source: str = ""  # The imported file.
     line: int = 0  # From 1.
+    purpose: str = ""  # By default, the one that its origin implies.
+
+    def __post_init__(self) -> None:
+        if not self.purpose:
+            implied = format_1.new_fields(self.origin, self.measurement.method)
+            object.__setattr__(self, "purpose", implied["purpose"])
+            if implied["subject"] != self.subject:
+                template = template_from(*self.candidate.template.texts, implied["subject"])
+                object.__setattr__(self, "candidate", Candidate(template, self.candidate.values))
+
+    @property
+    def subject(self) -> Subject:
+        """What was timed: a "candidate", or the "vendor"'s library."""
+        return self.candidate.template.subject
 
     def row(self) -> dict[str, Any]:
         """Everything but the candidate."""
-        return {**vars(self.measurement), **{name: getattr(self, name) for name in OWN_FIELDS}}
+        own = {name: getattr(self, name) for name in (*OWN_FIELDS, "subject")}
+        return {**vars(self.measurement), **own}
 
     @staticmethod
     def from_row(candidate: Candidate, row: dict[str, Any]) -> "Record":
+        """The reverse of `row`."""
         measured = {name: row[name] for name in MEASUREMENT_FIELDS if row[name] is not None}
         measured["timings"] = tuple(row["timings"])
-        measurement = Measurement(**measured)
-        return Record(candidate, measurement, *(row[name] for name in OWN_FIELDS))
+        own = {name: row[name] for name in OWN_FIELDS}
+        own["purpose"] = Purpose(own["purpose"])
+        return Record(candidate, Measurement(**measured), **own)
 
 
 MEASUREMENT_FIELDS = tuple(field.name for field in fields(Measurement))
 OWN_FIELDS = tuple(field.name for field in fields(Record))[2:]
 
 
-def task_of(template: Template) -> str:
-    """One workload on one device. Times are compared within a task and never across."""
-    return f"{template.workload_key}@{template.device}"
-
-
-def template_texts(template: Template) -> tuple[str, str, str]:
-    """The workload, the target and the trace as JSON: all that rebuilding the program takes."""
-    if isinstance(template, Table):
-        return template.json, json.dumps(None), "[]"
-    return template.workload.json, template.target.json, template.schedule.json
-
-
-def template_from(workload: str, target: str, trace: str) -> Template:
-    return (
-        Table.from_json(workload) if target == "null" else Sketch.from_json(workload, target, trace)
-    )
+def template_from(workload: str, target: str, trace: str, subject: str) -> Template:
+    """The template that has these `texts`."""
+    if target == "null":
+        return Table.from_json(workload)
+    kind = LibraryCall if Subject(subject) == Subject.VENDOR else Sketch
+    return kind.from_json(workload, target, trace)

@@ -37,20 +37,24 @@ def import_table(
     knobs: Sequence[str] | None = None,
     device: str | None = None,
     decimal: str | None = None,
+    name: str | None = None,
 ) -> Imported:
-    """A CSV or Parquet file with a time column; by default, the other columns are knobs.
+    """Read a CSV or Parquet file with a time column; by default, the other columns are knobs.
 
     An empty or a worded time, such as "timeout", is a failure. The unit is `unit`, or the one
     that the file states, as in time_ms, or else seconds. `decimal` is the decimal mark, "." or
     ",", for numbers such as 1.250. The result's `report()` says what was decided.
+
+    Files are one task if they have the same knobs, `device` and kernel `name`. The file's own name
+    stands in for the device, or if that is given, for the kernel's.
     """
     if unit is not None and unit not in UNITS:
         raise InputError(f"the unit must be one of {', '.join(UNITS)}, not {unit!r}")
     if decimal not in (None, ".", ","):
         raise InputError(f"the decimal mark must be . or , and not {decimal!r}")
 
-    def is_time(name: str) -> bool:
-        return name == plain_name(time) if time else bool(TIME_NAME.fullmatch(name))
+    def is_time(column: str) -> bool:
+        return column == plain_name(time) if time else bool(TIME_NAME.fullmatch(column))
 
     table = read_table(path, is_time)
     table.decimal = decimal
@@ -70,9 +74,10 @@ def import_table(
             )
     for doubt in [*doubts, *knob_columns.doubts(trials, chosen)]:
         warnings.warn(f"{path}: {doubt}", stacklevel=2)
-    device = device or Path(path).name.partition(".")[0]
+    stem = Path(path).name.partition(".")[0]
+    kernel = name or (stem if device else "table")
     return Imported(
-        dataset_of(trials, chosen, "table", device, table.path),
+        dataset_of(trials, chosen, kernel, device or stem, table.path),
         tuple(sorted([*table.skipped, *skipped], key=lambda each: each.line)),
         _decisions(table, times, chosen),
     )

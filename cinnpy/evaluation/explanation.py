@@ -77,7 +77,10 @@ def side_by_side(a: str, b: str) -> list[tuple[str, str]]:
 def explain(
     a: Candidate, b: Candidate, model: FeatureModel | str | Path | None = None
 ) -> Explanation:
-    """By XGBoost's own contributions, in the pretrained model unless another is given."""
+    """The features that make a model prefer one candidate to another.
+
+    By XGBoost's own contributions, in the pretrained model unless another is given.
+    """
     chosen = default_model(a.sketch.target) if model is None else get_model(model)
     if not (
         isinstance(chosen, FeatureModel)

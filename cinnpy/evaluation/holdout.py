@@ -120,7 +120,7 @@ def _test_split(
 
 
 def _is_own(data: Dataset) -> np.ndarray:
-    return data.column("origin") != "vendor"
+    return data.column("subject") != "vendor"
 
 
 def _runs(

@@ -1,52 +1,88 @@
 """The real search, run against a fully measured space in place of a device."""
 
 import copy
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from cinnpy.data import Dataset, load_dataset
 from cinnpy.data.loading import Data
 from cinnpy.errors import InputError
-from cinnpy.models import CostModel, FeatureModel, RandomModel, get_model
-from cinnpy.models.feature_model import default_features
-from cinnpy.models.table_model import TableModel, TablePrior
-from cinnpy.search import Search, SearchSettings
+from cinnpy.ir.serial import unique_name
+from cinnpy.measure import Measurement
+from cinnpy.measure.runner import Runner
+from cinnpy.models import CostModel, FeatureModel, get_model
+from cinnpy.models.knob_model import task_priors
+from cinnpy.search import SearchSettings
+from cinnpy.search.loop import Budget, spend
+from cinnpy.search.problems import KnobProblem, Problem, WorkloadProblem
+from cinnpy.search.strategies import EVOLUTION, Strategy, get_strategy, name_of
+from cinnpy.search.study import Study
+from cinnpy.space import Candidate, Sketch
+from cinnpy.space.knobs import space_of_configs
 from cinnpy.space.space import listed_space
 
-SETTINGS = SearchSettings(batch=3, population=512, generations=1, eps=0.05, optimism=3)
+Strategies = str | Strategy | Sequence[str | Strategy] | Mapping[str, str | Strategy]
 
 
 @dataclass(frozen=True, repr=False)
 class Replay:
+    """How near each strategy came to a space's optimum.
+
+    A curve has a row for each seed and a column for each trial: the best time that exists, over
+    the best found so far. `picks` and `curves` are those of the first strategy.
+    """
+
     picks: list[list[int]]  # For each seed, the dataset's rows in the order tried.
-    curves: np.ndarray  # Seeds x trials: the best time that exists, over the best found so far.
+    curves: np.ndarray
     random_curves: np.ndarray
+    by_strategy: Mapping[str, np.ndarray] = field(default_factory=dict)  # With "random" too.
 
     @property
     def share_of_optimum(self) -> float:
+        """Where the first strategy ends, on average."""
         return float(self.curves[:, -1].mean())
 
     def summary(self) -> dict[str, object]:
+        """As plain data, for JSON."""
         return {
-            "share_of_optimum": self.share_of_optimum,
-            "spread": float(self.curves[:, -1].std()),
-            "random_share_of_optimum": float(self.random_curves[:, -1].mean()),
-            "random_spread": float(self.random_curves[:, -1].std()),
+            **_ending(self.curves),
+            **{f"random_{name}": value for name, value in _ending(self.random_curves).items()},
+            "strategies": {name: _ending(curves) for name, curves in self.by_strategy.items()},
             "seeds": len(self.picks),
             "trials": self.curves.shape[1],
             "picks": self.picks,
         }
 
     def __repr__(self) -> str:
-        ours, random = (
-            f"{c[:, -1].mean():.3f} ± {c[:, -1].std():.3f}"
-            for c in (self.curves, self.random_curves)
-        )
         seeds, trials = self.curves.shape
-        return f"share of the optimum in {trials} trials, {seeds} seeds: {ours} (random: {random})"
+        lines = [f"share of the optimum in {trials} trials, {seeds} seeds:"]
+        for name, curves in self.by_strategy.items():
+            lines.append(f"  {name:12}{curves[:, -1].mean():.3f} ± {curves[:, -1].std():.3f}")
+        return "\n".join(lines)
+
+
+def _ending(curves: np.ndarray) -> dict[str, float]:
+    return {"share_of_optimum": float(curves[:, -1].mean()), "spread": float(curves[:, -1].std())}
+
+
+class LookUp(Runner):
+    """Gives each candidate the first measurement that a dataset has of it."""
+
+    def __init__(self, data: Dataset) -> None:
+        self.data = data
+        self.row_of = {
+            key: row for row, key in reversed(list(enumerate(data.candidates.keys.tolist())))
+        }
+
+    def measure(self, candidates: Sequence[Candidate]) -> Generator[Measurement]:
+        for candidate in candidates:
+            if candidate.key not in self.row_of:
+                raise InputError(f"the data has no record of {candidate}")
+            yield self.data[self.row_of[candidate.key]].measurement
 
 
 def replay(
@@ -55,10 +91,20 @@ def replay(
     seeds: int = 20,
     priors: Sequence[Data] = (),
     model: str | Path | CostModel | None = None,
-    settings: SearchSettings = SETTINGS,
+    settings: SearchSettings | None = None,
+    strategy: Strategies = EVOLUTION,
 ) -> Replay:
-    """`priors` are the same kernel's measurements elsewhere. A failed row uses up a trial too."""
-    dataset = load_dataset(data).own
+    """Search one task's records as if they were being measured, beside random search.
+
+    `strategy` is one, a list, or a dict by name. `priors` are the same kernel's measurements
+    elsewhere. The defaults are those of `tune_function` for a table of knobs, and for programs
+    those of `tune` with the untrained model "xgboost". A failed row uses up a trial too.
+
+    >>> result = replay("cpu-matmul-space", trials=16, seeds=2, strategy=["climb", "anneal"])
+    >>> list(result.by_strategy), result.curves.shape
+    (['climb', 'anneal', 'random'], (2, 16))
+    """
+    dataset, named = load_dataset(data).own, _by_name(strategy)
     if min(trials, seeds) < 1:
         raise InputError("trials and seeds must be at least 1")
     if len(set(dataset.tasks)) != 1 or not np.isfinite(dataset.seconds).any():
@@ -68,47 +114,58 @@ def replay(
         )
     if model is not None and priors:
         raise InputError("give either a model or priors, which make one")
-    fresh = _model_maker(dataset, [load_dataset(prior).own for prior in priors], model)
-    space, keys = listed_space(dataset.candidates), dataset.candidates.keys.tolist()
-    row_of = {key: row for row, key in reversed(list(enumerate(keys)))}
+    problem, new_model = _problem(dataset, load_dataset(priors).own, model)
+    runner = LookUp(dataset)
 
-    def run(model: CostModel, seed: int) -> list[int]:
-        search, rows = Search(space, model, seed, settings), list[int]()
-        while len(rows) < trials and (
-            batch := search.propose(min(settings.batch, trials - len(rows))).candidates
-        ):
-            rows += (tried := [row_of[key] for key in batch.keys.tolist()])
-            search.observe(batch, dataset.seconds[tried])
-        return rows
+    def search(each: str | Strategy, seed: int) -> list[int]:
+        guide = new_model() if each == EVOLUTION else None
+        with Study(
+            problem, strategy=copy.deepcopy(each), model=guide, seed=seed, settings=settings
+        ) as study:
+            ran = spend({study: 1}, runner, Budget(trials))
+            return [runner.row_of[record.candidate.key] for _, record in ran]
 
-    def curves(picks: list[list[int]]) -> np.ndarray:
-        shares = np.nan_to_num(np.nanmin(dataset.seconds) / dataset.seconds)
-        longest = max(map(len, picks))
-        return np.maximum.accumulate(
-            [np.pad(shares[rows], (0, longest - len(rows))) for rows in picks], axis=1
+    picks = {name: [search(each, seed) for seed in range(seeds)] for name, each in named.items()}
+    shares = np.nan_to_num(np.nanmin(dataset.seconds) / dataset.seconds)
+    longest = max(len(rows) for by_seed in picks.values() for rows in by_seed)
+    curves = {
+        name: np.maximum.accumulate(
+            [np.pad(shares[rows], (0, longest - len(rows))) for rows in by_seed], axis=1
         )
+        for name, by_seed in picks.items()
+    }
+    first = next(iter(named))
+    return Replay(picks[first], curves[first], curves["random"], curves)
 
-    picks = [run(fresh(), seed) for seed in range(seeds)]
-    return Replay(picks, curves(picks), curves([run(RandomModel(), seed) for seed in range(seeds)]))
+
+def _by_name(given: Strategies) -> dict[str, str | Strategy]:
+    if isinstance(given, Mapping):
+        named = dict(given)
+    else:
+        listed: Any = given if isinstance(given, list | tuple) else [given]
+        named = {}
+        for each in listed:
+            named[unique_name(name_of(each), named)] = each
+    for each in named.values():
+        get_strategy(each)
+    named.setdefault("random", "random")
+    return named
 
 
-def _model_maker(
-    data: Dataset, priors: list[Dataset], model: str | Path | CostModel | None
-) -> Callable[[], CostModel]:
-    features = default_features(data.candidates)
-    if any(default_features(prior.candidates) != features for prior in priors):
+def _problem(
+    data: Dataset, priors: Dataset, model: str | Path | CostModel | None
+) -> tuple[Problem, Callable[[], CostModel | None]]:
+    """The space of the data's candidates, and what makes a model for one search of it."""
+    template = data.candidates[0].template
+    if any(other.features != template.features for other in priors.candidates.templates):
         raise InputError("a table takes tables as priors, and programs take programs")
-    if model is None and features == "knobs":
-        knobs = set(data.candidates.templates[0].knobs)
-        if any(
-            set(table.knobs) != knobs for prior in priors for table in prior.candidates.templates
-        ):
-            raise InputError(f"a prior must have the same knobs: {', '.join(sorted(knobs))}")
-        opinions = [TablePrior(prior) for prior in priors]
-        return lambda: TableModel(opinions)
-    start = (
-        FeatureModel().fit(Dataset.concat(priors))
-        if priors
-        else get_model(model or "xgboost", features)
-    )
-    return lambda: copy.deepcopy(start)
+    problem: Problem
+    if isinstance(template, Sketch):
+        problem = WorkloadProblem(template.workload, template.target, listed_space(data.candidates))
+        model = FeatureModel().fit(priors) if len(priors) else model or "xgboost"
+    else:
+        configs = [candidate.knobs for candidate in data.candidates]
+        space = space_of_configs(template.name, template.device, configs)
+        problem = KnobProblem(space, task_priors(priors, space.table))
+    start = None if model is None else get_model(model, problem.features)
+    return problem, lambda: copy.deepcopy(start)

@@ -15,7 +15,7 @@ from cinnpy.data.table_reader import Row, UserTable, read_table
 from cinnpy.errors import InputError
 from cinnpy.evaluation.metrics import COLD_RECORDS
 from cinnpy.files import COMPRESSORS
-from cinnpy.space.candidates import row_keys
+from cinnpy.space.template import row_keys
 
 Folds = int | str | Path | Sequence[int] | np.ndarray
 

@@ -15,17 +15,32 @@ from cinnpy.errors import InputError
 from cinnpy.features.feature import FeatureSet
 from cinnpy.features.sets import BUILT_IN, KNOBS, feature_names, sets_with
 from cinnpy.features.walk import Walk
-from cinnpy.space import Candidate, Candidates, Sketch, Table
+from cinnpy.space import Candidate, Candidates, Sketch
+from cinnpy.space.template import Subject
 
 CHUNK = 1 << 14  # Rows walked at once, which bounds memory.
 FEATURE_CODE = ("ir", "workloads", "targets", "schedule", "space", "features")
 
 
 def extract_features(candidates: Iterable[Candidate] | Any, features: str = "full") -> pd.DataFrame:
-    """A row for each candidate or record, and a named column for each feature."""
+    """A data frame with a row for each candidate or record, and a column for each feature.
+
+    A vendor's library has no program of ours, so its row is NaN.
+
+    >>> from cinnpy import search_space
+    >>> frame = extract_features(search_space("matmul:m=64,n=64,k=64", "h100").sample(5, seed=0))
+    >>> len(frame), "threads_per_block" in frame
+    (5, True)
+    """
+    population = Candidates.of(candidates)
     if features == KNOBS:
-        return _knob_features(Candidates.of(candidates))
-    return extract_columns(candidates, feature_names(features))
+        frame = _knob_features(population)
+    else:
+        frame = extract_columns(candidates, feature_names(features))
+    is_vendor = np.array([t.subject == Subject.VENDOR for t in population.templates], bool)
+    if is_vendor.any():
+        frame.loc[is_vendor[population.which]] = np.nan
+    return frame
 
 
 def extract_columns(candidates: Iterable[Candidate] | Any, names: Sequence[str]) -> pd.DataFrame:
@@ -98,8 +113,7 @@ def _extract(population: Candidates, names: Sequence[str], on_disk: bool) -> np.
         for each in sets:
             compute = partial(_compute, each, walk)
             if on_disk and each.name in BUILT_IN:
-                texts = (sketch.workload.json, sketch.target.json, sketch.schedule.json)
-                columns = remembered(key_of(code, *each.names, *texts, values), compute)
+                columns = remembered(key_of(code, *each.names, *sketch.texts, values), compute)
             else:
                 columns = compute()
             for name, column in zip(each.names, columns, strict=True):
@@ -137,15 +151,8 @@ def _compute(features: FeatureSet, make_walk: Callable[[], Walk]) -> np.ndarray:
 
 
 def _knob_features(population: Candidates) -> pd.DataFrame:
-    """A knob that is text gets a column of 0 and 1 for each of its values."""
-    parts = []
-    for template, rows, values in population.groups():
-        columns: dict[str, np.ndarray] = {}
-        for number, (knob, column) in enumerate(zip(template.knobs, values.T, strict=True)):
-            levels = template.levels[number] if isinstance(template, Table) else None
-            if levels and any(isinstance(level, str) for level in levels):
-                columns |= {f"{knob}={level}": column == code for code, level in enumerate(levels)}
-            else:
-                columns[knob] = np.array(levels)[column] if levels else column
-        parts.append(pd.DataFrame(columns, index=rows, dtype=float))
+    parts = [
+        pd.DataFrame(template.knob_columns(values), index=rows, dtype=float)
+        for template, rows, values in population.groups()
+    ]
     return pd.concat(parts).sort_index().fillna(0.0) if parts else pd.DataFrame()

@@ -33,7 +33,10 @@ BUILT_IN = tuple(SETS)
 def register_features(
     name: str, definitions: Mapping[str, str], version: int = 1
 ) -> Callable[[Compute], Compute]:
-    """Decorates `function(walk)`, which returns a column for each name in `definitions`."""
+    """Add a feature set.
+
+    Decorates `function(walk)`, which returns a column for each name in `definitions`.
+    """
     if name in (*BUILT_IN, KNOBS, *ALIASES) or "+" in name:
         raise InputError(f"a feature set cannot be called {name!r}")
     taken = {f.name for other in SETS.values() if other.name != name for f in other.features}

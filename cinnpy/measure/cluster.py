@@ -2,16 +2,35 @@
 
 import logging
 import platform
+import threading
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cinnpy.errors import SetupError
 from cinnpy.files import cause_of
-from cinnpy.measure.workers import WorkerLost
+from cinnpy.measure.workers import DeviceLost, WorkerLost
 from cinnpy.targets import Target, get_target
-from cinnpy.targets.host import host_cpu, host_gpu, openmp_limits, usable_cores
+from cinnpy.targets.host import cpu_flags, host_cpu, host_gpu, openmp_limits, usable_cores
 
 START_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Device:
+    """A node's CPU, or one of its GPUs."""
+
+    node: str
+    host: str
+    target: Target
+    cpu_flags: frozenset[str]
+
+    def is_like(self, other: "Device") -> bool:
+        """A binary uses every instruction of the CPU that built it, and may run on any other."""
+        ours, theirs = self.target, other.target
+        same_model = (ours.name, ours.arch) == (theirs.name, theirs.arch)
+        same_instructions = ours.is_gpu or self.cpu_flags == other.cpu_flags
+        return same_model and same_instructions and ours.cores >= theirs.cores
 
 
 class _Actor:
@@ -19,9 +38,10 @@ class _Actor:
         return function(*arguments)
 
 
-def _describe(on_gpu: bool) -> tuple[str, Target]:
-    """The host's name and its device. OMP_NUM_THREADS is left out, since Ray sets it in actors."""
-    return platform.node(), host_gpu() if on_gpu else host_cpu(usable_cores())
+def _describe(node: str, on_gpu: bool) -> Device:
+    """OMP_NUM_THREADS is left out, since Ray sets it in actors."""
+    target = host_gpu() if on_gpu else host_cpu(usable_cores())
+    return Device(node, platform.node(), target, frozenset(cpu_flags()))
 
 
 def _cpu_within(limits: list[int]) -> Target:
@@ -30,51 +50,63 @@ def _cpu_within(limits: list[int]) -> Target:
 
 
 class RayWorker:
-    """An actor on one node, started at the first call."""
+    """An actor, started at the first call. If its node is lost, `move` may find it another."""
 
-    def __init__(self, ray: Any, node: str, **resources: float) -> None:
-        place = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
-        self._ray, self._kind = (
-            ray,
-            ray.remote(_Actor).options(scheduling_strategy=place, **resources),
-        )
+    def __init__(
+        self, ray: Any, node: str, resources: dict[str, int], move: Callable[[str], str]
+    ) -> None:
+        self.node = node
+        self._ray = ray
+        self._resources = resources
+        self._move = move
         self._actor: Any = None
 
     def call(
         self, function: Callable[..., Any], *arguments: Any, timeout: float | None = None
     ) -> Any:
-        ray, errors = self._ray, self._ray.exceptions
-        try:
-            if self._actor is None:
-                self._actor = self._kind.remote()
-                greeting = self._actor.call.remote(platform.node)
-                answered, _ = ray.wait([greeting], timeout=START_SECONDS)
-                if not answered:
-                    raise SetupError(
-                        f"no Ray worker started in {START_SECONDS} s; "
-                        "is another job holding its device?"
-                    )
-            return ray.get(self._actor.call.remote(function, *arguments), timeout=timeout)
-        except errors.GetTimeoutError:
+        """A call that is lost with its node is made again, since that was not its fault."""
+        errors = self._ray.exceptions
+        while True:
+            node = self._started()
+            try:
+                return self._ray.get(self._actor.call.remote(function, *arguments), timeout=timeout)
+            except errors.RayTaskError as error:
+                raise error.cause from None
+            except errors.GetTimeoutError:
+                lost = WorkerLost("timeout", f"still running after {timeout:.3g} s")
+            except errors.RayError as error:
+                # Ray does not say which signal it was, so the candidate may be innocent.
+                lost = WorkerLost("crash", f"the worker died: {cause_of(error)}", certain=False)
             self.stop()
-            raise WorkerLost("timeout", f"still running after {timeout:.3g} s") from None
-        except errors.RayTaskError as error:
-            raise error.cause from None
-        except errors.RayError as error:
-            self.stop()
-            # Ray does not say which signal it was, so the candidate may be innocent.
-            raise WorkerLost(
-                "crash", f"the worker died: {cause_of(error)}", certain=False
-            ) from None
+            if self._started() == node:
+                raise lost
 
     def stop(self) -> None:
         actor, self._actor = self._actor, None
         if actor is not None:
             self._ray.kill(actor)
 
+    def _started(self) -> str:
+        """Start the actor unless it runs. Returns its node."""
+        ray = self._ray
+        while self._actor is None:
+            place = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(self.node, False)
+            kind = ray.remote(_Actor).options(scheduling_strategy=place, **self._resources)
+            self._actor = kind.remote()
+            try:
+                ray.get(self._actor.call.remote(platform.node), timeout=START_SECONDS)
+            except ray.exceptions.GetTimeoutError:
+                raise SetupError(
+                    f"no Ray worker started in {START_SECONDS} s; does another job hold its device?"
+                ) from None
+            except ray.exceptions.RayError:
+                self.stop()
+                self.node = self._move(self.node)
+        return self.node
+
 
 class RayPool:
-    """Uses the nodes whose device is the target, or is like the first node's.
+    """Uses the devices that are the target, or are like the first node's.
 
     A timing worker reserves its whole GPU, or all of its node's cores, so that Ray places
     nothing else there. Builders reserve nothing: on a CPU they never run while it times.
@@ -85,6 +117,9 @@ class RayPool:
         self._connected = not ray.is_initialized()
         self.builders: list[RayWorker] = []
         self.timers: list[RayWorker] = []
+        self._idle: list[RayWorker] = []  # They hold unlike GPUs, which no timer may then be given.
+        self._lock = threading.Lock()
+        self._hosts: dict[str, str] = {}  # Of each node that has the device, and is not lost.
         try:
             if self._connected:
                 ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
@@ -98,43 +133,73 @@ class RayPool:
             self.close()
             raise
 
-    def _enlist(self, target: Target | str) -> None:
-        wanted = None if target in ("cpu", "cuda") else get_target(target)
-        on_gpu = target == "cuda" or bool(wanted and wanted.is_gpu)
-        hosts = set()
-        for node in (node for node in self._ray.nodes() if node["Alive"]):
-            cores, gpus = (int(node["Resources"].get(name, 0)) for name in ("CPU", "GPU"))
-            if not (gpus if on_gpu else cores):
-                continue
-            share = {"num_cpus": 0, "num_gpus": 1} if on_gpu else {"num_cpus": cores}
-            timers = [
-                RayWorker(self._ray, node["NodeID"], **share) for _ in range(gpus if on_gpu else 1)
-            ]
-            host, device = timers[0].call(_describe, on_gpu)
-            if wanted is None:
-                wanted = device if on_gpu else timers[0].call(_cpu_within, openmp_limits())
-            same_model = (device.name, device.arch) == (wanted.name, wanted.arch)
-            alike = same_model and device.cores >= wanted.cores
-            # Two Ray nodes on one host would share its cores.
-            if alike and (on_gpu or host not in hosts):
-                hosts.add(host)
-                self.timers += timers
-                self.builders += [
-                    RayWorker(self._ray, node["NodeID"], num_cpus=0) for _ in range(max(cores, 1))
-                ]
-            else:
-                timers[0].stop()
-        if not self.timers or wanted is None:
-            raise SetupError(
-                f"no node of the Ray cluster has the device {wanted.key if wanted else target}"
-            )
-        self.target = wanted
-
     def close(self) -> None:
-        for worker in (*self.builders, *self.timers):
+        self._hosts.clear()  # So that no job under way starts another actor.
+        for worker in (*self.builders, *self.timers, *self._idle):
             worker.stop()
         if self._connected:
             self._ray.shutdown()
+
+    def _enlist(self, target: Target | str) -> None:
+        named = None if target in ("cpu", "cuda") else get_target(target)
+        on_gpu = target == "cuda" or bool(named and named.is_gpu)
+        nodes = {n["NodeID"]: n["Resources"] for n in self._ray.nodes() if n["Alive"]}
+        self._idle = [w for node in nodes for w in self._timers_on(node, nodes[node], on_gpu)]
+        devices = {worker: worker.call(_describe, worker.node, on_gpu) for worker in self._idle}
+        if devices and named is None:
+            worker, device = next(iter(devices.items()))
+            named = device.target if on_gpu else worker.call(_cpu_within, openmp_limits())
+        chosen = _choose(devices, named) if named else {}
+        if not chosen or named is None:
+            wanted = named.key if named else target
+            raise SetupError(f"no node of the Ray cluster has the device {wanted}")
+        self.target = named
+        for worker, device in chosen.items():
+            # Two Ray nodes on one host would share its cores, so the second is only a spare.
+            if on_gpu or device.host not in self._hosts.values():
+                self.timers.append(worker)
+                self._idle.remove(worker)
+            self._hosts[device.node] = device.host
+        for node in dict.fromkeys(worker.node for worker in self.timers):
+            for _ in range(max(int(nodes[node].get("CPU", 0)), 1)):
+                self.builders.append(RayWorker(self._ray, node, {"num_cpus": 0}, self._any_node))
+        for worker in self._idle:
+            if not on_gpu or worker.node not in self._hosts:
+                worker.stop()
+
+    def _timers_on(self, node: str, resources: dict[str, float], on_gpu: bool) -> list[RayWorker]:
+        cores, gpus = int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
+        if on_gpu:
+            share, count = {"num_cpus": 0, "num_gpus": 1}, gpus
+        else:
+            share, count = {"num_cpus": cores}, min(cores, 1)
+        return [RayWorker(self._ray, node, share, self._spare_node) for _ in range(count)]
+
+    def _any_node(self, lost: str) -> str:
+        with self._lock:
+            self._hosts.pop(lost, None)
+            if not self._hosts:
+                raise DeviceLost("every node of the Ray cluster that had the device is lost")
+            return next(iter(self._hosts))
+
+    def _spare_node(self, lost: str) -> str:
+        """One whose host no other timer is on."""
+        with self._lock:
+            self._hosts.pop(lost, None)
+            busy = {self._hosts.get(timer.node) for timer in self.timers}
+            spares = [node for node, host in self._hosts.items() if host not in busy]
+            if not spares or self.target.is_gpu:
+                raise DeviceLost("the Ray node is lost, and no other has a device to spare")
+            return spares[0]
+
+
+def _choose(devices: dict[RayWorker, Device], target: Target) -> dict[RayWorker, Device]:
+    """Those that are like the first one which is the target."""
+    for first in devices.values():
+        model = replace(first, target=target)
+        if first.is_like(model):
+            return {worker: device for worker, device in devices.items() if device.is_like(model)}
+    return {}
 
 
 def _import_ray() -> Any:

@@ -4,7 +4,11 @@ The control keeps every core busy: it proves the set-up, and its time shows drif
 makes a GPU wait while the host queues a sample.
 """
 
+from collections.abc import Collection
+
 from cinnpy.codegen import Generated, Launch
+from cinnpy.codegen.c import CPrinter
+from cinnpy.codegen.gpu import CudaPrinter
 from cinnpy.ir.nodes import ONE, Const
 from cinnpy.measure.build import Binary, build_cubin, build_library
 from cinnpy.targets import Target
@@ -52,16 +56,21 @@ def build_spin(target: Target) -> Binary:
     return build_cubin(Generated("spin", SPIN_SOURCE, "", False, (launch,)), target.arch)
 
 
-def build_control(target: Target) -> Binary:
-    """Independent chains of multiply-adds on every core, with no memory traffic."""
+def build_control(target: Target, dtypes: Collection[str] = ()) -> Binary:
+    """Independent chains of multiply-adds on every core, with no memory traffic.
+
+    Its source also names the `dtypes`, which shows whether the compiler has them.
+    """
     if target.is_gpu:
         grid = (Const(target.cores * BLOCKS_PER_CORE), ONE, ONE)
         launch = Launch("control", grid, (GPU_THREADS, 1, 1), 0)
-        return build_cubin(
-            Generated("control", CUDA_SOURCE.format(steps=GPU_STEPS), "", False, (launch,)),
-            target.arch,
-        )
+        headers = [CudaPrinter.headers[dtype] for dtype in dtypes if dtype in CudaPrinter.headers]
+        source = "".join(f"#include <{header}>\n" for header in headers)
+        source += CUDA_SOURCE.format(steps=GPU_STEPS)
+        return build_cubin(Generated("control", source, "", False, (launch,)), target.arch)
     source = C_SOURCE.format(lanes=target.lanes("float32"), cores=target.cores, steps=CPU_STEPS)
+    source += "#include <stdbool.h>\n"
+    source += "".join(f"{CPrinter.types[dtype]} a_{dtype};\n" for dtype in dtypes)
     return Binary(Generated("control", source, "", False), build_library(source), "")
 
 

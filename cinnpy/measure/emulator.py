@@ -50,7 +50,7 @@ class EmulatorFault(CinnpyError):
 def emulate(
     candidate: Candidate, shapes: Sequence[Sizes] = ({},), source: str | None = None
 ) -> str | None:
-    """What is wrong with a GPU candidate, or None.
+    """Run a GPU candidate's source on the CPU. Returns what is wrong with it, or None.
 
     `shapes` are values for its dynamic sizes, and `source` stands in for its generated text. It is
     also tried on the probes that a measured candidate gets, where those are small.

@@ -48,6 +48,7 @@ class Kernel:
 
     @cached_property
     def generated(self) -> Generated:
+        """Its source and header, and on a GPU its launches."""
         return (
             self._binary.generated
             if self._binary
@@ -56,6 +57,7 @@ class Kernel:
 
     @property
     def source(self) -> str:
+        """A complete C, CUDA or HIP file."""
         return self.generated.source
 
     def export(self, path: str | Path, name: str | None = None) -> None:

@@ -3,51 +3,64 @@
 from __future__ import annotations
 
 import math
-import os
-import statistics
-from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import Future, wait
 from dataclasses import replace
 from functools import partial
 from itertools import groupby, zip_longest
-from queue import SimpleQueue
-from typing import Any, Self
+from typing import Self, TypeGuard
 from weakref import WeakValueDictionary
 
 from cinnpy.codegen.limits import check_limits
 from cinnpy.errors import InputError, ScheduleError, SetupError
+from cinnpy.ir.serial import digest
 from cinnpy.measure import trial
 from cinnpy.measure.build import BUILD_SECONDS, Binary, BuildError, compiler_of
 from cinnpy.measure.cases import Case, Cases, Shapes
 from cinnpy.measure.control import build_control, control_flops
+from cinnpy.measure.crew import Crew, open_pool
 from cinnpy.measure.kernel import Kernel
 from cinnpy.measure.outcome import Measurement
+from cinnpy.measure.runner import Runner, pooled
 from cinnpy.measure.timer import SETUP_TRIES, Timer
 from cinnpy.measure.timing import Timing
 from cinnpy.measure.trial import Built, Subject
 from cinnpy.measure.vendors import VENDORS
-from cinnpy.measure.workers import LocalPool, Pool, Worker, WorkerLost, call_surely
+from cinnpy.measure.workers import LocalPool, Worker, WorkerLost, call_surely
 from cinnpy.space import Candidate, Candidates
-from cinnpy.targets import Target, get_target
+from cinnpy.targets import Target
 from cinnpy.workloads import Workload
 
 LARGEST_HEAT = 64  # CPU kernels timed in turns. They are what a killed run can lose.
-IN_TURNS = "rounds in turns"  # Marks the method of what `compare` timed.
+BATCHES_AHEAD = 3  # Being built while a GPU times, so that one slow build holds nothing up.
 KEPT_BINARIES = 512
 
 
-class Measurer:
-    """Use it in a `with` block. With `ray`, the work goes to that Ray cluster's address."""
+class Measurer(Runner):
+    """Builds, checks and times candidates on a device. Use it in a `with` block.
+
+    With `ray`, the work goes to the Ray cluster at that address.
+
+    >>> from cinnpy import search_space
+    >>> with Measurer("cpu") as measurer:
+    ...     results = measurer.measure(search_space("relu:shape=4096").sample(2, seed=0))
+    ...     [result.outcome for result in results]
+    ['ok', 'ok']
+    """
 
     def __init__(
         self, target: Target | str = "cpu", timing: Timing | None = None, ray: str | None = None
     ) -> None:
         self.timing = timing or Timing()
-        self._pool = _open_pool(target, ray)
+        self._pool = open_pool(target, ray)
         self.target = self._pool.target
         self.builders = len(self._pool.builders)
-        self._builders = _Crew(self._pool.builders)
-        self._timers = _Crew(self._pool.timers)
+        self._builders = Crew(self._pool.builders)
+        self._timers = Crew(self._pool.timers)
+        self.cache = self.timing.cache
+        self.devices = len(self._pool.timers)
+        # Choosing and building the next candidates would disturb a CPU's timings, but not a GPU's.
+        self.batches_at_once = self.devices + BATCHES_AHEAD if self.target.is_gpu else 1
         self._built: dict[int, Built] = {}
         # A build is remembered, whatever came of it, for as long as someone holds its future.
         self._builds: WeakValueDictionary[int, Future] = WeakValueDictionary()
@@ -74,8 +87,9 @@ class Measurer:
         self.close()
 
     def close(self) -> None:
-        for crew in (self._builders, self._timers):
-            crew.threads.shutdown(wait=False, cancel_futures=True)
+        """End the worker processes."""
+        self._builders.close()
+        self._timers.close()
         self._pool.close()
 
     def start_build(self, candidate: Candidate) -> Future:
@@ -106,8 +120,8 @@ class Measurer:
             for numbers in self._heats(items):
                 work = items[numbers[0]].sketch.workload
                 cases = self._cases.timed(work, shapes) + self._cases.quick_probes(work, shapes)
-                if not self.target.is_gpu:
-                    wait(builds)  # A compiler would take cores from the kernel being timed.
+                # A compiler would take cores from a CPU's kernel. A GPU waits for no build.
+                wait([builds[number] for number in numbers] if self.target.is_gpu else builds)
                 heats.append(self._timers.submit(partial(run, numbers, cases)))
                 # Each device has one heat under way, so little is lost if the run is killed.
                 if len(heats) == len(self._pool.timers):
@@ -128,13 +142,13 @@ class Measurer:
 
         A workload stands for the vendor's library.
         """
-        builds = {s: self.start_build(s) for s in subjects if isinstance(s, Candidate)}
-        works = [s.sketch.workload if isinstance(s, Candidate) else s for s in subjects]
+        works = [s if isinstance(s, Workload) else s.sketch.workload for s in subjects]
+        builds = {s: self.start_build(s) for s in subjects if _is_ours(s)}
         timed = [self._cases.timed(work, shapes) for work in works]
         probes = [self._cases.final_probes(work, shapes) for work in works]
         built = [
-            builds[s].result() if isinstance(s, Candidate) else VENDORS[s.operator]
-            for s in subjects
+            builds[subject].result() if subject in builds else VENDORS[work.operator]
+            for subject, work in zip(subjects, works, strict=True)
         ]
 
         def probed(timer: Timer) -> list[Subject | Measurement]:
@@ -156,12 +170,16 @@ class Measurer:
                 for earlier, (subject, cases) in zip(results, entries, strict=True):
                     if all(m.ok for m in earlier):
                         earlier.append(timer.alone(subject, cases, timing))
-            return [_pooled(each) for each in results]
+            return pooled(results)
 
         return self._timers.submit(in_turns).result()
 
+    def source_hash(self, candidate: Candidate) -> str:
+        """The digest of the source that it would now be built from."""
+        return digest(candidate.source())
+
     def kernel(self, candidate: Candidate) -> Kernel:
-        """With the very binary that was checked, if this measurer still holds it."""
+        """The candidate as a function: the very binary that was checked, if that is still held."""
         built = self._built.get(candidate.key)
         return Kernel(
             candidate, built.binary if built and isinstance(self._pool, LocalPool) else None
@@ -198,14 +216,16 @@ class Measurer:
                 check_limits(candidate.program, self.target)
             except ScheduleError as error:
                 return Measurement("invalid", message=str(error))
-        sketch = candidate.sketch
-        text = (sketch.workload.json, sketch.target.json, sketch.schedule.json)
         # A C compiler is stopped by its worker, so there this limit is only a backstop. NVRTC
         # runs inside the worker, and can only be stopped from here.
         limit = BUILD_SECONDS if self.target.is_gpu else 2 * BUILD_SECONDS
         try:
             result = call_surely(
-                worker, trial.build_candidate, text, candidate.values, timeout=limit
+                worker,
+                trial.build_candidate,
+                candidate.sketch.texts,
+                candidate.values,
+                timeout=limit,
             )
         except WorkerLost as lost:
             result = Measurement("build_error", message=str(lost))
@@ -216,61 +236,16 @@ class Measurer:
             return result
         if result.outcome == "invalid":
             return result
-        for _ in range(SETUP_TRIES):
+        dtypes = {buffer.dtype for buffer in candidate.sketch.program.buffers}
+        for _ in range(SETUP_TRIES):  # It is the candidate's fault only if a trivial kernel builds.
             try:
-                worker.call(build_control, self.target)
+                worker.call(build_control, self.target, dtypes)
                 return replace(result, compiler=self.compiler)
             except (BuildError, WorkerLost):
                 continue
-        raise SetupError(f"the compiler has stopped working: {result.message}")
+        named = ", ".join(sorted(dtypes))
+        raise SetupError(f"the compiler cannot build a trivial kernel in {named}: {result.message}")
 
 
-class _Crew:
-    """Hands each job to whichever member is free."""
-
-    def __init__(self, members: Sequence[Any]) -> None:
-        self.process = os.getpid()
-        self.threads = ThreadPoolExecutor(len(members))
-        self.free: SimpleQueue[Any] = SimpleQueue()
-        for member in members:
-            self.free.put(member)
-
-    def submit(self, job: Callable[..., Any]) -> Future:
-        if os.getpid() != self.process:  # A fork copies no threads, so the job would never start.
-            raise SetupError("this Measurer was opened before a fork; open one in this process")
-
-        def run() -> Any:
-            member = self.free.get()
-            try:
-                return job(member)
-            finally:
-                self.free.put(member)
-
-        return self.threads.submit(run)
-
-
-def _open_pool(target: Target | str, ray: str | None) -> Pool:
-    if ray is not None:
-        from cinnpy.measure.cluster import RayPool
-
-        return RayPool(target, ray)
-    wanted = get_target(target)
-    if wanted.kind == "hip":
-        raise SetupError("cinnpy generates and exports HIP source, but cannot run it")
-    here = get_target("cuda" if wanted.is_gpu else "cpu")
-    if wanted.name != here.name:
-        raise SetupError(
-            f"the target is {wanted.name}, but this machine has {here.name}; "
-            f"the target {here.kind} means whichever it has"
-        )
-    return LocalPool(wanted)
-
-
-def _pooled(rounds: list[Measurement]) -> Measurement:
-    if not rounds[-1].ok:
-        return rounds[-1]
-    times = [m.seconds for m in rounds]
-    method = f"{rounds[-1].method}, median of {len(rounds)} {IN_TURNS}"
-    return replace(
-        rounds[-1], seconds=statistics.median(times), timings=tuple(times), method=method
-    )
+def _is_ours(subject: Candidate | Workload) -> TypeGuard[Candidate]:
+    return isinstance(subject, Candidate) and subject.template.subject != "vendor"

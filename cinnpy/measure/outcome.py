@@ -19,7 +19,7 @@ OUTCOMES = (
 
 @dataclass(frozen=True)
 class Measurement:
-    """A failure has an outcome and a message, and never a time."""
+    """What came of trying a candidate: a time, or else a failure's outcome and message."""
 
     outcome: str
     seconds: float = math.nan
@@ -32,6 +32,8 @@ class Measurement:
     registers: int | None = None
     spilled_bytes: int | None = None
     control_seconds: float = math.nan  # A fixed kernel's time just before, which shows drift.
+    heat: str = ""  # Equal for measurements that were taken in turns, and so compare best.
+    cache: str = ""  # warm or cold, if it is known.
 
     def __post_init__(self) -> None:
         if self.outcome not in OUTCOMES:
@@ -41,4 +43,5 @@ class Measurement:
 
     @property
     def ok(self) -> bool:
+        """Whether it gave the right result, and so has a time."""
         return self.outcome == "ok"

@@ -10,6 +10,7 @@ from cinnpy.measure import trial
 from cinnpy.measure.build import Binary
 from cinnpy.measure.cases import Case
 from cinnpy.measure.outcome import Measurement
+from cinnpy.measure.runner import new_heat
 from cinnpy.measure.timing import Timing, typical
 from cinnpy.measure.trial import Built, Subject
 from cinnpy.measure.workers import Worker, WorkerLost, call_surely
@@ -96,7 +97,8 @@ class Timer:
             failure = Measurement(lost.outcome, message=str(lost), machine=self._machine)
             results = [failure] * len(subjects)
         self._retire_if_needed(failed=not results[0].ok, trials=len(subjects))
-        return [replace(result, control_seconds=control) for result in results]
+        heat = new_heat()
+        return [replace(r, control_seconds=control, heat=heat, cache=timing.cache) for r in results]
 
     def _time_limit(self, subjects: Sequence[Subject], cases: list[Case], timing: Timing) -> float:
         limit = timing.timeout or _default_timeout(cases, self.target)

@@ -19,9 +19,16 @@ HOPELESS = 3.0  # A candidate this many times slower than the best gets two samp
 
 @dataclass(frozen=True)
 class Timing:
-    cache: str = "warm"  # Or "cold": the caches are flushed before each single call.
-    budget: float = 0.04  # Wall-clock seconds of sampling for one candidate, flushing included.
-    timeout: float | None = None  # For its check and timing together; by default 10 s and up.
+    """How a kernel is timed.
+
+    cache: "warm", or "cold" to flush the caches before each single call.
+    budget: wall-clock seconds of sampling for one candidate, flushing included.
+    timeout: seconds for its check and timing together; by default 10 and up.
+    """
+
+    cache: str = "warm"
+    budget: float = 0.04
+    timeout: float | None = None
 
     def __post_init__(self) -> None:
         if self.cache not in ("warm", "cold"):
@@ -30,6 +37,7 @@ class Timing:
             raise InputError("the budget and the timeout must be positive")
 
     def describe(self, clock: str) -> str:
+        """In words, for a record."""
         return f"{clock}, lower quartile, {self.cache} cache"
 
 

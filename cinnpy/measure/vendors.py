@@ -110,7 +110,10 @@ VENDORS: dict[str, Vendor] = {
 
 
 def register_vendor(operator: str, function: Vendor) -> None:
-    """`function(xp, workload, *inputs, *outputs)` fills the outputs; xp is NumPy or CuPy."""
+    """Give an operator a library to be compared with.
+
+    `function(xp, workload, *inputs, *outputs)` fills the outputs; xp is NumPy or CuPy.
+    """
     VENDORS[operator] = function
 
 

@@ -39,6 +39,10 @@ class WorkerLost(CinnpyError):
         self.certain = certain  # False if something outside may have killed the worker.
 
 
+class DeviceLost(SetupError):
+    """The worker's machine has left the cluster, and there is none to take its place."""
+
+
 class Worker(Protocol):
     """Another process, here or on a cluster, that runs one function at a time."""
 
@@ -49,7 +53,7 @@ class Worker(Protocol):
 
 
 def call_surely(
-    worker: Worker, function: Callable[..., Any], *arguments: Any, timeout: float
+    worker: Worker, function: Callable[..., Any], *arguments: Any, timeout: float | None
 ) -> Any:
     """A call is blamed for a death that may have come from outside only if that happens twice."""
     try:

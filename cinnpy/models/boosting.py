@@ -53,6 +53,7 @@ class XGBoostEstimator(RegressorMixin, BaseEstimator):
     def fit(
         self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None
     ) -> XGBoostEstimator:
+        """Train on rows of features. `groups` says which rows' labels compare."""
         if self.objective not in OBJECTIVES:
             raise InputError(
                 f"the objective must be one of {', '.join(OBJECTIVES)}, not {self.objective!r}"
@@ -89,6 +90,7 @@ class XGBoostEstimator(RegressorMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
+        """A score for each row."""
         return self.booster_.inplace_predict(np.ascontiguousarray(X, np.float32)).astype(float)
 
     def contributions(self, X: Any) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,27 +12,35 @@ from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
 from cinnpy.data import Dataset, load_dataset
-from cinnpy.data.record import task_of
 from cinnpy.errors import InputError
 from cinnpy.features.extraction import extract_columns, extract_features
 from cinnpy.features.sets import KNOBS, feature_names, unknown_features
 from cinnpy.models import storage
 from cinnpy.models.boosting import XGBoostEstimator
-from cinnpy.models.task import LABEL_POWER, TaskHistory, fit_correction, relative_speed
-from cinnpy.space import Candidate, Candidates, Table
+from cinnpy.models.correction import (
+    LABEL_POWER,
+    CorrectedModel,
+    Scorer,
+    TaskHistory,
+    by_task,
+    corrected,
+    relative_speed,
+)
+from cinnpy.space import Candidate, Candidates
 
 ANCHOR = "estimated_seconds"  # Times are learned as multiples of this feature.
 CORRECTED_FEATURES = 32  # A task's few measurements cannot weigh more.
-HINT_SCALE = 0.5  # From the units of `labels` to those of a task's correction.
+# From a prior's scores to the labels of a task's correction.
+ESTIMATOR_SCALE, FORMULA_SCALE = 0.5, 0.25
+ONLINE_SHARE = 0.5  # Of an unfitted model's score, which comes from its estimator.
 
-Scorer = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # Rows to scores and their spread.
 
-
-class FeatureModel:
+class FeatureModel(CorrectedModel):
     """A cost model made of a feature set and an estimator.
 
     `fit` trains the estimator on many tasks, and `update` then corrects it for one task. A model
-    that was never fitted trains a copy of its estimator on each task's updates instead.
+    that was never fitted trains a copy of its estimator on each task's updates instead. Our own
+    trees need many results, so they are then averaged with the corrected roofline formula.
 
     The estimator is any scikit-learn regressor; it gets `groups` and `sample_weight` if it takes
     them. `columns` narrows the set to some of its features. A subclass may add columns in `frame`.
@@ -41,6 +49,7 @@ class FeatureModel:
     def __init__(
         self, features: str = "full", estimator: Any = None, columns: Sequence[str] | None = None
     ) -> None:
+        super().__init__()
         self.features = features
         self.estimator = XGBoostEstimator() if estimator is None else estimator
         self.columns: list[str] = list(columns or ())
@@ -50,10 +59,7 @@ class FeatureModel:
         self.clock: XGBoostEstimator | None = None  # Learns log(seconds / the anchor).
         self.card: dict[str, Any] = {}  # What it was trained on.
         self.trained_tasks: frozenset[str] = frozenset()
-        self.histories: dict[str, TaskHistory] = {}
         self._columns_before_fit: list[str] | None = None
-        self._scorers: dict[str, Scorer] = {}
-        self._last: tuple[Candidates, np.ndarray, np.ndarray] | None = None
 
     @property
     def offered_columns(self) -> list[str]:
@@ -97,10 +103,6 @@ class FeatureModel:
         self.forget()
         return self
 
-    def forget(self) -> None:
-        """Drop every task's updates."""
-        self.histories, self._scorers, self._last = {}, {}, None
-
     def labels(self, seconds: np.ndarray, tasks: np.ndarray) -> np.ndarray:
         """Speed tells the fast apart, its logarithm the slow, and its rank the crowd near the best.
 
@@ -119,36 +121,11 @@ class FeatureModel:
         speed = relative_speed(seconds, tasks)
         return np.where(np.isnan(speed), 0.3, np.where(speed < 0.5, 4.0, 1.0))
 
-    def update(
-        self, candidates: Iterable[Candidate], seconds: Sequence[float] | np.ndarray
-    ) -> None:
-        population, times = Candidates.of(candidates), np.asarray(seconds, float)
-        if times.shape != (len(population),) or (times <= 0).any():
-            raise InputError(
-                "update takes one positive time for each candidate, or NaN for a failure"
-            )
-        rows = self._rows(population)
-        for task, part in _by_task(population):
-            history = self.histories.setdefault(task, TaskHistory())
-            history.add(
-                population[part], rows[part], np.where(np.isinf(times), np.nan, times)[part]
-            )
-            self._scorers.pop(task, None)
-        self._last = None
-
-    def predict(self, candidates: Iterable[Candidate] | Any) -> np.ndarray:
-        """Higher is faster. Scores compare within one task only."""
-        return self._assess(Candidates.of(candidates))[0]
-
-    def uncertainty(self, candidates: Iterable[Candidate] | Any) -> np.ndarray:
-        """Each score's standard deviation, once the task has measurements; 0 before."""
-        return self._assess(Candidates.of(candidates))[1]
-
     def predict_seconds(self, candidates: Iterable[Candidate] | Any) -> np.ndarray:
         """An estimate, never a measurement. It is far better once the task has some updates."""
         population = Candidates.of(candidates)
         seconds = np.empty(len(population))
-        for task, part in _by_task(population):
+        for task, part in by_task(population):
             if task in self.histories and np.isfinite(best := self.histories[task].best):
                 seconds[part] = best / np.maximum(self.predict(population[part]), 0.02) ** (
                     1 / LABEL_POWER
@@ -182,6 +159,7 @@ class FeatureModel:
         return np.asarray(self.estimator.predict(frame[self.columns]), float).ravel()
 
     def importances(self) -> pd.Series:
+        """Each feature's share in the fitted estimator, the largest first."""
         if not self.fitted or not hasattr(self.estimator, "feature_importances_"):
             raise InputError("importances need a fitted estimator that has feature_importances_")
         return pd.Series(self.estimator.feature_importances_, self.columns).sort_values(
@@ -231,67 +209,51 @@ class FeatureModel:
         _check_has_columns(frame, self.columns)
         return frame[self.columns].to_numpy()
 
-    def _assess(self, population: Candidates) -> tuple[np.ndarray, np.ndarray]:
-        if self._last is None or self._last[0] is not population:
-            scores, spreads = np.zeros((2, len(population)))
-            rows = (
-                self._rows(population)
-                if len(population) and (self.fitted or self.histories)
-                else None
-            )
-            for task, part in _by_task(population) if rows is not None else ():
-                assert rows is not None
-                some = rows if part.all() else rows[part]
-                if task in self.histories:
-                    if task not in self._scorers:
-                        self._scorers[task] = self._learn(self.histories[task])
-                    scores[part], spreads[part] = self._scorers[task](some)
-                elif self.fitted:
-                    scores[part] = self._ask(self.estimator, some)
-            self._last = population, scores, spreads
-        return self._last[1].copy(), self._last[2].copy()
-
     def _ask(self, estimator: Any, rows: np.ndarray) -> np.ndarray:
-        return np.asarray(
-            estimator.predict(pd.DataFrame(rows, columns=self.columns, copy=False)), float
-        ).ravel()
+        frame = pd.DataFrame(rows, columns=self.columns, copy=False)
+        return np.asarray(estimator.predict(frame), float).ravel()
+
+    @property
+    def _leans_on_formula(self) -> bool:
+        return isinstance(self.estimator, XGBoostEstimator) and ANCHOR in self.columns
+
+    def _first_scores(self, rows: np.ndarray) -> np.ndarray:
+        if self.fitted:
+            return self._ask(self.estimator, rows)
+        if self._leans_on_formula:
+            return -np.log(np.maximum(rows[:, self.columns.index(ANCHOR)], 1e-12))
+        return np.zeros(len(rows))
 
     def _learn(self, history: TaskHistory) -> Scorer:
-        seen, labels, estimator = history.matrix, history.labels, self.estimator
-        if not self.fitted:
-            estimator = clone(estimator)
-            if isinstance(estimator, XGBoostEstimator) and estimator.rounds is None:
-                estimator.set_params(depth=min(estimator.depth, 5), rows=0.8, columns=0.7)
-            estimator = _fit(
-                estimator,
-                pd.DataFrame(seen, columns=self.columns),
-                labels,
-                {"groups": np.zeros(len(seen))},
-            )
-        missed = labels - HINT_SCALE * self._ask(estimator, seen) if self.fitted else labels
+        seen, labels = history.matrix, history.labels
+        scale = ESTIMATOR_SCALE if self.fitted else FORMULA_SCALE
+        estimator = self.estimator if self.fitted else self._fit_online(seen, labels)
         weights = getattr(estimator, "feature_importances_", np.ones(len(self.columns)))
-        chosen = _telling_columns(seen, weights, missed)
+        chosen = _telling_columns(seen, weights, labels - scale * self._first_scores(seen))
         # Features span orders of magnitude, each around a size of its own.
-        unit = np.maximum(
-            np.median(np.abs(seen[:, chosen]), axis=0), 0.1 * np.abs(seen[:, chosen]).mean(axis=0)
-        )
+        sizes = np.abs(seen[:, chosen])
+        unit = np.maximum(np.median(sizes, axis=0), 0.1 * sizes.mean(axis=0))
         spread = np.maximum(np.arcsinh(seen[:, chosen] / unit).std(axis=0), 0.2)
 
         def encode(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            hints = (
-                HINT_SCALE * self._ask(estimator, rows)[:, None]
-                if self.fitted
-                else np.zeros((len(rows), 0))
-            )
-            return np.arcsinh(rows[:, chosen] / unit) / spread, hints
+            inputs = np.arcsinh(rows[:, chosen] / unit) / spread
+            return inputs, scale * self._first_scores(rows)[:, None]
 
-        process = fit_correction(*encode(seen), labels)
+        process = corrected(history, encode)
 
-        def score(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            mean, deviation = process.predict(*encode(rows))
-            return (mean if self.fitted else self._ask(estimator, rows)), deviation
+        def with_estimator(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            mean, deviation = process(rows)
+            share = ONLINE_SHARE if self._leans_on_formula else 1
+            return (1 - share) * mean + share * self._ask(estimator, rows), deviation
 
-        return score
+        return process if self.fitted else with_estimator
+
+    def _fit_online(self, rows: np.ndarray, labels: np.ndarray) -> Any:
+        estimator = clone(self.estimator)
+        if isinstance(estimator, XGBoostEstimator) and estimator.rounds is None:
+            estimator.set_params(depth=min(estimator.depth, 5), rows=0.8, columns=0.7)
+        frame = pd.DataFrame(rows, columns=self.columns)
+        return _fit(estimator, frame, labels, {"groups": np.zeros(len(rows))})
 
 
 def _telling_columns(rows: np.ndarray, weights: np.ndarray, missed: np.ndarray) -> np.ndarray:
@@ -304,9 +266,8 @@ def _telling_columns(rows: np.ndarray, weights: np.ndarray, missed: np.ndarray) 
 
 
 def default_features(candidates: Candidates) -> str:
-    return (
-        KNOBS if any(isinstance(template, Table) for template in candidates.templates) else "full"
-    )
+    """The feature set that all of them have."""
+    return KNOBS if any(each.features == KNOBS for each in candidates.templates) else "full"
 
 
 def _varies(column: pd.Series) -> bool:
@@ -327,14 +288,6 @@ def _fit(estimator: Any, frame: pd.DataFrame, labels: np.ndarray, extras: dict[s
         **{name: value for name, value in extras.items() if has_fit_parameter(fresh, name)},
     )
     return fresh
-
-
-def _by_task(population: Candidates) -> list[tuple[str, np.ndarray]]:
-    names, numbers = np.unique(
-        [task_of(template) for template in population.templates], return_inverse=True
-    )
-    rows = numbers[population.which]
-    return [(str(names[number]), rows == number) for number in np.unique(rows)]
 
 
 def _card(data: Dataset) -> dict[str, Any]:

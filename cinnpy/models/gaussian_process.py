@@ -14,14 +14,14 @@ STEPS = 25
 
 @dataclass(frozen=True)
 class GaussianProcess:
-    """labels = a linear function of the hints + a smooth function of the inputs + noise.
+    """labels = a linear function of the opinions + a smooth function of the inputs + noise.
 
-    Inputs should vary by about 1. Hints are other models' scores, on the labels' scale; until
+    Inputs should vary by about 1. Opinions are the priors' scores, on the labels' scale; until
     there is evidence against it, their mean is believed.
     """
 
     inputs: np.ndarray
-    hints: np.ndarray
+    opinions: np.ndarray
     lengths: np.ndarray
     signal: float
     slope: float
@@ -29,13 +29,13 @@ class GaussianProcess:
     weights: np.ndarray
     offset: float
     scale: float
-    hint_centre: np.ndarray
+    opinion_centre: np.ndarray
 
     @staticmethod
-    def fit(inputs: np.ndarray, hints: np.ndarray, labels: np.ndarray) -> "GaussianProcess":
-        residuals = labels - _belief(hints)
-        offset, scale, centre = residuals.mean(), max(residuals.std(), 0.05), hints.mean(axis=0)
-        y, h = (residuals - offset) / scale, (hints - centre) / scale
+    def fit(inputs: np.ndarray, opinions: np.ndarray, labels: np.ndarray) -> "GaussianProcess":
+        residuals = labels - _belief(opinions)
+        offset, scale, centre = residuals.mean(), max(residuals.std(), 0.05), opinions.mean(axis=0)
+        y, h = (residuals - offset) / scale, (opinions - centre) / scale
         lines, width = h @ h.T, inputs.shape[1]
         beliefs = np.array(
             [SIGNAL, NOISE, SLOPE, *[(0.5 * np.log(max(width, 1)) + 0.5, LENGTH_SPREAD)] * width]
@@ -47,7 +47,8 @@ class GaussianProcess:
             whole = signal * smooth + slope * lines + (noise + 1e-6) * np.eye(len(y)) + 1
             return whole, signal * smooth, signal * gradient, scaled
 
-        def surprise(logs: np.ndarray) -> tuple[float, np.ndarray]:
+        def loss(logs: np.ndarray) -> tuple[float, np.ndarray]:
+            """The negative log posterior of the hyperparameters, and its gradient."""
             whole, smooth, gradient, scaled = covariance(logs)
             factor = cho_factor(whole, lower=True, check_finite=False)
             inverse = cho_solve(factor, np.eye(len(y)), check_finite=False)
@@ -65,7 +66,7 @@ class GaussianProcess:
 
         bounds = [(mean - 4 * spread, mean + 4 * spread) for mean, spread in beliefs]
         logs = minimize(
-            surprise,
+            loss,
             beliefs[:, 0],
             jac=True,
             method="L-BFGS-B",
@@ -87,19 +88,19 @@ class GaussianProcess:
             centre,
         )
 
-    def predict(self, inputs: np.ndarray, hints: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def predict(self, inputs: np.ndarray, opinions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The expected labels, and their standard deviations."""
-        h = (hints - self.hint_centre) / self.scale
+        h = (opinions - self.opinion_centre) / self.scale
         smooth = _matern(inputs / self.lengths, self.inputs / self.lengths)[0]
-        between = self.signal * smooth + self.slope * h @ self.hints.T + 1
+        between = self.signal * smooth + self.slope * h @ self.opinions.T + 1
         explained = solve_triangular(self.factor, between.T, lower=True, check_finite=False)
         variance = self.signal + self.slope * (h**2).sum(axis=1) + 1 - (explained**2).sum(axis=0)
-        mean = _belief(hints) + self.offset + self.scale * (between @ self.weights)
+        mean = _belief(opinions) + self.offset + self.scale * (between @ self.weights)
         return mean, self.scale * np.sqrt(np.maximum(variance, 0))
 
 
-def _belief(hints: np.ndarray) -> np.ndarray:
-    return hints.sum(axis=1) / max(hints.shape[1], 1)
+def _belief(opinions: np.ndarray) -> np.ndarray:
+    return opinions.sum(axis=1) / max(opinions.shape[1], 1)
 
 
 def _matern(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

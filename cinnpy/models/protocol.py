@@ -12,7 +12,7 @@ from cinnpy.space import Candidate, Candidates
 
 
 class CostModel(Protocol):
-    """Any class with these two methods. `uncertainty(candidates)` is an optional third."""
+    """A cost model: any class with these two methods. `uncertainty(candidates)` is a third."""
 
     def update(self, candidates: Candidates, seconds: np.ndarray) -> object:
         """One task's new results; NaN where a candidate failed."""
@@ -27,6 +27,14 @@ class Trainable(Protocol):
 
     def fit(self, dataset: Dataset) -> object:
         """Learn from all of a dataset's records, the failed ones included."""
+
+
+@runtime_checkable
+class HasUncertainty(Protocol):
+    """A model that says how sure it is. A search then also tries what it is unsure of."""
+
+    def uncertainty(self, candidates: Candidates) -> Any:
+        """The standard deviation of each one's score."""
 
 
 @runtime_checkable
@@ -58,16 +66,18 @@ def checked_numbers(given: Any, count: int, method: str) -> np.ndarray:
 
 
 class RandomModel:
-    """The baseline. A search with it measures random samples."""
+    """The baseline among cost models. A search with it measures random samples."""
 
     def __init__(self, seed: int | None = 0) -> None:
         self.seed = seed
         self._rng = np.random.default_rng(seed)
 
     def update(self, candidates: Candidates, seconds: np.ndarray) -> None:
+        """It learns nothing."""
         pass
 
     def predict(self, candidates: Iterable[Candidate] | Any) -> np.ndarray:
+        """A random score for each."""
         return self._rng.random(len(Candidates.of(candidates)))
 
 
@@ -95,13 +105,16 @@ class CommonKnobsModel:
 
 
 class AnalyticalModel:
-    """The roofline formula of the feature `estimated_seconds`. It learns nothing."""
+    """A cost model that is the roofline formula of the feature `estimated_seconds`."""
 
     def update(self, candidates: Candidates, seconds: np.ndarray) -> None:
+        """It learns nothing."""
         pass
 
     def predict(self, candidates: Iterable[Candidate] | Any) -> np.ndarray:
+        """A score for each; higher is faster."""
         return -np.log(self.predict_seconds(candidates))
 
     def predict_seconds(self, candidates: Iterable[Candidate] | Any) -> np.ndarray:
+        """The formula's estimate for each."""
         return extract_columns(Candidates.of(candidates), ["estimated_seconds"]).to_numpy().ravel()

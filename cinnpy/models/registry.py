@@ -11,9 +11,9 @@ from cinnpy.errors import InputError
 from cinnpy.features.sets import KNOBS, unknown_features
 from cinnpy.models import storage
 from cinnpy.models.boosting import XGBoostEstimator
+from cinnpy.models.correction import TaskHistory
 from cinnpy.models.feature_model import FeatureModel
 from cinnpy.models.protocol import AnalyticalModel, CommonKnobsModel, CostModel, RandomModel
-from cinnpy.models.task import TaskHistory
 from cinnpy.targets import Target
 
 Factory = TypeVar("Factory", bound=Callable[[], Any])
@@ -70,7 +70,7 @@ def register_model(factory: Factory) -> Factory:
 
 
 def register_estimator(factory: Factory) -> Factory:
-    """The same for a scikit-learn regressor. A class is then also trusted in saved models."""
+    """Make a scikit-learn regressor available by its name, and trusted in saved models."""
     ESTIMATORS[factory.__name__] = factory
     storage.trusted_types.add(f"{factory.__module__}.{factory.__name__}")
     return factory

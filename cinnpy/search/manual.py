@@ -11,7 +11,7 @@ from cinnpy.workloads import Workload
 
 def manual_candidate(work: Workload, target: Target) -> Candidate:
     """The valid candidate nearest to each knob's customary value. It uses no model or timing."""
-    space = search_space(work, target)
+    space = search_space(work, target, rules=())
     family = next(iter(space.families.values()))
     ideal = np.zeros((1, len(family.template.knobs)), int)
     for choice in family.choices:

@@ -93,7 +93,10 @@ NETWORKS: dict[str, Callable[[int], Iterator[str]]] = {
 
 
 def network(name: str, batch: int = 1) -> list[Task]:
-    """Each distinct layer once, weighted by how often it occurs."""
+    """The tasks of "resnet50", "mobilenet", "bert_layer" or "llama_layer".
+
+    Each distinct layer once, weighted by how often it occurs.
+    """
     if name not in NETWORKS:
         raise InputError(f"unknown network {name!r}; choose from {', '.join(NETWORKS)}")
     return [Task(layer, count) for layer, count in Counter(NETWORKS[name](batch)).items()]

@@ -1,31 +1,44 @@
 """What tuning one task gives back."""
 
 import html
+from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from cinnpy.data import Dataset
-from cinnpy.data.record import SEARCHED
-from cinnpy.measure import Kernel
-from cinnpy.space import Candidate
+from cinnpy.data import Dataset, Record
+from cinnpy.data.purpose import Purpose
+from cinnpy.errors import InputError, NoKernelError
+from cinnpy.measure import Kernel, Measurer
+from cinnpy.models.protocol import EstimatesSeconds
+from cinnpy.search.final import latest_baselines
+from cinnpy.search.study import Study
+from cinnpy.space import Candidate, Candidates, SearchSpace
+
+UNTRIED = ("predicted", "unmeasured")
 
 
 @dataclass(frozen=True)
 class Contender:
-    name: str  # evolved, manual or vendor
-    kernel: Callable[..., Any]
+    """The search's best, which is named "evolved", or a baseline: "manual" or "vendor"."""
+
+    name: str
+    kernel: Any  # A function of arrays; None for a config of your own function.
     seconds: float | None  # None if it failed, or was never run.
     status: str  # measured, stored, predicted, unmeasured, or a failure's outcome
     run: str = ""  # The run and the trial that found it.
     trial: int = 0
+    candidate: Any = None
 
 
 @dataclass(frozen=True, repr=False)
 class TuneResult:
-    """`kernel`, `seconds` and `source` are those of our own best contender, never the vendor's."""
+    """The outcome of tuning one task.
+
+    `kernel`, `config`, `seconds` and `source` are those of our own best, never the vendor's.
+    """
 
     contenders: Mapping[str, Contender]
     trials: int  # Distinct searched candidates on record, failed ones and earlier runs' included.
@@ -37,49 +50,55 @@ class TuneResult:
 
     @property
     def best(self) -> Contender:
+        """The faster of the evolved and the manual schedule."""
         return _fastest([c for c in self.contenders.values() if c.name != "vendor"])
 
     @property
     def winner(self) -> Contender:
         """The fastest of all, which may be the vendor's library; that, for a library call."""
-        if self.mode == "library" and self.contenders["vendor"].status in (
-            "measured",
-            "stored",
-            "unmeasured",
-        ):
-            return self.contenders["vendor"]
+        vendor = self.contenders.get("vendor")
+        if self.mode == "library" and vendor and (vendor.seconds or vendor.status in UNTRIED):
+            return vendor
         return _fastest(list(self.contenders.values()))
 
     @property
-    def kernel(self) -> Kernel:
-        assert isinstance(self.best.kernel, Kernel)
-        return self.best.kernel
+    def candidate(self) -> Candidate:
+        """The best."""
+        return self.best.candidate
 
     @property
-    def candidate(self) -> Candidate:
-        return self.kernel.candidate
+    def config(self) -> dict[str, Any]:
+        """The best's value of each knob."""
+        return self.candidate.knobs
+
+    @property
+    def kernel(self) -> Kernel:
+        """The best as a function of arrays."""
+        return self.best.kernel or Kernel(self.candidate)
 
     @property
     def seconds(self) -> float | None:
-        """A measured time, or None."""
+        """The best's measured time, or None."""
         return self.best.seconds
 
     @property
     def predicted(self) -> bool:
+        """Whether the best is only the model's pick, which was never run."""
         return self.best.status == "predicted"
 
     @property
     def source(self) -> str:
+        """The best's C, CUDA or HIP file."""
         return self.kernel.source
 
     @property
     def curve(self) -> np.ndarray:
         """The best time after each trial."""
-        return np.fmin.accumulate(
-            self.history.seconds[np.isin(self.history.column("origin"), SEARCHED)]
-        )
+        is_trial = self.history.column("purpose") == Purpose.TRIAL
+        return np.fmin.accumulate(self.history.seconds[is_trial])
 
     def summary(self) -> dict[str, Any]:
+        """As plain data, for JSON."""
         return {
             "workload": self.candidate.template.name,
             "target": self.candidate.template.device,
@@ -90,7 +109,7 @@ class TuneResult:
             "new_trials": self.new_trials,
             "kernel": self.best.name,
             "winner": self.winner.name,
-            "knobs": self.candidate.knobs,
+            "knobs": self.config,
             "contenders": {
                 c.name: {"seconds": c.seconds, "status": c.status, "run": c.run, "trial": c.trial}
                 for c in self.contenders.values()
@@ -104,29 +123,111 @@ class TuneResult:
             f"{template.name} on {template.device}: {self.trials} trials, {self.new_trials} new"
         ]
         for c in self.contenders.values():
-            notes = [c.status, *([f"run {c.run}, trial {c.trial}"] if c.trial else [])]
+            notes = [c.status]
+            if c.trial:
+                notes.append(f"run {c.run}, trial {c.trial}")
             if c.status == "predicted" and self.predicted_seconds:
                 notes.append(f"an estimated {format_seconds(self.predicted_seconds)}")
-            won = "  <- winner" * (c is self.winner and c.seconds is not None)
-            lines.append(f"  {c.name:8}{format_seconds(c.seconds):>10}  ({', '.join(notes)}){won}")
+            lines.append(f"  {c.name:8}{format_seconds(c.seconds):>10}  ({', '.join(notes)})")
+            if c is self.winner and c.seconds is not None:
+                lines[-1] += "  <- winner"
+        if self.best.kernel is None:
+            lines.append(f"  {self.config}")
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        source = (
-            f"<details><summary>source</summary><pre>{html.escape(self.source)}</pre></details>"
-        )
-        return f"<pre>{html.escape(repr(self))}</pre>{source}"
+        texts = self.candidate.template.describe(self.candidate.values)
+        details = [
+            f"<details><summary>{title}</summary><pre>{html.escape(text)}</pre></details>"
+            for title, text in texts.items()
+        ]
+        return f"<pre>{html.escape(repr(self))}</pre>{''.join(details)}"
 
 
-def _fastest(contenders: list[Contender]) -> Contender:
-    untried = ("predicted", "unmeasured")
-    return min(
-        contenders, key=lambda c: (c.seconds is None, c.seconds or 0, c.status not in untried)
+def result_of(
+    study: Study, mode: str = "tune", measurer: Measurer | None = None, may_predict: bool = False
+) -> TuneResult:
+    """What the study's records come to. With none, it may give the model's pick instead."""
+    study.catch_up()
+
+    def kernel_of(candidate: Candidate) -> Callable[..., Any] | None:
+        kernel = study.problem.kernel(candidate)
+        return measurer.kernel(candidate) if measurer and isinstance(kernel, Kernel) else kernel
+
+    def untried(name: str, candidate: Candidate, status: str) -> Contender:
+        return Contender(name, kernel_of(candidate), None, status, candidate=candidate)
+
+    def tried(name: str, record: Record) -> Contender:
+        if not record.measurement.ok:
+            return untried(name, record.candidate, record.measurement.outcome)
+        status = "measured" if record.run == study.run else "stored"
+        return replace(untried(name, record.candidate, status), seconds=record.measurement.seconds)
+
+    contenders, estimate, history = [], None, study.history
+    if mode == "tune" and history.ranking:
+        best = history.ranking[0]
+        found = next(record for record in history if record.candidate.key == best.candidate.key)
+        contenders.append(replace(tried("evolved", best), run=found.run, trial=found.trial))
+    elif mode == "tune" and may_predict and (picks := study.propose(1, eps=0)):
+        contenders.append(untried("evolved", picks[0], "predicted"))
+        estimate = _estimate(study.model, picks)
+    known = latest_baselines(study)
+    for name, candidate in study.problem.baselines.items():
+        if name in known:
+            contenders.append(tried(name, known[name]))
+        elif name == "manual" or mode == "library":
+            contenders.append(untried(name, candidate, "unmeasured"))
+    if not any(c.seconds or c.status in UNTRIED for c in contenders if c.name != "vendor"):
+        raise nothing_worked(study)
+    return TuneResult(
+        {contender.name: contender for contender in contenders},
+        study.trials,
+        study.new_trials,
+        Dataset.of(study.records),
+        study.space.rejected if isinstance(study.space, SearchSpace) else {},
+        estimate,
+        mode,
     )
 
 
+def nothing_worked(study: Study) -> NoKernelError:
+    """The error that says how a study's candidates failed."""
+    failures = [r.measurement for r in study.counted() if not r.measurement.ok]
+    if not failures:
+        return NoKernelError(f"the strategy proposed no candidate for {study.problem.name}")
+    counts = Counter(failure.outcome for failure in failures)
+    listed = ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
+    return NoKernelError(
+        f"no candidate for {study.problem.name} worked ({listed}); "
+        f"the first said: {failures[0].message[:300]}"
+    )
+
+
+def _estimate(model: object, pick: Candidates) -> float | None:
+    if not isinstance(model, EstimatesSeconds):
+        return None
+    try:
+        return float(model.predict_seconds(pick)[0])
+    except InputError:  # It has not been fitted on programs.
+        return None
+
+
+def _fastest(contenders: list[Contender]) -> Contender:
+    return min(
+        contenders, key=lambda c: (c.seconds is None, c.seconds or 0, c.status not in UNTRIED)
+    )
+
+
+def unit_for(seconds: float) -> tuple[str, float]:
+    """The unit that suits a time, and how many of it make a second."""
+    if seconds >= 1:
+        return "s", 1
+    return ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
+
+
 def format_seconds(seconds: float | None) -> str:
+    """With four digits and a unit."""
     if seconds is None or not np.isfinite(seconds):
         return "-"
-    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
+    unit, scale = unit_for(seconds)
     return f"{seconds * scale:.4g} {unit}"

@@ -1,70 +1,51 @@
-"""Tuning one task, or several under one budget."""
+"""Tuning a workload, several under one budget, or a user's own function."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from cinnpy.data import Database
-from cinnpy.data.record import SEARCHED
 from cinnpy.errors import InputError
-from cinnpy.features.extraction import extract_columns
 from cinnpy.measure import Measurer, Timing
+from cinnpy.measure.function import Function, FunctionRunner, IsolatedRunner
+from cinnpy.measure.vendors import has_vendor
 from cinnpy.models import CostModel, get_model
 from cinnpy.models.registry import default_model
-from cinnpy.search.evolution import SearchSettings
-from cinnpy.search.optimizer import TaskOptimizer
-from cinnpy.search.result import TuneResult, format_seconds
-from cinnpy.search.tuner import Tuner
-from cinnpy.space import Candidates, Space
+from cinnpy.search.final import hold_final, stale_baselines, time_baselines
+from cinnpy.search.loop import Budget, spend
+from cinnpy.search.progress import Listener, follow
+from cinnpy.search.result import TuneResult, result_of
+from cinnpy.search.schedulers import SCHEDULERS
+from cinnpy.search.settings import SearchSettings
+from cinnpy.search.strategies import EVOLUTION, Strategy, get_strategy
+from cinnpy.search.study import Study
+from cinnpy.search.tuner import Priors, Tuner
+from cinnpy.space import KnobSpace, Space
 from cinnpy.targets import Target, get_target
 from cinnpy.workloads import Workload, workload
 
-LOOK_BACK = 16  # Trials over which a task's recent progress is taken.
+MODES = ("tune", "manual", "library")
 
 
 @dataclass(frozen=True)
 class Task:
+    """One workload of those that `tune_tasks` shares a budget between.
+
+    `weight` is how often the network runs it. `mode` is "tune"; "manual", for one that is not to be
+    tuned; or "library", for a vendor's call. `space` stands in for the one that the rules make.
+    """
+
     workload: Workload | str
-    weight: float = 1.0  # How often the network runs it.
-    mode: str = "tune"  # Or "manual": not to be tuned; or "library": a vendor call already.
-    space: Space | None = None  # In place of the one that the rules make.
-
-
-@dataclass(frozen=True)
-class Standing:
-    """What a scheduler knows of a task."""
-
-    weight: float
-    curve: np.ndarray  # The best time after each trial; NaN until something works.
-    bound: float  # The time at the device's peak, which no schedule beats.
-
-
-def round_robin(standing: Standing) -> float:
-    return -len(standing.curve)
-
-
-def expected_gain(standing: Standing) -> float:
-    """The weighted seconds that one more trial should save: by recent progress, or by headroom."""
-    if not len(standing.curve):
-        return math.inf
-    trials, best = len(standing.curve), standing.curve[-1]
-    if math.isnan(best):
-        return math.inf if trials < 2 * LOOK_BACK else 0.0
-    recent = standing.curve[max(trials - LOOK_BACK, trials // 2) :]
-    progress = (np.nanmax(recent) - best) / len(recent)
-    headroom = max(best - standing.bound, 0.1 * best) / trials
-    return standing.weight * (0.5 * progress + 0.5 * headroom)
-
-
-SCHEDULERS = {"gain": expected_gain, "round_robin": round_robin}
+    weight: float = 1.0
+    mode: str = "tune"
+    space: Space | None = None
 
 
 def tune(
@@ -78,16 +59,28 @@ def tune(
     settings: SearchSettings | None = None,
     timing: Timing | None = None,
     ray: str | None = None,
-    progress: bool = False,
+    progress: bool | Listener = False,
+    strategy: str | Strategy = EVOLUTION,
+    space: Space | None = None,
 ) -> TuneResult:
     """Search until the task has `trials` candidates on record, and return the fastest right one.
 
-    A rerun with the same database resumes. With no trials it needs no device, and gives the
-    stored best or the model's pick. The default model is the pretrained one for the target.
+    With no trials it needs no device, and gives the stored best or the model's pick.
+
+    model: a name, a file or an object; by default the pretrained one for the target.
+    database: a file for every result. A rerun with it resumes.
+    ray: the address of a Ray cluster to build and time on.
+    progress: True to draw it, or a function that gets a `Progress` after each trial.
+    strategy: "evolution", "random", "climb", "anneal", or your own `Strategy`.
+    space: in place of `search_space(work, target)`.
+
+    >>> result = tune("relu:shape=4096", "cpu", trials=2)
+    >>> result.kernel(np.full(4096, -1, "float32")).max()
+    np.float32(0.0)
     """
     (result,) = tune_tasks(
-        [Task(work)], target, trials, seed=seed, model=model, database=database,
-        settings=settings, timing=timing, ray=ray, progress=progress,
+        [Task(work, space=space)], target, trials, seed=seed, model=model, database=database,
+        settings=settings, timing=timing, ray=ray, progress=progress, strategy=strategy,
     )  # fmt: skip
     return result
 
@@ -104,119 +97,119 @@ def tune_tasks(
     settings: SearchSettings | None = None,
     timing: Timing | None = None,
     ray: str | None = None,
-    progress: bool = False,
+    progress: bool | Listener = False,
+    strategy: str | Strategy = EVOLUTION,
 ) -> list[TuneResult]:
-    """One result for each task. `trials` is the budget of all together; equal workloads merge."""
+    """`tune` for several tasks, with one result for each. Equal workloads are tuned once.
+
+    `trials` is the budget of all together. The `scheduler` is "gain", which picks the task that
+    promises most, or "round_robin".
+    """
     if scheduler not in SCHEDULERS:
         raise InputError(f"the scheduler must be one of {', '.join(SCHEDULERS)}, not {scheduler!r}")
-    if not isinstance(trials, int | np.integer) or trials < 0:
-        raise InputError(f"trials must be an integer from 0 up, not {trials!r}")
-    if not tasks or not all(0 < task.weight < math.inf for task in tasks):
-        raise InputError("there must be at least one task, and each needs a positive weight")
+    _check_trials(trials)
     works = [workload(task.workload) for task in tasks]
-    # A model that is given by name or file is read first, so that a mistake costs no time.
+    _check_tasks(tasks, works)
+    # What is given by name or file is read first, so that a mistake costs no time.
     model = None if model is None else get_model(model)
+    get_strategy(strategy)
     with ExitStack() as stack:
-        store = (
-            database if isinstance(database, Database) else stack.enter_context(Database(database))
-        )
+        if not isinstance(database, Database):
+            database = stack.enter_context(Database(database))
         measurer = stack.enter_context(Measurer(target, timing, ray)) if trials else None
         device = measurer.target if measurer else get_target(target)
-        model = default_model(device) if model is None else model
-        optimizers: dict[tuple[str, str], TaskOptimizer] = {}
-        weights: dict[TaskOptimizer, float] = {}
+        if model is None and strategy == EVOLUTION:
+            model = default_model(device)
+        studies: dict[tuple[str, str], Study] = {}
+        weights = Counter[Study]()
         for task, work in zip(tasks, works, strict=True):
-            if (work.key, task.mode) not in optimizers:
+            if (key := (work.key, task.mode)) not in studies:
                 tuner = Tuner(
-                    work,
-                    device,
-                    model=model,
-                    database=store,
-                    seed=seed,
-                    settings=settings,
-                    space=task.space,
-                )
-                optimizers[work.key, task.mode] = TaskOptimizer(
-                    stack.enter_context(tuner), task.mode
-                )
-            optimizer = optimizers[work.key, task.mode]
-            weights[optimizer] = weights.get(optimizer, 0) + task.weight
+                    work, device, model=model, database=database, seed=seed, settings=settings,
+                    space=task.space, strategy=strategy,
+                )  # fmt: skip
+                studies[key] = stack.enter_context(tuner)
+            if task.mode == "tune":
+                weights[studies[key]] += task.weight  # type: ignore[assignment]
         if measurer:
-            with _reporting(weights, trials, progress) as report:
-                _spend(weights, measurer, trials, SCHEDULERS[scheduler], report)
+            ran = spend(weights, measurer, Budget(trials), SCHEDULERS[scheduler])
+            follow(ran, weights, trials, progress)
+            for study in studies.values():
+                if study in weights:
+                    hold_final(study, measurer)
+                else:
+                    time_baselines(study, measurer, stale_baselines(study, measurer))
         results = {
-            key: o.finish(measurer) if measurer else o.recall() for key, o in optimizers.items()
+            key: result_of(study, key[1], measurer, not trials) for key, study in studies.items()
         }
     return [results[work.key, task.mode] for task, work in zip(tasks, works, strict=True)]
 
 
-def _spend(
-    weights: dict[TaskOptimizer, float],
-    measurer: Measurer,
-    trials: int,
-    priority: Callable[[Standing], float],
-    report: Callable[[], None],
-) -> None:
-    tuned = [optimizer for optimizer in weights if optimizer.mode == "tune"]
-    bounds = {o: _bound(o.tuner) if len(tuned) > 1 else 0.0 for o in tuned}
+def tune_function(
+    run: Function,
+    space: KnobSpace,
+    trials: int = 100,
+    *,
+    seed: int | None = 0,
+    database: Database | str | Path | None = None,
+    prior: Priors | None = None,
+    model: CostModel | str | Path | None = None,
+    strategy: str | Strategy = EVOLUTION,
+    settings: SearchSettings | None = None,
+    progress: bool | Listener = False,
+    timeout: float | None = None,
+    isolate: bool = False,
+    ray: str | None = None,
+    target: str = "cpu",
+    final_rounds: int = 0,
+) -> TuneResult:
+    """Find the config of a `knob_space` for which `run(config)` returns the fewest seconds.
 
-    def standing(optimizer: TaskOptimizer) -> Standing:
-        times = [r.measurement.seconds for r in optimizer.tuner.records if r.origin in SEARCHED]
-        return Standing(
-            weights[optimizer], np.fmin.accumulate(np.array(times, float)), bounds[optimizer]
-        )
+    An exception or a NaN is that config's failure. Other arguments are as for `tune`.
 
-    while (live := [o for o in tuned if not o.done]) and (
-        left := trials - sum(o.tuner.trials for o in tuned)
-    ) > 0:
-        chosen = max(live, key=lambda optimizer: priority(standing(optimizer)))
-        # A small budget must still reach every task once.
-        waiting = max(sum(o.tuner.trials == 0 for o in live), 1)
-        chosen.step(
-            measurer,
-            chosen.tuner.trials + max(left // waiting, 1) if len(tuned) > 1 else trials,
-            report,
-        )
+    prior: earlier runs with the same knobs, on other shapes or devices: results, files or datasets.
+    isolate: call `run` in another process, so that a crash is only a failure. It must be picklable.
+    timeout: seconds after which a call is ended, as a failure. It implies `isolate`.
+    ray, target: a cluster's address, and the device that each call has to itself: "cpu" or "cuda".
+    final_rounds: time the leaders again at the end, this often in turns. Use it if times are noisy.
+
+    >>> from cinnpy import knob_space
+    >>> space = knob_space("bowl", {"x": range(100), "y": range(100)})
+    >>> result = tune_function(lambda c: 1 + abs(c["x"] - 30) + abs(c["y"] - 7), space, trials=40)
+    >>> result.seconds < 10, sorted(result.config)
+    (True, ['x', 'y'])
+    """
+    _check_trials(trials)
+    if not callable(run) or not isinstance(space, KnobSpace):
+        raise InputError("tune_function takes a function of a config, and then a knob_space")
+    if timeout is not None and not timeout > 0:
+        raise InputError(f"the timeout must be positive, not {timeout}")
+    with ExitStack() as stack:
+        tuner = Tuner(
+            space, model=model, database=database, seed=seed, settings=settings,
+            strategy=strategy, prior=prior,
+        )  # fmt: skip
+        weights: dict[Study, float] = {stack.enter_context(tuner): 1.0}
+        if trials:
+            is_apart = isolate or timeout or ray
+            runner = IsolatedRunner(run, timeout, ray, target) if is_apart else FunctionRunner(run)
+            stack.enter_context(runner)
+            follow(spend(weights, runner, Budget(trials)), weights, trials, progress)
+            if final_rounds:
+                hold_final(tuner, runner, final_rounds)
+        return result_of(tuner, may_predict=not trials)
 
 
-def _bound(tuner: Tuner) -> float:
-    one = Candidates.of(tuner.space.sample(1, 0))
-    return float(extract_columns(one, ["bound_seconds"]).to_numpy()[0, 0])
+def _check_trials(trials: int) -> None:
+    if not isinstance(trials, int | np.integer) or trials < 0:
+        raise InputError(f"trials must be an integer from 0 up, not {trials!r}")
 
 
-@contextmanager
-def _reporting(
-    weights: dict[TaskOptimizer, float], trials: int, shown: bool
-) -> Iterator[Callable[[], None]]:
-    """A bar on a terminal, and a line now and then anywhere else."""
-    console = Console(stderr=True, markup=False, highlight=False)
-    columns = (
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-        TextColumn("{task.description}", markup=False),
-    )
-    live = console.is_terminal or console.is_jupyter
-    with Progress(
-        *columns, console=console, disable=not (shown and live), auto_refresh=False
-    ) as bar:
-        task = bar.add_task("", total=trials)
-
-        def report() -> None:
-            if not shown:
-                return
-            tuners = {o.tuner: weight for o, weight in weights.items() if o.mode == "tune"}
-            done, bests = (
-                sum(t.trials for t in tuners),
-                [(t.best, weight) for t, weight in tuners.items()],
-            )
-            total = sum(
-                best.measurement.seconds * weight if best else math.nan for best, weight in bests
-            )
-            bar.update(
-                task, completed=done, description=f"best {format_seconds(total)}", refresh=True
-            )
-            if not live and (done % 8 == 0 or done == trials):
-                console.print(f"trial {done}/{trials}: best {format_seconds(total)}")
-
-        yield report
+def _check_tasks(tasks: Sequence[Task], works: Sequence[Workload]) -> None:
+    if not tasks or not all(0 < task.weight < math.inf for task in tasks):
+        raise InputError("there must be at least one task, and each needs a positive weight")
+    for task, work in zip(tasks, works, strict=True):
+        if task.mode not in MODES:
+            raise InputError(f"a task's mode must be one of {', '.join(MODES)}, not {task.mode!r}")
+        if task.mode == "library" and not has_vendor(work):
+            raise InputError(f"no vendor library is registered for {work.name}")

@@ -2,6 +2,7 @@
 
 from cinnpy.space.candidates import Candidate, Candidates
 from cinnpy.space.draft import Draft
+from cinnpy.space.knobs import KnobSpace, knob_space
 from cinnpy.space.rules import register_rule, search_space
 from cinnpy.space.sketch import Sketch
 from cinnpy.space.space import EmptySpaceError, SearchSpace, Space
@@ -12,10 +13,12 @@ __all__ = [
     "Candidates",
     "Draft",
     "EmptySpaceError",
+    "KnobSpace",
     "SearchSpace",
     "Sketch",
     "Space",
     "Table",
+    "knob_space",
     "register_rule",
     "search_space",
 ]

@@ -4,27 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, overload
 
 import numpy as np
 
 from cinnpy.codegen import generate
-from cinnpy.codegen.limits import requirements
 from cinnpy.errors import InputError
 from cinnpy.ir.nodes import Program
-from cinnpy.ir.serial import digest
 from cinnpy.ir.visitor import specialise
 from cinnpy.schedule import Schedule
 from cinnpy.space.sketch import Sketch
-from cinnpy.space.table import Table
-from cinnpy.targets import Target
-
-Template = Sketch | Table
+from cinnpy.space.template import Template
 
 
 @dataclass(frozen=True, repr=False)
 class Candidate:
+    """One kernel to try: a sketch, or a table of knobs, with a value for each knob."""
+
     template: Template
     values: tuple[int, ...] = ()
 
@@ -36,25 +33,29 @@ class Candidate:
 
     @property
     def sketch(self) -> Sketch:
+        """Its template, if that is a program of ours."""
         if not isinstance(self.template, Sketch):
             raise InputError(f"{self.template.name} is a table of knobs, which has no program")
         return self.template
 
     @property
     def knobs(self) -> dict[str, Any]:
+        """Each knob's value, by name."""
         return self.template.settings(self.values)
 
     @cached_property
     def key(self) -> int:
-        return (int(self.template.key, 16) + int(row_keys(np.array([self.values], int))[0])) % 2**64
+        """A 64-bit identity, the same in every process."""
+        return int(self.template.keys(np.array([self.values], int))[0])
 
     @property
     def schedule(self) -> Schedule:
+        """The sketch's steps, with the numbers filled in."""
         return self.sketch.schedule.with_values(self.knobs)
 
     @property
     def program(self) -> Program:
-        """With the numbers filled in, before simplification."""
+        """The loop IR, with the numbers filled in, before simplification."""
         return specialise(self.sketch.program, self.knobs)
 
     def source(self) -> str:
@@ -68,7 +69,10 @@ class Candidate:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Candidates(Sequence[Candidate]):
-    """A sequence that also takes an array of positions, or a mask, as its index."""
+    """A population: a sequence of candidates, held as one matrix of integers.
+
+    It also takes an array of positions, or a mask, as its index.
+    """
 
     templates: tuple[Template, ...]
     which: np.ndarray  # Each row's template.
@@ -76,7 +80,7 @@ class Candidates(Sequence[Candidate]):
 
     @staticmethod
     def of(candidates: Iterable[Candidate] | Candidate | Any) -> Candidates:
-        """Also takes a dataset."""
+        """The population of one candidate, of several, or of a dataset."""
         candidates = getattr(candidates, "candidates", candidates)
         if isinstance(candidates, Candidates):
             return candidates
@@ -87,6 +91,7 @@ class Candidates(Sequence[Candidate]):
 
     @staticmethod
     def from_rows(templates: Sequence[Template], rows: Sequence[Sequence[int]]) -> Candidates:
+        """From each row's template, and its values."""
         numbers: dict[Template, int] = {}
         which = np.array([numbers.setdefault(t, len(numbers)) for t in templates], int)
         values = np.zeros((len(rows), max((len(t.knobs) for t in numbers), default=0)), int)
@@ -96,21 +101,24 @@ class Candidates(Sequence[Candidate]):
 
     @staticmethod
     def from_matrix(template: Template, values: np.ndarray) -> Candidates:
+        """From one template, and a row of values for each candidate."""
         return Candidates((template,), np.zeros(len(values), int), values)
 
     @staticmethod
     def concat(parts: Iterable[Candidates]) -> Candidates:
-        parts = [Candidates.of([]), *parts]
+        """One population after another."""
+        parts = [part for part in parts if len(part)]
         numbers: dict[Template, int] = {}
-        width = max(part.values.shape[1] for part in parts)
-        which = [
-            np.array([numbers.setdefault(t, len(numbers)) for t in part.templates], int)[part.which]
-            for part in parts
-        ]
-        values = [
-            np.pad(part.values, ((0, 0), (0, width - part.values.shape[1]))) for part in parts
-        ]
-        return Candidates(tuple(numbers), np.concatenate(which), np.concatenate(values))
+        which = np.zeros(sum(map(len, parts)), int)
+        values = np.zeros((len(which), max((p.values.shape[1] for p in parts), default=0)), int)
+        start = 0
+        for part in parts:
+            rows = slice(start, start + len(part))
+            renumbered = np.array([numbers.setdefault(t, len(numbers)) for t in part.templates])
+            which[rows] = renumbered[part.which]
+            values[rows, : part.values.shape[1]] = part.values
+            start = rows.stop
+        return Candidates(tuple(numbers), which, values)
 
     def groups(self) -> Iterator[tuple[Template, np.ndarray, np.ndarray]]:
         """Each template in use, the positions of its rows, and their knobs."""
@@ -120,24 +128,23 @@ class Candidates(Sequence[Candidate]):
                 template = self.templates[self.which[rows[0]]]
                 yield template, rows, self.values[rows, : len(template.knobs)]
 
-    @property
+    @cached_property
     def keys(self) -> np.ndarray:
-        """A 64-bit identity for each row, the same in every process."""
-        seeds = np.array([int(template.key, 16) for template in self.templates], np.uint64)
-        return seeds[self.which] + row_keys(self.values)
-
-    def within_limits(self, target: Target) -> np.ndarray:
-        """Whether each row keeps this target's limits, which may be lower than it was made for."""
-        keeps = np.ones(len(self), bool)
+        """Each candidate's `key`."""
+        keys = np.zeros(len(self), np.uint64)
         for template, rows, values in self.groups():
-            if isinstance(template, Sketch):
-                evaluate = template.evaluator(values)
-                for need in requirements(template.program, target):
-                    keeps[rows] &= evaluate(need.holds)
-        return keeps
+            keys[rows] = template.keys(values)
+        return keys
 
     def distinct(self) -> Candidates:
-        return self[np.sort(np.unique(self.keys, return_index=True)[1])]
+        """Each candidate once, where it first stands."""
+        return self.without(())
+
+    def without(self, keys: Iterable[int] | np.ndarray) -> Candidates:
+        """The distinct candidates that have none of these keys."""
+        barred = keys if isinstance(keys, np.ndarray) else np.fromiter(keys, np.uint64)
+        distinct, firsts = np.unique(self.keys, return_index=True)
+        return self[np.sort(firsts[~np.isin(distinct, barred)])]
 
     def __len__(self) -> int:
         return len(self.which)
@@ -154,12 +161,3 @@ class Candidates(Sequence[Candidate]):
 
     def __repr__(self) -> str:
         return f"<{len(self)} candidates of {len(np.unique(self.which))} sketches>"
-
-
-def row_keys(values: np.ndarray) -> np.ndarray:
-    return values.astype(np.uint64) @ _multipliers(values.shape[1])
-
-
-@cache
-def _multipliers(count: int) -> np.ndarray:
-    return np.array([int(digest(str(column)), 16) | 1 for column in range(count)], np.uint64)

@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from cinnpy.space.candidates import row_keys
+from cinnpy.space.template import row_keys
 
 ROUND_FACTORS = (2, 4, 8, 16, 32, 64)  # Worth trying even where they do not divide.
 MOST_PADDING = 1.25
@@ -19,10 +19,13 @@ NEIGHBOUR_TRIES = 6
 
 @dataclass(frozen=True, eq=False)
 class Choice:
+    """Some knobs, the rows of values that they may take, and how often each is drawn."""
+
     knobs: tuple[str, ...]
     rows: np.ndarray
     weights: np.ndarray
     usual: tuple[int, ...] = ()  # What a person would pick; the manual schedule stays near it.
+    jumps: float = 0.0  # The share of mutations that go to any row, and not to a near one.
 
     @cached_property
     def _cumulative(self) -> np.ndarray:
@@ -45,19 +48,21 @@ class Choice:
 
     def neighbours(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A nearby row for each; a random one where a few tries find none."""
-        result, waiting = self.sample(len(rows), rng), np.arange(len(rows))
-        for _ in range(NEIGHBOUR_TRIES):
-            moved = self._move(rows[waiting], rng)
-            found = self.allows(moved) & (moved != rows[waiting]).any(axis=1)
-            result[waiting[found]] = moved[found]
-            waiting = waiting[~found]
+        result = self.sample(len(rows), rng)
+        # All the tries are made at once, and each row takes its first that is allowed.
+        starts = rows.repeat(NEIGHBOUR_TRIES, axis=0)
+        moved = self._move(starts, rng)
+        is_found = self.allows(moved) & (moved != starts).any(axis=1)
+        is_found = is_found.reshape(len(rows), NEIGHBOUR_TRIES)
+        (stepping,) = np.nonzero(is_found.any(axis=1) & (rng.random(len(rows)) >= self.jumps))
+        result[stepping] = moved[stepping * NEIGHBOUR_TRIES + is_found[stepping].argmax(axis=1)]
         return result
 
     def _move(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Step one knob up or down, and half the time let another make up for it."""
         moved, count = rows.copy(), len(rows)
         changed, other = rng.integers(len(self.knobs), size=(2, count))
-        steps = rng.geometric(0.5, count) * rng.choice([-1, 1], count)
+        steps = rng.geometric(0.5, count) * np.where(rng.random(count) < 0.5, -1, 1)
         for column, levels in enumerate(self._levels):
             here = changed == column
             place = np.searchsorted(levels, rows[here, column]) + steps[here]
@@ -71,6 +76,12 @@ class Choice:
 def one_of(knob: str, values: Sequence[int], usual: int) -> Choice:
     rows = np.unique(values).reshape(-1, 1)
     return Choice((knob,), rows, np.ones(len(rows)), (usual,))
+
+
+def any_of(knob: str, values: np.ndarray) -> Choice:
+    """For a knob of which nothing is known: a far value may be as much like it as a near one."""
+    rows = np.unique(values).reshape(-1, 1)
+    return Choice((knob,), rows, np.ones(len(rows)), jumps=0.5)
 
 
 @dataclass(frozen=True)

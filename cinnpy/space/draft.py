@@ -26,6 +26,7 @@ class Draft:
 
     @property
     def state(self) -> State:
+        """The stages as they are scheduled so far."""
         return self.schedule.state
 
     def knob(self, name: str, values: Sequence[int], usual: int | None = None) -> ir.Expr:
@@ -57,16 +58,19 @@ class Draft:
         return name
 
     def cache_read(self, tensor: str, scope: str, reader: str) -> str:
+        """Add a copy of a tensor for one reader. Returns the new stage's name."""
         before = self.state.names
         self.schedule = self.schedule.cache_read(tensor, scope, [reader])
         return (self.state.names - before).pop()
 
     def cache_write(self, stage: str) -> str:
+        """Let a stage work in local memory. Returns the new stage's name."""
         before = self.state.names
         self.schedule = self.schedule.cache_write(stage)
         return (self.state.names - before).pop()
 
     def definition(self, stage: str) -> Definition:
+        """What a stage computes."""
         return self.state.stage(stage).definition
 
     def estimate(self, *extents: ir.Expr) -> int:

@@ -23,10 +23,8 @@ def host_cpu(threads: int | None = None) -> Target:
 
     Outside Linux, the caches and the vector width keep common defaults.
     """
-    cpuinfo = Path("/proc/cpuinfo")
-    text = cpuinfo.read_text() if cpuinfo.exists() else ""
-    model = re.search(r"model name\s*: (.*)", text)
-    arch = next((flag for flag in ("avx512f", "avx2") if f" {flag}" in text), platform.machine())
+    model = re.search(r"model name\s*: (.*)", _cpuinfo())
+    arch = next((flag for flag in ("avx512f", "avx2") if flag in cpu_flags()), platform.machine())
     vector_bytes = {"avx512f": 64, "avx2": 32}.get(arch, 16)
     caches = {
         f"l{(folder / 'level').read_text().strip()}_bytes": int(size.read_text().strip("K\n")) << 10
@@ -49,6 +47,17 @@ def host_cpu(threads: int | None = None) -> Target:
             **caches,
         }
     )
+
+
+def cpu_flags() -> list[str]:
+    """The extensions of the instruction set that this machine's CPU has. Only Linux says."""
+    line = re.search(r"(?m)^(flags|Features)\s*: (.*)", _cpuinfo())
+    return line[2].split() if line else []
+
+
+def _cpuinfo() -> str:
+    file = Path("/proc/cpuinfo")
+    return file.read_text() if file.exists() else ""
 
 
 def usable_cores() -> int:

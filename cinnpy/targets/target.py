@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
 from cinnpy.errors import InputError
 from cinnpy.ir.dtypes import BYTES
 
+GPU_LOCAL_BYTES = 512 << 10  # CUDA's limit for one thread.
+
 
 @dataclass(frozen=True)
 class Target:
-    """Sizes are in bytes. On a GPU, a core is one SM or compute unit."""
+    """A device, as plain data. Sizes are in bytes. On a GPU, a core is one SM or compute unit."""
 
     name: str
     kind: str  # cpu, cuda or hip
@@ -51,12 +53,17 @@ class Target:
 
     @property
     def is_gpu(self) -> bool:
+        """Whether its kind is cuda or hip."""
         return self.kind != "cpu"
 
     @property
     def key(self) -> str:
         """Times are compared only between records whose targets have one key."""
         return f"{self.kind}:{self.name}" + ("" if self.is_gpu else f":{self.cores}")
+
+    def with_all_local_memory(self) -> Target:
+        """As another tuner had the device. A GPU's `local_bytes` is only what is worth using."""
+        return replace(self, local_bytes=GPU_LOCAL_BYTES) if self.is_gpu else self
 
     def lanes(self, dtype: str) -> int:
         """The cells of this type in one vector: a power of two, as C's vector types need."""
@@ -65,10 +72,12 @@ class Target:
 
     @cached_property
     def json(self) -> str:
+        """Its fields, as records hold them."""
         return json.dumps(asdict(self), separators=(",", ":"))
 
     @staticmethod
     def from_fields(values: Any) -> Target:
+        """From a dict of its fields."""
         try:
             return Target(**values)
         except TypeError as error:
@@ -77,4 +86,5 @@ class Target:
     @staticmethod
     @lru_cache(maxsize=256)
     def from_json(text: str) -> Target:
+        """The reverse of `json`."""
         return Target.from_fields(json.loads(text))

@@ -42,6 +42,7 @@ Bucket = tuple[Dimension, ...]
 
 
 def bucket(rows: Range, cols: Range, dynamic: Sequence[str] = AXES) -> Bucket:
+    """The shapes within these inclusive ranges."""
     if odd := set(dynamic) - set(AXES):
         raise InputError(f"dynamic names rows, cols, both or neither; not {min(odd)!r}")
     return Dimension("S", *rows, "rows" in dynamic), Dimension("R", *cols, "cols" in dynamic)

@@ -49,7 +49,10 @@ def valid_configs(
     ranges: Mapping[str, Iterable[int]] | None = None,
     constraints: Sequence[Constraint] = (),
 ) -> list[Config]:
-    """In the order of the ranges, with the last knob varying fastest."""
+    """The configs worth trying for `s` rows and `r` columns.
+
+    In the order of the ranges, with the last knob varying fastest.
+    """
     usual: Mapping[str, Iterable[int]] = GPU_RANGES if on_gpu else CPU_RANGES
     if odd := set(ranges or ()) - set(usual):
         raise InputError(f"there is no knob {min(odd)!r}; this target has {', '.join(usual)}")
@@ -64,6 +67,7 @@ def valid_configs(
 
 
 def heuristic(rows: int, cols: int, dynamic: Sequence[str], target: Target) -> Config:
+    """The config for a shape that no stored bucket holds. On a GPU it is CINN's."""
     if not target.is_gpu:
         lanes = target.vector_bytes // 4
         return {

@@ -52,7 +52,10 @@ def choose(
 
 
 class Dispatcher:
-    """Call it like the kernel. Each bucket is compiled once, at its first call."""
+    """A program for any shape, with each bucket's stored config.
+
+    Call it like the kernel. Each bucket is compiled once, at its first call.
+    """
 
     def __init__(
         self,
@@ -90,6 +93,7 @@ class Dispatcher:
         self.kernels: dict[tuple, Kernel] = {}
 
     def kernel_for(self, rows: int, cols: int) -> Kernel:
+        """The kernel that serves this shape."""
         entry = choose(self.store, rows, cols, self.target, self.dynamic, self.policy, self.config)
         static = [size for size, d in zip((rows, cols), entry.bucket, strict=True) if not d.dynamic]
         if (key := (entry.bucket, *entry.config.items(), *static)) not in self.kernels:

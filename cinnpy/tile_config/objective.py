@@ -20,7 +20,9 @@ STATIC_SIZES = 3  # Each size of a static dimension needs a build of its own.
 
 @dataclass(frozen=True)
 class Objective:
-    """A config's score is the weighted mean of its times at some shapes, the same for all configs.
+    """A program, and the shapes that matter for it.
+
+    A config's score is the weighted mean of its times at some shapes, the same for all configs.
 
     The shapes are drawn from `histogram` where the bucket holds any of it, and otherwise one
     dimension at a time, by `weights`: for each dimension, one for each size in its range.
@@ -33,6 +35,7 @@ class Objective:
     most_shapes: int = 8
 
     def shapes(self, where: Bucket) -> dict[Shape, float]:
+        """Those at which a bucket's configs are timed, with their weights."""
         if self.most_shapes < 1 or not self.probability > 0:
             raise InputError("an objective needs at least one shape, and a positive probability")
         rng = np.random.default_rng(1)

@@ -96,7 +96,10 @@ def _entry(device: str, data: dict[str, Any]) -> Entry:
 
 
 def export_paddle(store: Store, root: str | Path, device: str | None = None) -> list[Path]:
-    """`device` is the GPU's full name, as Paddle will look for it. Lines already there are kept."""
+    """Write a store's GPU entries in Paddle's layout.
+
+    `device` is the GPU's full name, as Paddle will look for it. Lines already there are kept.
+    """
     lines = defaultdict(list)
     for entry in store.entries:
         if set(entry.config) != set(GPU_KNOBS):

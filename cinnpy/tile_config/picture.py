@@ -10,7 +10,10 @@ from cinnpy.tile_config.store import Store
 
 
 def heat_map(store: Store, knob: str | None = None, ax: Axes | None = None) -> Axes:
-    """Each cell shows its whole config, in the colour of one knob: by default the most varied."""
+    """The winners over the grid.
+
+    Each cell shows its whole config, in the colour of one knob: by default the most varied.
+    """
     entries = [entry for entry in store.entries if len(entry.bucket) == 2]
     if len({(entry.device, entry.dynamic) for entry in entries}) != 1:
         raise InputError(

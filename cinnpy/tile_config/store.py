@@ -4,38 +4,45 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import pandas as pd
 
+from cinnpy.data import Record
+from cinnpy.data.purpose import Purpose
+from cinnpy.data.tile_records import (
+    FORMAT,
+    FORMAT_KEY,
+    as_plain_data,
+    format_1_trials,
+    is_tile_store,
+    read_store,
+    records_in,
+)
 from cinnpy.errors import InputError
 from cinnpy.files import (
     FileKind,
     check_output,
-    check_version,
     has_content,
     locked,
-    read_document,
-    start_of,
     write_files,
 )
 from cinnpy.targets import Target
 from cinnpy.tile_config.buckets import AXES, Bucket, Dimension, holds
 from cinnpy.tile_config.configs import Config
 
-FORMAT = 1
-FORMAT_KEY = "cinnpy_tile_configs"
-STORE_FILE = FileKind(
-    "tile-config store", lambda path: f'"{FORMAT_KEY}":'.encode() in start_of(path)
-)
+STORE_FILE = FileKind("tile-config store", is_tile_store)
 
 Trial = tuple[Config, float | None]  # A config and its score in seconds; None if it failed.
 
 
 @dataclass(frozen=True)
 class Entry:
+    """One bucket's config on one device."""
+
     device: str  # A target's key, or the name of one of Paddle's folders.
     bucket: Bucket
     config: Config
@@ -56,6 +63,7 @@ class Entry:
 
     @property
     def dynamic(self) -> tuple[str, ...]:
+        """The names of the dimensions that are dynamic."""
         return tuple(name for name, d in zip(AXES, self.bucket, strict=False) if d.dynamic)
 
     def is_for(self, target: Target) -> bool:
@@ -67,12 +75,36 @@ class Entry:
         return self.device == target.key or bool(named)
 
 
-@dataclass
 class Store:
-    """The winning config of each bucket, and the trials of the searches that found them."""
+    """The winning config of each bucket, and the records of the searches that found them.
 
-    entries: list[Entry] = field(default_factory=list)
-    trials: dict[str, list[Trial]] = field(default_factory=dict)  # By search, to resume it.
+    A record's `source` is the key of its search. `trials` may give a search's as bare numbers.
+    """
+
+    def __init__(
+        self,
+        entries: Iterable[Entry] = (),
+        trials: Mapping[str, Sequence[Trial]] | None = None,
+        records: Iterable[Record] = (),
+    ) -> None:
+        self.entries = list(entries)
+        self.records = [*format_1_trials(trials or {}), *records]
+
+    @property
+    def trials(self) -> dict[str, list[Trial]]:
+        """Each search's configs and their scores."""
+        trials = defaultdict[str, list[Trial]](list)
+        for record in self.records:
+            if record.purpose == Purpose.TRIAL:
+                seconds = record.measurement.seconds if record.measurement.ok else None
+                trials[record.source].append((record.candidate.knobs, seconds))
+        return dict(trials)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Store) and (self.entries, self.trials) == (
+            other.entries,
+            other.trials,
+        )
 
     def add(self, entries: Iterable[Entry]) -> None:
         """Each takes the place of older ones with its device, bucket and priority."""
@@ -88,6 +120,7 @@ class Store:
         return max(found, key=lambda entry: entry.priority, default=None)
 
     def to_frame(self) -> pd.DataFrame:
+        """A row for each entry."""
         return pd.DataFrame(
             {"device": e.device, "dynamic": "+".join(e.dynamic) or "none"}
             | dict(zip(AXES, map(str, e.bucket), strict=False))
@@ -100,7 +133,7 @@ class Store:
         data = {
             FORMAT_KEY: FORMAT,
             "entries": [asdict(entry) for entry in self.entries],
-            "trials": self.trials,
+            "records": list(map(as_plain_data, self.records)),
         }
         write_files(STORE_FILE, {path: (json.dumps(data) + "\n").encode()})
 
@@ -108,16 +141,12 @@ class Store:
     def load(path: str | Path) -> Store:
         """Read a file that `save` wrote."""
         try:
-            data = json.loads(read_document(path))
-            check_version(path, "tile-config store", data.get(FORMAT_KEY), FORMAT)
+            data = read_store(path)
             entries = [
                 Entry(**e | {"bucket": tuple(Dimension(**d) for d in e["bucket"])})
                 for e in data["entries"]
             ]
-            return Store(
-                entries,
-                {key: [(dict(c), s) for c, s in trials] for key, trials in data["trials"].items()},
-            )
+            return Store(entries, records=records_in(data))
         except (AttributeError, KeyError, TypeError, ValueError, RecursionError) as error:
             if str(error).startswith(str(path)):
                 raise
@@ -137,14 +166,11 @@ def stored_at(path: str | Path) -> Store:
 
 
 def add_to_file(path: str | Path, new: Store) -> Store:
-    """Add entries and trials to a store's file, and keep what others have added meanwhile."""
+    """Add entries and records to a store's file, and keep what others have added meanwhile."""
     check_output(path, STORE_FILE)
     with locked(path):
         store = stored_at(path)
         store.add(new.entries)
-        for search, trials in new.trials.items():
-            known = store.trials.setdefault(search, [])
-            tried = {frozenset(config.items()) for config, _ in known}
-            known += [trial for trial in trials if frozenset(trial[0].items()) not in tried]
+        store.records += new.records
         store.save(path)
     return store

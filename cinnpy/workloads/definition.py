@@ -78,7 +78,10 @@ class Definition:
 
 @dataclass(frozen=True, repr=False)
 class Workload:
-    """Stages in dependency order. `name` and `domains` are no part of the workload's key."""
+    """What a kernel computes, and nothing of how.
+
+    Stages in dependency order. `name` and `domains` are no part of the workload's key.
+    """
 
     name: str
     inputs: tuple[ir.Buffer, ...]
@@ -111,11 +114,13 @@ class Workload:
 
     @cached_property
     def outputs(self) -> tuple[ir.Buffer, ...]:
+        """The buffers that a kernel returns."""
         buffers = {stage.name: stage.buffer for stage in self.stages}
         return tuple(buffers[name] for name in self.output_names)
 
     @cached_property
     def sizes(self) -> tuple[ir.Size, ...]:
+        """The extents that are known only at the call."""
         return dynamic_sizes(self.inputs)
 
     @property
@@ -139,6 +144,8 @@ class Workload:
 
     @cached_property
     def json(self) -> str:
+        """Its definition, as records hold it."""
+
         def buffer(b: ir.Buffer) -> dict:
             return {"name": b.name, "shape": [encode(n) for n in b.shape], "dtype": b.dtype}
 
@@ -152,6 +159,8 @@ class Workload:
     @staticmethod
     @lru_cache(maxsize=1024)
     def from_json(text: str) -> Workload:
+        """The reverse of `json`."""
+
         def buffer(b: dict) -> ir.Buffer:
             return ir.Buffer(
                 str(b["name"]), tuple(map(decode, b["shape"])), check_dtype(b["dtype"])

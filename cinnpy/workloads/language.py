@@ -190,6 +190,11 @@ def define(name: str, inputs: Sequence[Tensor], outputs: Tensor | Sequence[Tenso
     """The workload whose kernel takes `inputs`, in this order, and returns `outputs`.
 
     An output of weak floats is float64 if an input is, and otherwise float32.
+
+    >>> x = placeholder((4, 8))
+    >>> y = compute((4,), lambda i: reduce("max", [8], lambda k: x[i, k]), "y")
+    >>> print(define("row_max", [x], y).stages[0])
+    y[i] = max(x[i, k] for k in range(8))
     """
     outputs = [outputs] if isinstance(outputs, Tensor) else list(outputs)
     if not all(isinstance(tensor, Tensor) for tensor in (*inputs, *outputs)):

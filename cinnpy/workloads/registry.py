@@ -24,7 +24,13 @@ def register_workload(builder: Builder) -> Builder:
 
 
 def workload(name: str | Workload, /, **parameters: Any) -> Workload:
-    """In text, a shape is written 8x16x4 and a dynamic extent 1..4096."""
+    """One of the library's or a registered operator, at one shape. A workload is returned as it is.
+
+    In text, a shape is written 8x16x4 and a dynamic extent 1..4096.
+
+    >>> workload("matmul:m=8,n=4,k=2") == workload("matmul", m=8, n=4, k=2)
+    True
+    """
     if isinstance(name, Workload):
         return name
     operator, _, text = (part.strip() for part in str(name).partition(":"))

@@ -42,7 +42,9 @@ def test_from_logs_to_predictions(run, tmp_path):
 
 
 def test_tune_collect_and_export(run, tmp_path):
-    printed = run("tune relu:shape=999 --trials 3 --db runs.db --json --export relu.c")
+    printed = run(
+        "tune relu:shape=999 --trials 3 --strategy climb --db runs.db --json --export relu.c"
+    )
     result = json.loads(printed.out)
     assert (
         (result["trials"], result["new_trials"]) == (3, 3)
@@ -63,7 +65,10 @@ def test_a_table_is_trained_on_and_replayed(run, tmp_path):
     run("train t.csv -o m.ubj")
     run("predict m.ubj t.csv -o p.csv")
     assert abs(pd.read_csv("p.csv")["score"].argmax() - 9) <= 1
-    assert json.loads(run("replay t.csv --trials 30 --seeds 1 --json").out)["share_of_optimum"] == 1
+    line = "replay t.csv --trials 30 --seeds 1 --strategy evolution --strategy anneal --plot c.svg"
+    summary = json.loads(run(f"{line} --json").out)
+    assert summary["share_of_optimum"] == summary["strategies"]["anneal"]["share_of_optimum"] == 1
+    assert "anneal" in (tmp_path / "c.svg").read_text()
 
 
 def test_an_import_says_what_it_decided(run, tmp_path):

@@ -10,7 +10,6 @@ from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
 
@@ -179,12 +178,12 @@ def test_tile_configs_that_are_added_at_once_are_all_kept(tmp_path):
 
 
 def test_a_search_keeps_what_is_added_to_its_store_meanwhile(tmp_path, monkeypatch):
-    def score(problem, measurer, configs, in_turns=False):
+    def measure(kernels, shapes, rounds=None):
         tiles.import_(tmp_path / "paddle.json", tmp_path / "store.json")
-        return np.ones(len(configs))
+        return [cinnpy.Measurement("ok", 1.0)] * len(kernels)
 
-    monkeypatch.setattr("cinnpy.tile_config.searcher.Problem.score", score)
-    idle = nullcontext(SimpleNamespace(target=cinnpy.get_target("cpu")))
+    conditions = {"target": cinnpy.get_target("cpu"), "cache": "", "compiler": "", "devices": 1}
+    idle = nullcontext(SimpleNamespace(measure=measure, compare=measure, **conditions))
     monkeypatch.setattr("cinnpy.tile_config.searcher.Measurer", lambda *_: idle)
     where = tile_config.bucket((2, 9), (2, 9))
     found = tile_config.search(

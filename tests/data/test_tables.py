@@ -236,3 +236,13 @@ def test_a_label_for_each_row_is_no_knob_unless_it_is_asked_for(read):
 def test_a_label_that_tells_rows_apart_goes_only_if_it_is_costly(rows, tiles, knobs, doubt, read):
     result, warned = read("name,tile,us\n" + "".join(f"k{n},{n % tiles},1\n" for n in range(rows)))
     assert knobs_of(result) == knobs and doubt in warned and len(result.dataset) == rows
+
+
+def test_files_are_one_task_only_if_they_are_of_one_kernel(tmp_path):
+    def imported(file, rows, **options):
+        (tmp_path / file).write_text(f"block,time_ms\n{rows}")
+        return cinnpy.import_table(tmp_path / file, device="a100", **options).dataset
+
+    gemm, conv = imported("gemm.csv", "8,1\n16,1"), imported("conv.csv", "8,1\n16,1")
+    assert gemm.tasks[0] != conv.tasks[0]
+    assert imported("more.csv", "4,1\n8,1", name="gemm")[1].candidate.key == gemm[0].candidate.key

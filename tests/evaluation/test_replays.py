@@ -35,3 +35,14 @@ def test_a_prior_helps_at_once(tmp_path):
         ).share_of_optimum
         == 1
     )
+
+
+def test_several_strategies_are_compared_and_drawn(tmp_path):
+    class First:
+        def propose(self, space, history, count, rng):
+            return [{"a": 4, "b": 4, "c": 4}]
+
+    result = cinnpy.replay(bowl(tmp_path / "t.csv", 4), 12, 2, strategy=[First(), "climb"])
+    assert list(result.summary()["strategies"]) == ["First", "climb", "random"]
+    assert result.curves.tolist() == [[1] * 12] * 2
+    assert len(cinnpy.plots.replay_curves(result).get_legend().get_texts()) == 3

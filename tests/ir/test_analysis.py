@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import cinnpy
-from cinnpy.ir import analysis
-from cinnpy.ir import nodes as ir
+from cinnpy.ir import analysis, nodes as ir
 from cinnpy.ir.interpreter import interpret
 from cinnpy.ir.serial import decode, encode
 from cinnpy.ir.verify import verify

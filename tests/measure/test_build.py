@@ -54,7 +54,7 @@ def test_nvrtc_has_the_same_time_limit_as_a_c_compiler(monkeypatch):
 
     target, worker = cinnpy.get_target("h100"), StuckWorker()
     pool = SimpleNamespace(target=target, builders=[worker], timers=[worker], close=lambda: None)
-    monkeypatch.setattr(measurer, "_open_pool", lambda *_: pool)
+    monkeypatch.setattr(measurer, "open_pool", lambda *_: pool)
     with cinnpy.Measurer(target) as gpu:
         (result,) = gpu.measure(cinnpy.search_space("relu:shape=64", target).sample(1, 0))
     assert (result.outcome, result.message) == ("build_error", f"stopped at {BUILD_SECONDS} s")

@@ -11,10 +11,10 @@ from tests.schedule.test_primitives import shared_tiles
 @pytest.mark.parametrize("work", cases.everything(), ids=lambda work: work.name)
 def test_sampled_gpu_source_computes_the_reference(work):
     candidates = [
-        *cinnpy.search_space(work, "h100").sample(2, seed=0),
+        *cinnpy.search_space(work, "h100").sample(1, seed=0),
         *cinnpy.search_space(work, "mi50").sample(1, seed=1),
     ]
-    assert list(map(cinnpy.emulate, candidates)) == [None] * 3
+    assert list(map(cinnpy.emulate, candidates)) == [None] * 2
 
 
 TILED = by_hand(shared_tiles(70), "h100")

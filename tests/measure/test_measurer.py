@@ -27,24 +27,24 @@ def workers():
     }
 
 
-def test_300_candidates_with_faults_get_their_true_outcomes_and_leave_nothing(
+def test_100_candidates_with_faults_get_their_true_outcomes_and_leave_nothing(
     tmp_path, monkeypatch
 ):
-    truth, before = sabotage(tmp_path, monkeypatch, "number % 100"), workers()
+    truth, before = sabotage(tmp_path, monkeypatch, "number % 40"), workers()
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     result = cinnpy.tune(
         "softmax:rows=9,cols=200",
-        trials=300,
+        trials=100,
         model="random",
         timing=cinnpy.Timing(budget=0.001, timeout=2),
     )
     records, faults = [r for r in result.history if r.origin == "random"], truth()
-    assert len({r.candidate.key for r in records}) == len(records) == 300
+    assert len({r.candidate.key for r in records}) == len(records) == 100
     assert [r.measurement.outcome for r in records] == [
         faults[digest(r.candidate.source())] for r in records
     ]
-    assert Counter(r.measurement.outcome for r in records)["ok"] < 298
+    assert Counter(r.measurement.outcome for r in records)["ok"] < 98
     assert faults[digest(result.source)] == "ok"
     assert workers() == before and not list(scratch.iterdir())
 

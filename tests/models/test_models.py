@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.optimize
 import xgboost
 from scipy.stats import spearmanr
 from sklearn.base import clone
@@ -112,6 +113,19 @@ def test_the_gaussian_process_finds_the_input_that_matters():
     process = GaussianProcess.fit(inputs[:60], none[:60], labels[:60])
     assert process.lengths.argmin() == 0
     assert np.median(np.abs(process.predict(inputs[60:], none[60:])[0] - labels[60:])) < 0.1
+
+
+def test_the_gaussian_processs_gradient_is_that_of_its_loss(monkeypatch):
+    def checked(loss, start, **options):
+        by_differences = scipy.optimize.approx_fprime(start + 0.3, lambda x: loss(x)[0], 1e-6)
+        np.testing.assert_allclose(loss(start + 0.3)[1], by_differences, rtol=1e-3, atol=1e-3)
+        calls.append(loss)
+        return scipy.optimize.minimize(loss, start, **options)
+
+    calls, rows = [], np.random.default_rng(0).normal(size=(20, 5))
+    monkeypatch.setattr("cinnpy.models.gaussian_process.minimize", checked)
+    GaussianProcess.fit(rows[:, :3], rows[:, 3:4], rows[:, 4])
+    assert len(calls) == 1
 
 
 @pytest.mark.parametrize(

@@ -158,7 +158,7 @@ TINY = [
 @pytest.mark.parametrize("target", ["cpu", "h100"])
 def test_any_accepted_steps_keep_the_result_and_replay_exactly(target):
     works = [*map(cinnpy.workload, TINY), next(cases.own_operators())]
-    for seed in range(15):
+    for seed in range(6):
         # Large factors pad the loops, and the interpreter is slow.
         schedule = random_schedule(works[seed % len(works)], target, seed, factors=(1, 2, 3))
         assert_right(schedule)

@@ -1,5 +1,6 @@
 import threading
 from collections import Counter
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -7,7 +8,8 @@ import pytest
 import cinnpy
 from cinnpy.measure import trial
 from cinnpy.measure.workers import WorkerLost
-from cinnpy.search import campaign
+from cinnpy.search import campaign, loop, problems
+from cinnpy.search.study import Study
 from experiments import collect_gpu
 
 WORKS = ["matmul:m=32,n=96,k=8", "softmax:rows=9,cols=200"]
@@ -34,7 +36,7 @@ def test_a_campaign_is_even_marks_its_records_and_adds_to_its_file(measurer, tmp
 def test_what_another_run_adds_meanwhile_is_kept(measurer, small_data, tmp_path, monkeypatch):
     file, others = tmp_path / "d.parquet", iter(small_data)
     monkeypatch.setattr(campaign, "SAVE_SECONDS", -1)
-    monkeypatch.setattr(campaign, "has_vendor", lambda _: False)
+    monkeypatch.setattr(problems, "has_vendor", lambda _: False)
 
     def add_one(_):
         cinnpy.Dataset.of([*cinnpy.load_dataset(file), next(others)]).save(file)
@@ -46,7 +48,8 @@ def test_what_another_run_adds_meanwhile_is_kept(measurer, small_data, tmp_path,
 
 def test_it_stops_on_time_and_saves_when_interrupted(measurer, tmp_path, monkeypatch):
     ticks = iter(range(0, 10**6, 10))
-    monkeypatch.setattr(campaign, "time", type("Clock", (), {"monotonic": lambda: next(ticks)}))
+    for module in (campaign, loop):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: next(ticks)))
     assert 0 < len(cinnpy.collect(WORKS, measurer, tmp_path / "a.parquet", minutes=3)) < 12
 
     def interrupt(_):
@@ -61,7 +64,6 @@ def test_the_gpu_campaigns_whole_flow_on_the_cpu(tmp_path, monkeypatch):
     assert len({cinnpy.workload(name).key for name in collect_gpu.campaign_workloads()}) >= 60
     monkeypatch.setattr(collect_gpu, "campaign_workloads", lambda: WORKS)
     monkeypatch.setattr(collect_gpu, "CACHE_MULTIPLE", 0.01)
-    monkeypatch.setattr(campaign, "looks_ahead", lambda target: True)
     collect_gpu.main(["--target", "cpu", "--trials", "10", "--output", str(tmp_path / "d.parquet")])
     assert Counter(cinnpy.load_dataset(tmp_path / "d.parquet").column("origin"))["model"] >= 8
     assert "GB/s" in (tmp_path / "d.md").read_text()
@@ -79,11 +81,11 @@ def test_one_slow_build_holds_up_no_other_workload_on_a_gpu(tmp_path, monkeypatc
                     assert others_done.wait(30), "the campaign waited for the slow build"
                 raise WorkerLost("crash", "nothing is built here, and so nothing is timed")
 
-    def tell(tuner, *arguments, tell=cinnpy.Tuner.tell):
-        tell(tuner, *arguments)
+    def tell(tuner, *arguments, tell=Study.tell):
         told.append(tuner)
         if len(told) == 5 * 2:
             others_done.set()
+        return tell(tuner, *arguments)
 
     pool = SimpleNamespace(
         target=cinnpy.get_target("h100"),
@@ -91,10 +93,23 @@ def test_one_slow_build_holds_up_no_other_workload_on_a_gpu(tmp_path, monkeypatc
         timers=[Builder()],
         close=lambda: None,
     )
-    monkeypatch.setattr("cinnpy.measure.measurer._open_pool", lambda *_: pool)
-    monkeypatch.setattr(cinnpy.Tuner, "tell", tell)
-    monkeypatch.setattr(campaign, "has_vendor", lambda _: False)
+    monkeypatch.setattr("cinnpy.measure.measurer.open_pool", lambda *_: pool)
+    monkeypatch.setattr(Study, "tell", tell)
+    monkeypatch.setattr(problems, "has_vendor", lambda _: False)
     works = [f"relu:shape={4096 * n}" for n in range(1, 7)]
     data = cinnpy.collect(works, "h100", tmp_path / "d.parquet", trials=2, model="random")
     assert list(Counter(data.tasks).values()) == [2] * 6
     assert len(builds) == 12  # None again, though each was started ahead and then failed.
+
+
+def test_a_campaign_does_not_mix_cache_modes(measurer, small_data, tmp_path):
+    record = small_data[0]
+    sketch = cinnpy.Sketch(record.candidate.sketch.schedule, measurer.target)
+    cold = replace(
+        record,
+        candidate=cinnpy.Candidate(sketch, record.candidate.values),
+        measurement=replace(record.measurement, cache="cold", method="in any words"),
+    )
+    cinnpy.Dataset.of([cold]).save(tmp_path / "d.parquet")
+    with pytest.raises(cinnpy.InputError, match="timed with a cold cache"):
+        cinnpy.collect([sketch.workload], measurer, tmp_path / "d.parquet", trials=2)

@@ -1,12 +1,10 @@
 import numpy as np
-import pytest
 
 import cinnpy
-from cinnpy.features.work import flops_and_bytes
-from cinnpy.search import Search, SearchSettings
-from cinnpy.search.tasks import Standing, expected_gain, round_robin
+from cinnpy import SearchSettings
 
-SPACE = cinnpy.search_space("conv2d:n=8,c=64,h=56,w=56,f=64,kh=3,kw=3", "h100")
+CONV = "conv2d:n=8,c=64,h=56,w=56,f=64,kh=3,kw=3"
+SPACE = cinnpy.search_space(CONV, "h100")
 GOAL = SPACE.sample(1, seed=99).values
 
 
@@ -18,74 +16,45 @@ class Nearness:
         return -np.abs(np.log((candidates.values + 1) / (GOAL + 1))).sum(axis=1)
 
 
+def tuner(seed=0, **settings):
+    settings = SearchSettings(**settings)
+    return cinnpy.Tuner(CONV, "h100", model=Nearness(), seed=seed, settings=settings, space=SPACE)
+
+
 def test_evolution_beats_sampling_as_many():
-    search = Search(SPACE, Nearness(), 0, SearchSettings(population=500, generations=8, eps=0))
-    assert (
-        Nearness().predict(search.propose(1).candidates)[0]
-        > Nearness().predict(SPACE.sample(6000, 0)).max()
-    )
+    bred = tuner(population=500, generations=8, eps=0).ask(1)
+    assert Nearness().predict(bred)[0] > Nearness().predict(SPACE.sample(6000, 0)).max()
 
 
 def test_batches_are_eps_greedy_new_and_seeded():
     def run():
-        search, origins = Search(SPACE, Nearness(), 5, SearchSettings(population=64, eps=0.1)), []
+        search = tuner(seed=5, population=64, eps=0.1)
         for _ in range(5):
-            proposal = search.propose(8)
-            search.observe(proposal.candidates, np.append(np.ones(7), np.nan))
-            origins += proposal.origins
-        return search, origins
+            search.tell(search.ask(8), np.append(np.ones(7), np.nan))
+        search.catch_up()
+        return search
 
-    (search, origins), (again, _) = run(), run()
-    assert origins.count("random") == 4 and len(search.measured.distinct()) == 40
-    assert (search.measured.keys == again.measured.keys).all() and np.isnan(
-        search.model.seconds[-1]
-    )
-
-
-def test_ask_and_tell_with_two_tuners_on_one_database(tmp_path):
-    options = {
-        "target": "h100",
-        "model": "analytical",
-        "database": tmp_path / "db",
-        "settings": SearchSettings(population=32),
-    }
-    with (
-        cinnpy.Tuner("row_sum:rows=999,cols=999", **options) as a,
-        cinnpy.Tuner("row_sum:rows=999,cols=999", **options) as b,
-    ):
-        first, second = a.ask(4, budget=6), b.ask(4, budget=6)
-        assert (len(first), len(second)) == (4, 2) and not set(first.keys) & set(second.keys)
-        a.tell(first, [3.0, np.nan, 1.0, 2.0])
-        assert b.trials == 4 and b.best.candidate.key == first[2].key
-        with pytest.raises(cinnpy.InputError, match="cannot have the time -1"):
-            b.tell(second, [1.0, -1.0])
-        assert b.trials == 4
+    search, again = run(), run()
+    assert [record.origin for record in search.records].count("random") == 4
+    assert search.trials == 40
+    assert (search.history.candidates.keys == again.history.candidates.keys).all()
+    assert np.isnan(search.model.seconds[-1])
 
 
-def test_schedulers():
-    def standing(weight, *curve, bound=0.0):
-        return Standing(weight, np.repeat(curve, 8), bound)
+def test_it_breeds_from_the_best_that_were_measured():
+    class Remembering:
+        def update(self, candidates, seconds):
+            pass
 
-    assert expected_gain(standing(9, 1.0, 1.0)) > expected_gain(standing(1, 1.0, 1.0))
-    assert expected_gain(standing(1, 3.0, 3.0, 1.0)) > expected_gain(standing(1, 1.0, 1.0, 1.0))
-    assert expected_gain(standing(1, 1.0)) > expected_gain(standing(1, 1.0, bound=0.95))
-    assert expected_gain(standing(1)) > expected_gain(standing(99, 1.0))
-    assert round_robin(standing(1, 1.0)) > round_robin(standing(9, 1.0, 1.0))
+        def predict(self, candidates):
+            self.first_generation = candidates
+            return np.arange(len(candidates))
 
-
-def test_networks():
-    layers = [(cinnpy.workload(task.workload), task.weight) for task in cinnpy.network("resnet50")]
-    assert sum(weight for work, weight in layers if "conv2d" in work.name) == 53
-    products = (
-        sum(weight * flops_and_bytes(work)[0] for work, weight in layers if "conv2d" in work.name)
-        / 2
-    )
-    assert products == pytest.approx(4.09e9, rel=0.01)
-    assert (
-        sum(
-            task.weight
-            for task in cinnpy.network("bert_layer")
-            if task.workload.startswith("matmul")
-        )
-        == 6
-    )
+    space, model = cinnpy.knob_space("huge", dict.fromkeys("abcdefghi", range(10))), Remembering()
+    with cinnpy.Tuner(
+        space, model=model, settings=SearchSettings(top_k=2, generations=0)
+    ) as search:
+        told = space.sample(6, seed=1)
+        search.tell(told, [5, 1, np.nan, 6, 2, 4])
+        search.ask(1)
+    assert np.isin(told.keys, model.first_generation.keys).nonzero()[0].tolist() == [1, 4]

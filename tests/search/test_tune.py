@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import cinnpy
-from cinnpy import Task
-from cinnpy.search.optimizer import NoKernelError
+from cinnpy import NoKernelError, Task
 from cinnpy.space.space import listed_space
 from tests.helpers import QUICK, command, sabotage
 
@@ -100,6 +99,13 @@ def test_when_everything_is_wrong_nothing_wins(tmp_path, monkeypatch):
     with pytest.raises(NoKernelError, match="3 wrong_result"):
         tune(2, database=tmp_path / "db")
     assert len(searched(tmp_path / "db")) == 2
+
+
+def test_a_compiler_that_lacks_a_type_stops_the_run_and_stores_nothing(tmp_path, monkeypatch):
+    monkeypatch.setenv("CC", "cc -D_Float16=no_such_type")
+    with pytest.raises(cinnpy.SetupError, match="trivial kernel in float16"):
+        tune(2, "relu:shape=64,dtype=float16", database=tmp_path / "db", model="random")
+    assert not len(cinnpy.load_dataset(tmp_path / "db"))
 
 
 def test_several_tasks_share_a_budget():

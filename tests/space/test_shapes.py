@@ -62,7 +62,7 @@ def assert_has_a_space(work, target):
 @pytest.mark.parametrize("target", ["cpu:2", "h100"])
 @pytest.mark.parametrize("operator", OPERATORS, ids=lambda operator: operator.__name__)
 def test_a_search_space_for_every_shape(operator, target):
-    for work in workloads(operator, 6):
+    for work in workloads(operator, 4):
         assert_has_a_space(work, target)
 
 

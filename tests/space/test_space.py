@@ -10,7 +10,7 @@ import cinnpy
 from cinnpy.ir import nodes as ir
 from cinnpy.space import EmptySpaceError, SearchSpace
 from cinnpy.space.choices import one_of
-from cinnpy.space.space import Family
+from cinnpy.space.family import sketch_family
 from tests import cases
 from tests.helpers import interpreted_fault
 
@@ -75,7 +75,8 @@ def test_sampled_gpu_programs_mean_what_the_workload_says(name):
 
 def test_a_space_with_no_valid_candidate_says_why():
     (family,) = cinnpy.search_space(CONV, "h100").families.values()
-    space = SearchSpace([replace(family, preferences=(ir.Requirement("never liked", ir.FALSE),))])
+    never = [ir.Requirement("never liked", ir.FALSE)]
+    space = SearchSpace([sketch_family(family.template, family.choices, never)])
     with pytest.raises(EmptySpaceError, match=r"never liked \(\d+\)"):
         space.sample(10)
 
@@ -93,7 +94,11 @@ def test_a_sketch_with_two_thread_extents_only_loses_those_candidates():
         .bind("x_shared.d0.1", "threadIdx.x")
     )
     space = SearchSpace(
-        [Family(cinnpy.Sketch(s, cinnpy.get_target("h100")), (one_of("t", [16, 32], 32),))]
+        [
+            sketch_family(
+                cinnpy.Sketch(s, cinnpy.get_target("h100")), (one_of("t", [16, 32], 32),), ()
+            )
+        ]
     )
     assert {c.knobs["t"] for c in space.sample(8, 0)} == {32}
     assert space.rejected["two extents for threadIdx.x"] > 0

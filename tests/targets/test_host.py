@@ -51,6 +51,6 @@ def test_a_number_of_threads_in_the_name_is_not_limited(monkeypatch):
 
 def test_a_ray_node_keeps_to_the_users_limit_and_not_to_the_one_that_ray_sets(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    _, device = cluster._describe(on_gpu=False)
+    device = cluster._describe("node", on_gpu=False).target
     assert device.cores == 8
     assert [cluster._cpu_within(limits).cores for limits in ([], [3], [64])] == [8, 3, 8]

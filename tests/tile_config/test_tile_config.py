@@ -121,7 +121,8 @@ PAIRS = sorted(
 
 
 @pytest.mark.parametrize("part", range(4))
-def test_every_valid_pair_is_right_at_the_edges_and_where_nothing_divides(part):
+def test_every_valid_pair_is_right_at_the_edges_and_where_nothing_divides(part, monkeypatch):
+    monkeypatch.setattr("cinnpy.measure.emulator.LARGEST_PROBE_TERMS", 0)  # The shapes are given.
     assert len(PAIRS) == 60
     for number, (warps, across) in list(enumerate(PAIRS))[part::4]:
         work = instantiate(

@@ -1,0 +1,109 @@
+# The public names. Editors read them here, and so does __init__.py.
+
+from cinnpy import plots as plots, tile_config as tile_config
+from cinnpy.data import (
+    Database as Database,
+    Dataset as Dataset,
+    Record as Record,
+    import_ansor as import_ansor,
+    import_kernel_tuner as import_kernel_tuner,
+    import_table as import_table,
+    list_datasets as list_datasets,
+    load_dataset as load_dataset,
+    register_ansor_key as register_ansor_key,
+)
+from cinnpy.data.imported import Imported as Imported
+from cinnpy.errors import (
+    CinnpyError as CinnpyError,
+    InputError as InputError,
+    NoKernelError as NoKernelError,
+    ScheduleError as ScheduleError,
+    SetupError as SetupError,
+)
+from cinnpy.evaluation import evaluate as evaluate, explain as explain, replay as replay
+from cinnpy.evaluation.replays import Replay as Replay
+from cinnpy.evaluation.result import Evaluation as Evaluation
+from cinnpy.features import (
+    LOOP_COLUMNS as LOOP_COLUMNS,
+    describe_features as describe_features,
+    extract_features as extract_features,
+    loop_records as loop_records,
+    loop_tensors as loop_tensors,
+    register_features as register_features,
+)
+from cinnpy.ir.nodes import Knob as Knob
+from cinnpy.measure import (
+    Kernel as Kernel,
+    Measurement as Measurement,
+    Measurer as Measurer,
+    Timing as Timing,
+    emulate as emulate,
+    register_vendor as register_vendor,
+)
+from cinnpy.models import (
+    AnalyticalModel as AnalyticalModel,
+    CostModel as CostModel,
+    FeatureModel as FeatureModel,
+    RandomModel as RandomModel,
+    XGBoostEstimator as XGBoostEstimator,
+    load_model as load_model,
+    register_estimator as register_estimator,
+    register_model as register_model,
+)
+from cinnpy.report import write_report as write_report
+from cinnpy.schedule import Schedule as Schedule
+from cinnpy.search import (
+    History as History,
+    Progress as Progress,
+    SearchSettings as SearchSettings,
+    Strategy as Strategy,
+    Task as Task,
+    Tuner as Tuner,
+    TuneResult as TuneResult,
+    collect as collect,
+    network as network,
+    register_strategy as register_strategy,
+    tune as tune,
+    tune_function as tune_function,
+    tune_tasks as tune_tasks,
+)
+from cinnpy.space import (
+    Candidate as Candidate,
+    Candidates as Candidates,
+    Draft as Draft,
+    EmptySpaceError as EmptySpaceError,
+    KnobSpace as KnobSpace,
+    SearchSpace as SearchSpace,
+    Sketch as Sketch,
+    knob_space as knob_space,
+    register_rule as register_rule,
+    search_space as search_space,
+)
+from cinnpy.targets import Target as Target, get_target as get_target
+from cinnpy.workloads import (
+    Workload as Workload,
+    register_workload as register_workload,
+    workload as workload,
+)
+from cinnpy.workloads.language import (
+    Tensor as Tensor,
+    absolute as absolute,
+    cast as cast,
+    compute as compute,
+    define as define,
+    equal as equal,
+    erf as erf,
+    exp as exp,
+    log as log,
+    maximum as maximum,
+    minimum as minimum,
+    placeholder as placeholder,
+    reduce as reduce,
+    rsqrt as rsqrt,
+    sqrt as sqrt,
+    tanh as tanh,
+    where as where,
+)
+from cinnpy.workloads.values import Size as Size
+
+__version__: str

@@ -1,0 +1,130 @@
+"""What is searched: a task's key, its space, and the defaults that suit it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+
+from cinnpy.errors import InputError
+from cinnpy.features.extraction import extract_columns
+from cinnpy.measure.kernel import Kernel, VendorKernel
+from cinnpy.measure.vendors import has_vendor
+from cinnpy.models import CostModel
+from cinnpy.models.knob_model import KnobModel, Prior
+from cinnpy.models.registry import default_model
+from cinnpy.schedule import Schedule
+from cinnpy.search.manual import manual_candidate
+from cinnpy.search.settings import FOR_KNOBS, SearchSettings
+from cinnpy.space import Candidate, Candidates, KnobSpace, Space, search_space
+from cinnpy.space.sketch import LibraryCall
+from cinnpy.space.template import Subject, task_of
+from cinnpy.targets import Target
+from cinnpy.workloads import Workload
+
+
+class Problem(Protocol):
+    """One task to search."""
+
+    name: str
+    task: str
+    features: str  # The feature set for a model that is given by its name.
+    settings: SearchSettings
+
+    @property
+    def space(self) -> Space: ...
+
+    @property
+    def baselines(self) -> Mapping[str, Candidate]:
+        """What the winner is to be compared with, by origin."""
+
+    @property
+    def least_seconds(self) -> float:
+        """A time that no candidate beats."""
+
+    def default_model(self) -> CostModel:
+        """A new one."""
+
+    def adopt(self, given: Sequence[Any]) -> list[Candidate | None]:
+        """Each candidate as this problem has it; None for one that it does not allow."""
+
+    def kernel(self, candidate: Candidate) -> Callable[..., Any] | None:
+        """The candidate as a function of arrays, if there is such a thing."""
+
+
+class WorkloadProblem:
+    """A workload on a target."""
+
+    features = "full"
+    settings = SearchSettings()
+
+    def __init__(self, work: Workload, target: Target, space: Space | None = None) -> None:
+        self.workload = work
+        self.target = target
+        self.name = f"{work.name} on {target.key}"
+        self.task = f"{work.key}@{target.key}"
+        self.space = space or search_space(work, target)
+
+    @cached_property
+    def baselines(self) -> Mapping[str, Candidate]:
+        return {"manual": manual_candidate(self.workload, self.target), **self.library}
+
+    @property
+    def library(self) -> Mapping[str, Candidate]:
+        """The vendor's baseline, if there is one."""
+        call = LibraryCall(Schedule.of(self.workload), self.target)
+        return {"vendor": Candidate(call)} if has_vendor(self.workload) else {}
+
+    @cached_property
+    def least_seconds(self) -> float:
+        return float(extract_columns(self.space.sample(1, 0), ["bound_seconds"]).to_numpy()[0, 0])
+
+    def default_model(self) -> CostModel:
+        return default_model(self.target)
+
+    def adopt(self, given: Sequence[Any]) -> list[Candidate | None]:
+        """Any of this task is allowed that keeps the target's limits, in the space or not."""
+        population = Candidates.of(given)
+        fits = np.zeros(len(population), bool)
+        for template, rows, values in population.groups():
+            if task_of(template) == self.task:
+                fits[rows] = given[rows[0]].sketch.fits(values, self.target)
+        return [each if fit else None for each, fit in zip(given, fits, strict=True)]
+
+    def kernel(self, candidate: Candidate) -> Callable[..., Any]:
+        if candidate.template.subject == Subject.VENDOR:
+            return VendorKernel(self.workload, self.target)
+        return Kernel(candidate)
+
+
+class KnobProblem:
+    """A space of knobs: a user's own, a measured table, or the configs of a bucket of shapes."""
+
+    features = "knobs"
+    settings = FOR_KNOBS
+    least_seconds = 0.0
+
+    def __init__(self, space: KnobSpace, priors: Sequence[Prior] = ()) -> None:
+        self.space = space
+        self.priors = priors
+        self.name = space.table.name
+        self.task = task_of(space.table)
+        self.baselines: Mapping[str, Candidate] = {}
+
+    def default_model(self) -> CostModel:
+        return KnobModel(self.space.table, self.priors)
+
+    def adopt(self, given: Sequence[Any]) -> list[Candidate | None]:
+        """A record may be from a day when the knobs had other values, or other constraints."""
+        configs = map(self._config, given)
+        return [self.space.candidate(c) if c in self.space else None for c in configs]
+
+    def _config(self, given: Any) -> Mapping[str, Any]:
+        if isinstance(given, Candidate):
+            return given.knobs if task_of(given.template) == self.task else {}
+        if not isinstance(given, Mapping):
+            raise InputError(f"expected candidates or configs, not {given!r}")
+        return given
+
+    def kernel(self, candidate: Candidate) -> None:
+        return None

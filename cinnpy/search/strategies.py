@@ -1,0 +1,140 @@
+"""What to try next: the protocol, and the strategies that need no model.
+
+They keep nothing between calls. All that they know is in the history, so a rerun goes on alike.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Protocol, TypeVar, runtime_checkable
+
+import numpy as np
+
+from cinnpy.errors import InputError
+from cinnpy.search.history import History
+from cinnpy.space import Candidate, Candidates, Space
+
+Factory = TypeVar("Factory", bound=Callable[[], Any])
+EVOLUTION = "evolution"  # The default, which a study makes from its model.
+EMPTY_ROUNDS = 4  # Samples with nothing new, after which the space counts as used up.
+RANDOM_STARTS = 10  # A local search begins at the best of this many random trials.
+MUTANTS, FARTHEST = 256, 4  # A neighbourhood is this many mutants, of up to this many mutations.
+FIRST_TEMPERATURE, COOLING = 0.2, 0.97
+
+
+@runtime_checkable
+class Strategy(Protocol):
+    """What decides the next trials: any class with this method. It needs no base class.
+
+    >>> class Mutating:
+    ...     def propose(self, space, history, count, rng):
+    ...         mutants = space.mutate([history.best] * 50, rng) if history.best else []
+    ...         return history.unseen([*mutants, *space.sample(50, rng)])[:count]
+    >>> isinstance(Mutating(), Strategy)
+    True
+    """
+
+    def propose(
+        self, space: Any, history: History, count: int, rng: np.random.Generator
+    ) -> Iterable[Candidate | Mapping[str, Any]]:
+        """Up to `count` candidates of the space that are not in the history. None ends the search.
+
+        In a space of knobs, a config may stand for its candidate.
+        """
+
+
+class RandomSearch:
+    """Samples of the space. It is the baseline of every other strategy."""
+
+    def propose(
+        self, space: Space, history: History, count: int, rng: np.random.Generator
+    ) -> Candidates:
+        chosen = Candidates.of([])
+        for attempt in range(EMPTY_ROUNDS):
+            if len(chosen) < count:
+                size = (2 * count + len(history) + len(history.reserved)) << attempt
+                chosen = history.unseen(Candidates.concat([chosen, space.sample(size, rng)]))
+        return chosen[:count]
+
+
+class HillClimbing:
+    """The untried candidates that differ from the best so far in the fewest knobs."""
+
+    def propose(
+        self, space: Space, history: History, count: int, rng: np.random.Generator
+    ) -> Candidates:
+        chosen = Candidates.of([])
+        if len(history) >= RANDOM_STARTS and history.best:
+            chosen = _neighbours(self.centre(history), space, history, count, rng)
+        others = RandomSearch().propose(space, history.reserving(chosen), count - len(chosen), rng)
+        return Candidates.concat([chosen, others])
+
+    def centre(self, history: History) -> Candidate:
+        """The candidate to look around."""
+        return history.ranking[0].candidate
+
+
+class Annealing(HillClimbing):
+    """A climb that may also step down, and does so less often as it goes on.
+
+    A trial that is slower by the factor f is accepted with the chance f ** (-1 / temperature).
+    """
+
+    def centre(self, history: History) -> Candidate:
+        current, current_seconds = history.ranking[0].candidate, math.inf
+        for number, record in enumerate(history):
+            steps = number - RANDOM_STARTS
+            temperature = FIRST_TEMPERATURE * COOLING**steps if steps >= 0 else 0
+            # Drawn from the candidate's key, so that every call retraces the same walk.
+            luck = np.random.default_rng(record.candidate.key).exponential()
+            if record.measurement.seconds < current_seconds * math.exp(temperature * luck):
+                current, current_seconds = record.candidate, record.measurement.seconds
+        return current
+
+
+def _neighbours(
+    centre: Candidate, space: Space, history: History, count: int, rng: np.random.Generator
+) -> Candidates:
+    """Up to `count` untried mutants, the nearest first. It goes farther only if it must."""
+    found, frontier = Candidates.of([]), Candidates.of(centre)
+    for _ in range(FARTHEST):
+        if frontier and len(found) < count:
+            frontier = space.mutate(frontier[rng.integers(len(frontier), size=MUTANTS)], rng)
+            found = history.unseen(Candidates.concat([found, frontier]))
+    found = found[rng.permutation(len(found))]
+    changes = np.full(len(found), math.inf)  # Another sketch is farther than any change of knobs.
+    for template, rows, values in found.groups():
+        if template.key == centre.template.key:
+            changes[rows] = np.count_nonzero(values != centre.values, axis=1)
+    return found[np.argsort(changes, kind="stable")[:count]]
+
+
+STRATEGIES: dict[str, Callable[[], Strategy]] = {
+    "random": RandomSearch,
+    "climb": HillClimbing,
+    "anneal": Annealing,
+}
+
+
+def register_strategy(factory: Factory) -> Factory:
+    """Make a strategy's class available by its name, as for `--strategy`."""
+    STRATEGIES[factory.__name__] = factory
+    return factory
+
+
+def get_strategy(strategy: str | Strategy) -> Strategy | None:
+    """A new strategy of that name, or the one that is given. None stands for evolution."""
+    if strategy == EVOLUTION:
+        return None
+    if isinstance(strategy, str):
+        if strategy not in STRATEGIES:
+            names = ", ".join([EVOLUTION, *STRATEGIES])
+            raise InputError(f"there is no strategy {strategy!r}; choose from {names}")
+        return get_strategy(STRATEGIES[strategy]())
+    if isinstance(strategy, type) or not isinstance(strategy, Strategy):
+        raise InputError("a strategy is an object with propose(space, history, count, rng)")
+    return strategy
+
+
+def name_of(strategy: str | Strategy) -> str:
+    """As records and plots have it."""
+    return strategy if isinstance(strategy, str) else type(strategy).__name__

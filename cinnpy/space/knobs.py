@@ -1,0 +1,129 @@
+"""The space of any kernel with named knobs."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from cinnpy.errors import InputError
+from cinnpy.space.candidates import Candidate
+from cinnpy.space.choices import any_of
+from cinnpy.space.family import Family, Part, Test, listed_family
+from cinnpy.space.space import SearchSpace
+from cinnpy.space.table import Level, Table, are_numbers, tabulate
+
+Config = Mapping[str, Any]
+Constraint = Callable[[dict[str, Any]], object]
+REMEMBERED_VERDICTS = 1 << 17
+
+
+class KnobSpace(SearchSpace):
+    """The configs of one kernel, as `knob_space` makes it. They are never listed."""
+
+    def __init__(self, table: Table, family: Family) -> None:
+        super().__init__([family])
+        self.table = table
+        self._family = family
+
+    @property
+    def knobs(self) -> dict[str, tuple[Level, ...]]:
+        """Each knob's values. Numbers are in rising order."""
+        return dict(zip(self.table.knobs, self.table.levels, strict=True))
+
+    def candidate(self, config: Config) -> Candidate:
+        """The candidate with these values of the knobs."""
+        values = self.table.values_of(config)
+        if values is None or not self._family.allows(np.array([values]), Counter())[0]:
+            raise InputError(f"{dict(config)} is not in the space {self.table.name}")
+        return Candidate(self.table, values)
+
+    def __contains__(self, config: Config) -> bool:
+        values = self.table.values_of(config)
+        return values is not None and bool(self._family.allows(np.array([values]), Counter())[0])
+
+    def __repr__(self) -> str:
+        size = math.prod(map(len, self.table.levels))
+        return f"<space {self.table.name}: up to {size:,} configs of {', '.join(self.table.knobs)}>"
+
+
+def knob_space(
+    name: str,
+    knobs: Mapping[str, Iterable[Any]],
+    constraints: Sequence[Constraint] = (),
+    *,
+    device: str = "unnamed",
+) -> KnobSpace:
+    """The space of a kernel of your own, for `tune_function` or a `Tuner`.
+
+    `knobs` lists each knob's values: numbers, text, bools, None, or tuples of those. A constraint
+    gets a config as a dict, and says whether it is valid. Records belong together if the name, the
+    knobs' names and the `device` are equal, so put the shape in the name.
+
+    >>> space = knob_space("gemm", {"block": [32, 64], "order": ["row", "col"]},
+    ...                    constraints=[lambda config: config["block"] > 32])
+    >>> sorted(candidate.knobs["order"] for candidate in space.sample(2, seed=0))
+    ['col', 'row']
+    """
+    if not isinstance(name, str) or not isinstance(device, str):
+        raise InputError("a space's name and device must be text")
+    if not isinstance(knobs, Mapping) or not knobs or not all(isinstance(k, str) for k in knobs):
+        raise InputError("knobs must be a dict from each knob's name to its values")
+    if not isinstance(constraints, Sequence) or not all(map(callable, constraints)):
+        raise InputError("constraints must be a list of functions, each of which takes a config")
+    table = Table(name, device, tuple(knobs), tuple(map(_levels, knobs, knobs.values())))
+    choices = tuple(
+        any_of(knob, np.arange(len(levels)))
+        for knob, levels in zip(table.knobs, table.levels, strict=True)
+    )
+    tests = [_as_test(table, each, number) for number, each in enumerate(constraints, 1)]
+    return KnobSpace(table, Family(table, choices, (Part(range(len(knobs)), tests),)))
+
+
+def space_of_configs(name: str, device: str, configs: Sequence[Config]) -> KnobSpace:
+    """The space of exactly these configs."""
+    table, rows = tabulate(name, device, configs)
+    return KnobSpace(table, listed_family(table, np.unique(rows, axis=0)))
+
+
+def _levels(knob: str, given: Iterable[Any]) -> tuple[Level, ...]:
+    if isinstance(given, str | set | frozenset) or not isinstance(given, Iterable):
+        raise InputError(f"the knob {knob} needs a list of values, not {given!r}")
+    levels: list[Any] = list(dict.fromkeys(_level(knob, value) for value in given))
+    if not levels:
+        raise InputError(f"the knob {knob} has no value")
+    return tuple(sorted(levels) if are_numbers(levels) else levels)
+
+
+def _level(knob: str, value: Any) -> Level:
+    """A value that can be stored, and read back equal."""
+    match value:
+        case np.generic():
+            return _level(knob, value.item())
+        case tuple():
+            return tuple(_level(knob, item) for item in value)
+        case int() | float() if math.isfinite(value):
+            return value
+        case str() | None:
+            return value
+    raise InputError(
+        f"the knob {knob} cannot store the value {value!r}; give it a name, and look that up"
+    )
+
+
+def _as_test(table: Table, constraint: Constraint, number: int) -> Test:
+    @lru_cache(REMEMBERED_VERDICTS)
+    def holds(values: tuple[int, ...]) -> bool:
+        try:
+            return bool(constraint(table.settings(values)))
+        except Exception as error:
+            config = table.settings(values)
+            raise InputError(f"constraint {number} raised {error!r} on {config}") from error
+
+    def test(values: np.ndarray) -> list[tuple[str, np.ndarray]]:
+        verdicts = map(holds, map(tuple, values.tolist()))
+        return [(f"constraint {number}", np.fromiter(verdicts, bool, len(values)))]
+
+    return test
