@@ -84,6 +84,7 @@ def main():
     if theirs:
         table["TVM, population 128"] = pd.Series(theirs)
         table["ratio at 128"] = table["population 128"] / table["TVM, population 128"]
+        table["ratio at our default"] = table["our default"] / table["TVM, population 128"]
     markdown(table, 1)
 
 
