@@ -1,7 +1,9 @@
 """What the manual and the notebooks show must work. Blocks marked python or sh are run in order."""
 
+import doctest
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +14,7 @@ import pandas as pd
 import pytest
 
 import cinnpy
-from experiments import feature_page, train_cost_model
+from experiments import api_page, feature_page, train_cost_model
 from tests.helpers import command
 
 ROOT = Path(__file__).parents[1]
@@ -33,12 +35,34 @@ def test_a_pages_examples_run_and_its_links_lead_somewhere(page):
         exec(code, names) if language == "python" else subprocess.run(
             ["sh", "-ec", code], check=True
         )
-    links = re.findall(r"\]\((?!http)([^)#]+)", text)
+    links = re.findall(r"\]\((?!http)([^)#]+)", re.sub(r"(?s)```.*?```", "", text))
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
-def test_the_feature_page_is_current():
-    assert feature_page.PAGE.read_text() == feature_page.page()
+@pytest.mark.parametrize("script", [feature_page, api_page])
+def test_a_generated_page_is_current(script):
+    assert script.PAGE.read_text() == script.page()
+
+
+def test_every_public_name_says_what_it_is():
+    for name, thing in api_page.public().items():
+        assert thing.__doc__ and not thing.__doc__.startswith(f"{thing.__name__}("), name
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, thing in api_page.public().items() if ">>>" in (thing.__doc__ or "")]
+)
+def test_a_docstrings_example_runs(name):
+    thing = api_page.public()[name]
+    names = dict(vars(sys.modules[thing.__module__]))
+    example = doctest.DocTestParser().get_doctest(thing.__doc__, names, name, None, None)
+    assert doctest.DocTestRunner().run(example).failed == 0
+
+
+def test_a_new_users_script_plots_their_strategy_against_ours():
+    assert len((EXAMPLES / "my_strategy.py").read_text().splitlines()) <= 30
+    runpy.run_path(EXAMPLES / "my_strategy.py", run_name="__main__")
+    assert Path("strategies.png").stat().st_size
 
 
 @pytest.mark.parametrize(
