@@ -177,15 +177,13 @@ def test_a_shared_stage_that_reads_another_waits_for_it():
     assert cinnpy.emulate(by_hand(s, "h100")) is None
 
 
-def test_a_stage_hosted_under_a_padded_fused_loop_stays_inside_its_tensor():
-    x = cinnpy.placeholder((3, 5))
-    a = cinnpy.compute((3, 5), lambda i, j: x[i, j] + 1, "a")
-    y = cinnpy.compute((3, 5), lambda i, j: a[i, j] * 2, "y")
-    s = Schedule.of(cinnpy.define("f", [x], y)).fuse(["y.i", "y.j"])
-    s = s.split(s.loops("y")[0], [4])
-    s = s.compute_at("a", s.loops("y")[1])
-    assert_right(s)
-    assert cinnpy.emulate(by_hand(s, "h100")) is None
+def test_a_stage_hosted_under_a_padded_fused_loop_stays_inside_the_tile_that_it_reads():
+    x = cinnpy.placeholder((6, 5))
+    a = cinnpy.compute((6, 5), lambda i, j: x[i, j] + 1, "a")
+    y = cinnpy.compute((6, 5), lambda i, j: a[i, j] * 2, "y")
+    s = Schedule.of(cinnpy.define("f", [x], y)).split("y.i", [2])
+    s = s.fuse(["y.i.1", "y.j"], "y.cell").split("y.cell", [4]).compute_at("a", "y.cell.1")
+    assert_right(s.cache_read("x", "local", ["a"]).compute_at("x_local", "y.i.0"))
 
 
 @pytest.mark.parametrize(
