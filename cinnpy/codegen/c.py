@@ -16,6 +16,7 @@ from cinnpy.ir.visitor import children, substitute
 VECTOR_DTYPES = ("float32", "float64", "int32", "int64")
 
 LONG_TASK = 1 << 15  # In stores, a vector counting once.
+MOST_COPIES = 1024  # Of an unrolled nest's stores. With many more, a compiler takes minutes.
 
 FROM_BFLOAT16 = """\
 static inline float from_bfloat16(unsigned short x) {
@@ -53,7 +54,8 @@ class CPrinter(Printer):
             dealt = " schedule(dynamic)" * (_stores(loop.body) >= LONG_TASK)
             return [f"#pragma omp parallel for num_threads({self.target.cores}){dealt}"]
         if loop.kind in ("unroll", "vector") and isinstance(loop.extent, ir.Const):
-            return [f"#pragma GCC unroll {min(loop.extent.value, 1024)}"]
+            times = min(loop.extent.value, MOST_COPIES // _copies(loop.body))
+            return [f"#pragma GCC unroll {max(times, 1)}"]
         return []
 
     def allocate(self, buffer: ir.Buffer, name: str) -> str:
@@ -93,6 +95,15 @@ def _stores(stmt: ir.Stmt) -> float:
         case ir.If():
             return max(inner)
     return sum(inner) if inner else 1
+
+
+def _copies(stmt: ir.Stmt) -> int:
+    """The stores that it is written out as, once its loops are unrolled."""
+    inner = sum(_copies(child) for child in children(stmt) if isinstance(child, ir.Stmt)) or 1
+    match stmt:
+        case ir.For(_, ir.Const(length), "unroll"):
+            return int(length) * inner
+    return inner
 
 
 class _Vectors:

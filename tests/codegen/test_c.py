@@ -60,6 +60,11 @@ def test_names_stay_text(measurer):
     assert identifier("a b", ["a_b"]) == "a_b_2"
 
 
+def test_a_huge_nest_is_unrolled_only_in_part():
+    s = cinnpy.Schedule.of(cinnpy.workload("relu:shape=1024x32")).unroll("y.i0").unroll("y.i1")
+    assert by_hand(s).source().count("#pragma GCC unroll 32\n") == 2
+
+
 def test_a_workload_with_no_latin_letter_in_its_name_runs():
     x = cinnpy.placeholder((4,))
     work = cinnpy.define("卷积", [x], cinnpy.compute((4,), lambda i: x[i] + 1))
