@@ -71,7 +71,7 @@ def prose(thing):
     paragraphs = []
     for paragraph in inspect.getdoc(thing).split("\n\n"):
         if paragraph.startswith(">>>"):
-            paragraph = f"```pycon\n{paragraph}\n```"
+            paragraph = f"```text\n{paragraph}\n```"
         elif re.match(r"[\w, ]+: ", paragraph) and paragraphs:
             paragraph = re.sub(r"(?m)^(\w[\w, ]*): ", r"- `\1`: ", paragraph)
         paragraphs.append(paragraph)
