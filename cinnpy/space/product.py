@@ -6,7 +6,7 @@ alternatives. The others are made one at a time, as mutation reaches them.
 """
 
 from collections import Counter
-from collections.abc import Callable
+from typing import Protocol
 
 import numpy as np
 
@@ -20,14 +20,22 @@ MIXTURES = 4  # Sketches with random picks, beside those in which all kernels pi
 SWITCHED_CHILDREN = 64
 
 
-class ProductSpace(SearchSpace):
-    """`make(picks)` gives a family, and `widths` counts each kernel's alternatives."""
+class Alternatives(Protocol):
+    """The sketches of one program, by their picks."""
 
-    def __init__(self, make: Callable[[Picks], Family], widths: list[int]) -> None:
-        self._make = make
-        self._widths = widths
+    def family(self, wanted: Picks) -> Family: ...
+
+    def picks_of(self, template: Template) -> Picks | None:
+        """None for a sketch that is not one of them."""
+
+
+class ProductSpace(SearchSpace):
+    """`widths` counts each kernel's alternatives."""
+
+    def __init__(self, alternatives: Alternatives, widths: list[int]) -> None:
+        self._alternatives = alternatives
+        self._widths = np.array(widths)
         self._by_picks: dict[Picks, Family] = {}
-        self._picks_of: dict[str, Picks] = {}
         alike = [[pick % width for width in widths] for pick in range(max(widths))]
         mixed = np.random.default_rng(0).integers(widths, size=(MIXTURES, len(widths))).tolist()
         super().__init__([self._family(tuple(picks)) for picks in (*alike, *mixed)])
@@ -43,13 +51,12 @@ class ProductSpace(SearchSpace):
         )
 
     def _switched(self, parent: Candidate, rng: np.random.Generator) -> Candidates:
-        if parent.template.key not in self._picks_of:
+        if (old_picks := self._alternatives.picks_of(parent.template)) is None:
             return Candidates.of([])
-        picks = list(self._picks_of[parent.template.key])
-        kernel = rng.choice(np.flatnonzero(np.array(self._widths) > 1))
-        picks[kernel] = (picks[kernel] + rng.integers(1, self._widths[kernel])) % self._widths[
-            kernel
-        ]
+        picks = list(old_picks)
+        kernel = rng.choice(np.flatnonzero(self._widths[: len(picks)] > 1))
+        width = self._widths[kernel]
+        picks[kernel] = (picks[kernel] + rng.integers(1, width)) % width
         family, inherited = self._family(tuple(picks)), parent.knobs
         values = family.draw(SWITCHED_CHILDREN, rng)
         for choice in family.choices:
@@ -61,10 +68,9 @@ class ProductSpace(SearchSpace):
 
     def _family(self, picks: Picks) -> Family:
         if picks not in self._by_picks:
-            self._by_picks[picks] = self._make(picks)
-            self._picks_of[self._by_picks[picks].template.key] = picks
+            self._by_picks[picks] = self._alternatives.family(picks)
         return self._by_picks[picks]
 
     def _family_of(self, template: Template) -> Family | None:
-        picks = self._picks_of.get(template.key)
-        return None if picks is None else self._by_picks[picks]
+        picks = self._alternatives.picks_of(template)
+        return None if picks is None else self._family(picks)

@@ -10,12 +10,14 @@ from cinnpy.errors import InputError
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.visitor import find
 from cinnpy.schedule import Schedule
+from cinnpy.schedule.schedule import Step
 from cinnpy.space import cpu_rules, gpu_rules
 from cinnpy.space.draft import Draft, has_reuse, is_private, tiled_stage
 from cinnpy.space.family import Family, sketch_family
 from cinnpy.space.product import Picks, ProductSpace
 from cinnpy.space.sketch import Sketch
 from cinnpy.space.space import EmptySpaceError, SearchSpace
+from cinnpy.space.template import Template
 from cinnpy.targets import Target, get_target
 from cinnpy.workloads import Workload, workload
 
@@ -51,7 +53,7 @@ def search_space(
     if len(leaves) <= MOST_SKETCHES:  # Those with the fewest kernels go first.
         return SearchSpace([tree.family(picks) for picks in sorted(leaves, key=len)])
     first = leaves[0]
-    return ProductSpace(tree.family, [len(tree.options(first[:n])) for n in range(len(first))])
+    return ProductSpace(tree, [len(tree.options(first[:n])) for n in range(len(first))])
 
 
 def to_family(draft: Draft) -> Family:
@@ -111,6 +113,18 @@ class _Tree:
             number = wanted[len(picks)] if len(picks) < len(wanted) else 0
             picks = options[number % len(options)]
         return to_family(self._drafts[picks][0])
+
+    def picks_of(self, template: Template) -> Picks | None:
+        """The reverse of `family`: each draft's steps begin those of the sketches below it."""
+        trace = template.schedule.trace if isinstance(template, Sketch) else ()
+
+        def steps(picks: Picks) -> tuple[Step, ...]:
+            return self._drafts[picks][0].schedule.trace
+
+        picks: Picks = ()
+        while leading := [p for p in self.options(picks) if steps(p) == trace[: len(steps(p))]]:
+            picks = max(leading, key=lambda each: len(steps(each)))
+        return picks if steps(picks) == trace and not self.options(picks) else None
 
 
 def _alternatives(draft: Draft, stage: str, own_rules: Sequence[Rule]) -> Iterator[Draft]:

@@ -1,6 +1,6 @@
 import cinnpy
 from cinnpy.search.manual import manual_candidate
-from cinnpy.space import rules
+from cinnpy.space import Candidate, Sketch, rules
 
 
 def chained_matmuls(count, size=128):
@@ -42,7 +42,11 @@ def test_every_kernel_gets_every_tiling_and_mutation_reaches_other_sketches():
     parents, known = space.sample(16, seed=0), {sketch.key for sketch in space.sketches}
     children = [child for seed in range(3) for child in space.mutate(parents, seed)]
     strangers = [child for child in children if child.template.key not in known]
-    assert strangers and space.mutate(strangers, 0)
+    assert strangers
+    # A later run has a new space, and reads these from its database.
+    stored = [Candidate(Sketch.from_json(*c.template.texts), c.values) for c in strangers]
+    later = cinnpy.search_space(chained_matmuls(4), "cpu:2")
+    assert len(later.crossover(stored, 0)) == len(stored)
 
 
 def test_a_users_rule_joins_the_space_and_leaves_the_manual_schedule_alone(monkeypatch):
