@@ -128,9 +128,12 @@ class CorrectedModel(ABC):
         return self._last[1].copy(), self._last[2].copy()
 
 
-def corrected(history: TaskHistory, encode: Encoder) -> Scorer:
-    """Fit the process. Past its limit, half its room goes to the best and the rest is spread."""
-    labels = history.labels
+def corrected(history: TaskHistory, encode: Encoder, floor: float = 0) -> Scorer:
+    """Fit the process, to labels that are raised to the `floor`.
+
+    Past its limit, half its room goes to the best and the rest is spread.
+    """
+    labels = np.maximum(history.labels, floor)
     kept = np.argsort(-labels, kind="stable")
     if len(kept) > MOST_REMEMBERED:
         half = MOST_REMEMBERED // 2

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from cinnpy.space.table import Level, are_numbers
 
 Prior = Callable[[Candidates], np.ndarray]  # An opinion of each: 1 for the best, less for others.
 TRUSTING_TRIALS, HEEDED_EVERY = 24, 3
+SLOW_SHARE = 0.3  # How slow the slowest are says little about the fastest, so they count as equal.
 OPINION_SCALE = 4  # As inputs, the priors' opinions should vary by about 1, like the knobs.
 
 
@@ -31,13 +33,15 @@ class KnobModel(CorrectedModel):
         super().__init__()
         self.priors = priors
         self._coordinates = [_coordinates(levels) for levels in table.levels]
+        self._size_terms = _size_terms(table)
         self._rounds = 0
 
     def _rows(self, population: Candidates) -> np.ndarray:
-        """The knobs' coordinates, and then each prior's opinion."""
-        columns = zip(self._coordinates, population.values.T, strict=True)
-        knobs = [coordinates[values] for coordinates, values in columns]
-        return np.column_stack([*knobs, *(prior(population) for prior in self.priors)])
+        """The knobs' coordinates, the config's size, and then each prior's opinion."""
+        columns = population.values.T
+        knobs = [each[values] for each, values in zip(self._coordinates, columns, strict=True)]
+        size = sum(each[values] for each, values in zip(self._size_terms, columns, strict=True))
+        return np.column_stack([*knobs, size, *(prior(population) for prior in self.priors)])
 
     def _first_scores(self, rows: np.ndarray) -> np.ndarray:
         return rows[:, rows.shape[1] - len(self.priors) :].sum(axis=1)
@@ -51,7 +55,7 @@ class KnobModel(CorrectedModel):
             opinions = opinions if heeds else opinions[:, :0]
             return np.hstack([knobs, OPINION_SCALE * opinions]), opinions
 
-        return corrected(history, encode)
+        return corrected(history, encode, floor=np.quantile(history.labels, SLOW_SHARE))
 
 
 def _coordinates(levels: Sequence[Level]) -> np.ndarray:
@@ -62,6 +66,22 @@ def _coordinates(levels: Sequence[Level]) -> np.ndarray:
     is_round = np.array([isinstance(n, int) and n & (n - 1) == 0 for n in levels], float)
     columns = [column / column.std() for column in (ranks, is_round) if column.std() > 0]
     return np.array(columns).reshape(-1, len(levels)).T
+
+
+def _size_terms(table: Table) -> list[np.ndarray]:
+    """What each level of each knob adds to a config's *size*, which varies by about 1.
+
+    The size is the logarithm of the product of the knobs that look like counts. Threads, tiles and
+    unrolling multiply up to what a kernel asks of the device, and no one knob shows that.
+    """
+
+    def terms(levels: Sequence[Any]) -> np.ndarray:
+        is_count = len(levels) > 2 and are_numbers(levels) and min(levels) > 0
+        return np.log(np.array(levels, float)) if is_count else np.zeros(len(levels))
+
+    logarithms = [terms(levels) for levels in table.levels]
+    spread = np.sqrt(sum(each.var() for each in logarithms))
+    return [each / (spread or 1) for each in logarithms]
 
 
 class TaskPrior:

@@ -19,7 +19,7 @@ from cinnpy.search.study import Study
 from cinnpy.space import Candidate
 
 POLL_SECONDS = 0.2
-SMALL_BATCHES = 4  # After this many, a study's batches are twice as large.
+SMALL_BATCHES = 4  # After this many, batches of several candidates are twice as large.
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ def _choose(weights: Mapping[Study, float], scheduler: Scheduler) -> Study:
 
 def _start(study: Study, runner: Runner, most_trials: float) -> _Batch | None:
     size = max(study.settings.batch, runner.devices)
-    if study.trials >= SMALL_BATCHES * size:
+    if size > 1 and study.trials >= SMALL_BATCHES * size:
         size *= 2
     candidates = study.ask(int(min(size, max(most_trials - study.trials, 0))), most_trials)
     if not candidates:

@@ -9,8 +9,8 @@ from cinnpy.errors import InputError
 class SearchSettings:
     """How a search goes about it. All but `batch` are for the strategy "evolution".
 
-    batch: the candidates that are measured between two proposals. After four batches it doubles,
-        since early results teach the most.
+    batch: the candidates that are measured between two proposals. Unless it is 1, it doubles
+        after four batches, since early results teach the most.
     population, generations: how many candidates are bred at once, and how often, for one proposal.
     top_k: how many of the best measured candidates join the first generation.
     eps: the share of trials that are random.
