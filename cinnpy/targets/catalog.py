@@ -17,6 +17,7 @@ ARCHITECTURES = {
     "sm_86": (99, 100, 1536, 16, 128),
     "sm_89": (99, 100, 1536, 24, 128),
     "sm_90": (227, 228, 2048, 32, 256),
+    "sm_100": (227, 228, 2048, 32, 256),
     "gfx906": (64, 64, 2560, 40, 16),
     "gfx90a": (64, 64, 2048, 32, 16),
 }
@@ -32,7 +33,9 @@ def peak_gflops(arch: str, cores: int, ghz: float) -> float:
     return 2 * OTHER_LANES.get(arch, USUAL_LANES) * cores * ghz
 
 
-def _gpu(name: str, arch: str, cores: int, ghz: float, gbps: float, l2: float) -> Target:
+def _gpu(
+    name: str, arch: str, cores: int, ghz: float, gbps: float, l2: float, tensor_gflops: float = 0
+) -> Target:
     block_kb, core_kb, threads, blocks, l1_kb = ARCHITECTURES[arch]
     amd = arch.startswith("gfx")
     return Target(
@@ -51,6 +54,7 @@ def _gpu(name: str, arch: str, cores: int, ghz: float, gbps: float, l2: float) -
         threads_per_core=threads,
         blocks_per_core=blocks,
         registers_per_core=131072 if arch in ("sm_37", "gfx90a") else 65536,
+        tensor_gflops=tensor_gflops,
     )
 
 
@@ -65,11 +69,14 @@ GPUS = {
         _gpu("gtx1650", "sm_75", 14, 1.665, 128, 1),
         _gpu("rtx2080ti", "sm_75", 68, 1.545, 616, 5.5),
         _gpu("a100", "sm_80", 108, 1.41, 1555, 40),
+        _gpu("a100-80gb", "sm_80", 108, 1.41, 2039, 40),
         _gpu("rtx3080", "sm_86", 68, 1.71, 760, 5),
         _gpu("rtx3090", "sm_86", 82, 1.695, 936, 6),
         _gpu("rtx4090", "sm_89", 128, 2.52, 1008, 72),
+        _gpu("l40s", "sm_89", 142, 2.52, 864, 96, tensor_gflops=362_000),
         _gpu("h100", "sm_90", 132, 1.98, 3350, 50),
         _gpu("h200", "sm_90", 132, 1.98, 4800, 50),
+        _gpu("b200", "sm_100", 148, 1.965, 7670, 126, tensor_gflops=2_250_000),
         _gpu("mi50", "gfx906", 60, 1.725, 1024, 4),
         _gpu("mi210", "gfx90a", 104, 1.7, 1638, 8),
     )

@@ -153,7 +153,8 @@ def host_gpu() -> Target:
 def _is_product(reported: Target, listed: Target) -> bool:
     """A name does not settle it: an A100 with 80 GB has a third more bandwidth than one with 40."""
     # As whole words, spaced in any way: "RTX 2080 Ti" is an rtx2080ti, but "GH200" is no h200.
-    words = r"\b" + r"\W?".join(listed.name) + r"\b"
+    model = listed.name.partition("-")[0]
+    words = r"\b" + r"\W?".join(model) + r"\b"
     return (
         re.search(words, reported.name, re.IGNORECASE) is not None
         and (reported.arch, reported.cores) == (listed.arch, listed.cores)

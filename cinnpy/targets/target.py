@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import json
+import re
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
 from cinnpy.errors import InputError
-from cinnpy.ir.dtypes import BYTES
+from cinnpy.ir.dtypes import BYTES, is_half
 
 GPU_LOCAL_BYTES = 512 << 10  # CUDA's limit for one thread.
+AMPERE = 80  # The first architecture with mma.sync's m16n8k16, and with cp.async.
+# Dense 16-bit flops of an SM in a cycle, with float32 sums. The other architectures are GeForce's.
+TENSOR_FLOPS = {"sm_80": 2048, "sm_87": 2048, "sm_90": 4096, "sm_100": 8192, "sm_103": 8192}
+GEFORCE_TENSOR_FLOPS = 512
+MAY_BE_ZERO = ("l3_bytes", "tensor_gflops")
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,7 @@ class Target:
     threads_per_core: int = 2048
     blocks_per_core: int = 32
     registers_per_core: int = 65536
+    tensor_gflops: float = 0  # Peak 16-bit rate of all tensor cores; 0 for the usual one of `arch`.
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -44,7 +51,9 @@ class Target:
             kinds = {"str": (str,), "int": (int,), "float": (int, float)}[str(field.type)]
             if type(value) not in kinds:
                 raise InputError(f"a target's {field.name} must be of type {field.type}: {value!r}")
-            if not isinstance(value, str) and not 0 < value + (field.name == "l3_bytes") < 2**62:
+            if isinstance(value, str) or (value == 0 and field.name in MAY_BE_ZERO):
+                continue
+            if not 0 < value < 2**62:
                 raise InputError(f"a target's {field.name} must be positive, not {value}")
         if self.kind not in ("cpu", "cuda", "hip"):
             raise InputError(f"a target's kind must be cpu, cuda or hip, not {self.kind!r}")
@@ -55,6 +64,19 @@ class Target:
     def is_gpu(self) -> bool:
         """Whether its kind is cuda or hip."""
         return self.kind != "cpu"
+
+    @property
+    def has_mma(self) -> bool:
+        """Whether it is sm_80 or later: it has the tensor cores that we use, and cp.async."""
+        number = re.fullmatch(r"sm_([0-9]+)[af]?", self.arch)
+        return self.kind == "cuda" and number is not None and int(number[1]) >= AMPERE
+
+    def peak_gflops(self, dtype: str) -> float:
+        """The peak rate of a matrix product of this type: on tensor cores, if we use them."""
+        if not (self.has_mma and is_half(dtype)):
+            return self.gflops
+        each_cycle = TENSOR_FLOPS.get(self.arch.rstrip("af"), GEFORCE_TENSOR_FLOPS)
+        return self.tensor_gflops or each_cycle * self.cores * self.ghz
 
     @property
     def key(self) -> str:
@@ -73,7 +95,10 @@ class Target:
     @cached_property
     def json(self) -> str:
         """Its fields, as records hold them."""
-        return json.dumps(asdict(self), separators=(",", ":"))
+        given = asdict(self)
+        if not self.tensor_gflops:  # So the text of a target that was stored without it stays.
+            del given["tensor_gflops"]
+        return json.dumps(given, separators=(",", ":"))
 
     @staticmethod
     def from_fields(values: Any) -> Target:

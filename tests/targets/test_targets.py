@@ -58,7 +58,7 @@ def machine(monkeypatch):
     ("name", "capability", "sms", "mhz", "memory_mhz", "bus_bits", "listed_as", "gbps"),
     [
         ("NVIDIA A100-SXM4-40GB", "80", 108, 1410, 1215, 5120, "a100", 1555),
-        ("NVIDIA A100-SXM4-80GB", "80", 108, 1410, 1593, 5120, None, 2039),
+        ("NVIDIA A100-SXM4-80GB", "80", 108, 1410, 1593, 5120, "a100-80gb", 2039),
         ("NVIDIA H100 80GB HBM3", "90", 132, 1980, 2619, 5120, "h100", 3350),
         ("NVIDIA H100 NVL", "90", 132, 1785, 2619, 6016, None, 3939),
         ("NVIDIA H200", "90", 132, 1980, 3201, 6016, "h200", 4800),
