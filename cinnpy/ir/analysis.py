@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from cinnpy.ir import nodes as ir
-from cinnpy.ir.dtypes import BYTES
+from cinnpy.ir.dtypes import BYTES, is_half
 from cinnpy.ir.printer import show
 from cinnpy.ir.serial import digest
 from cinnpy.ir.visitor import Node, children, find, rewrite, walk
@@ -79,7 +79,28 @@ def launch_shape(kernel: ir.Kernel) -> dict[str, ir.Expr]:
 
 
 def size_in_bytes(buffer: ir.Buffer) -> ir.Expr:
-    return ir.product(buffer.shape) * BYTES[buffer.dtype]
+    """Of all of its slots."""
+    slots = ir.ONE if buffer.slots is None else buffer.slots
+    return ir.product(buffer.shape) * BYTES[buffer.dtype] * slots
+
+
+def row_bytes(buffer: ir.Buffer) -> ir.Expr:
+    """Of its last dimension, for the largest dynamic sizes."""
+    return largest(buffer.shape[-1]) * BYTES[buffer.dtype]
+
+
+def plain_copy(value: ir.Expr) -> tuple[ir.Load, ir.Expr] | None:
+    """If the value is a cell's own bits under some condition, and else zero: those two."""
+    match value:
+        case ir.Load():
+            return value, ir.TRUE
+        case ir.Select(condition, then, ir.Const(zero)) if repr(zero) in ("0", "0.0"):
+            if not condition.is_data and (inner := plain_copy(then)):
+                return inner[0], condition & inner[1]
+        case ir.Cast(dtype, ir.Select(condition, ir.Cast("float32", then), ir.Const() as zero)):
+            if then.dtype == dtype and is_half(dtype):  # Widened, chosen, and narrowed again.
+                return plain_copy(ir.Select(condition, then, zero))
+    return None
 
 
 def allocations(kernel: ir.Kernel, scope: str) -> list[ir.Buffer]:
@@ -89,8 +110,12 @@ def allocations(kernel: ir.Kernel, scope: str) -> list[ir.Buffer]:
 
 @lru_cache(maxsize=256)
 def allocated_bytes(kernel: ir.Kernel, scope: str) -> ir.Expr:
-    """Before alignment, and for the largest dynamic sizes."""
-    return largest(sum(map(size_in_bytes, allocations(kernel, scope)), ir.ZERO))
+    """Before alignment, and for the largest dynamic sizes.
+
+    A thread's local bytes include its share of its warp's.
+    """
+    own = largest(sum(map(size_in_bytes, allocations(kernel, scope)), ir.ZERO))
+    return own + allocated_bytes(kernel, "warp") // ir.WARP_LANES if scope == "local" else own
 
 
 @lru_cache(maxsize=256)
@@ -125,6 +150,7 @@ def structural_key(nodes: Iterable[Node]) -> str:
                 space, name, rest = "", "", [node]
             case ir.Buffer(name, shape, dtype, scope):
                 space, rest = "buffer", [len(shape), dtype, scope]
+                rest += [x for x in ("swizzle", "slots") if getattr(node, x) is not None]
             case ir.Load(name, indices):
                 space, rest = "buffer", [len(indices)]
             case ir.For(name, _, kind):
@@ -138,11 +164,13 @@ def structural_key(nodes: Iterable[Node]) -> str:
                 rest = [op, *(numbers.setdefault(("var", v), len(numbers)) for v, _ in axes)]
             case ir.Const(value, dtype):
                 space, name, rest = "", "", [value + 0, dtype]
-            case ir.Binary(op) | ir.Call(op) | ir.Cast(op) | ir.AllReduce(op):
+            case ir.Binary(op) | ir.Call(op) | ir.Cast(op) | ir.AllReduce(op) | ir.Intrinsic(op):
                 space, name, rest = "", "", [op]
             case ir.Seq(statements):
                 space, name, rest = "", "", [len(statements)]
-            case ir.Select() | ir.If() | ir.Store() | ir.Allocate() | ir.Barrier() | ir.Kernel():
+            case ir.Select() | ir.If() | ir.Store() | ir.Allocate() | ir.Barrier():
+                space, name, rest = "", "", []
+            case ir.Pipeline() | ir.Kernel():
                 space, name, rest = "", "", []
             case _:
                 ir.unknown(node)

@@ -51,6 +51,7 @@ class _Launch:
         self.row = shape["threadIdx.x"]
         self.copy_of = {
             "local": lane,
+            "warp": lane // self.row,
             "shared": lane // math.prod(shape[axis] for axis in ir.THREAD_AXES),
         }
         self.copies: dict[str, np.ndarray] = {}
@@ -87,6 +88,10 @@ class _Launch:
                 rows = self.value(target, active).reshape(-1, self.row)
                 totals = combine(rows, axis=1)
                 self.memory[target.buffer][self.cells(target, active)] = totals.repeat(self.row)
+            case ir.Intrinsic(_, body):
+                self.run(body, active & (self.axes["threadIdx.x"] == 0))
+            case ir.Pipeline(_, fill, use):
+                self.run(ir.Seq((fill, use)), active)
             case ir.Barrier():
                 pass  # The threads are in lockstep already.
             case _:

@@ -2,6 +2,7 @@
 
     Expr    = Const | Var | Knob | Size | Binary | Call | Cast | Select | Load | Reduce
     Stmt    = For | Let | If | Store | Allocate | Seq | Barrier | AllReduce
+            | Intrinsic | Pipeline | Instruction
     Program = inputs, outputs, temporaries, Kernel*, Requirement*
 
 A loop runs from 0 and its extent is its trip count. Operations mean what they mean in NumPy:
@@ -31,6 +32,8 @@ BLOCK_AXES = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
 THREAD_AXES = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
 GPU_AXES = BLOCK_AXES + THREAD_AXES
 LOOP_KINDS = ("serial", "parallel", "vector", "unroll", "vthread", *GPU_AXES)
+SCOPES = ("global", "shared", "warp", "local")
+WARP_LANES = 32  # Of the GPUs whose tensor cores we use.
 COMPARISONS = ("<", "<=", "==", "!=")
 OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
@@ -289,12 +292,18 @@ class Reduce(Expr):
 
 @dataclass(frozen=True)
 class Buffer:
-    """Row-major storage. A `local` one is private to a thread, a `shared` one to a block."""
+    """Row-major storage, in one of SCOPES.
+
+    A `local` buffer is private to a thread, and a `shared` one to a block. A `warp` buffer is
+    spread over the registers of the 32 threads that differ only in threadIdx.x.
+    """
 
     name: str
     shape: tuple[Expr, ...]
     dtype: str
     scope: str = "global"
+    swizzle: Expr | None = None  # Not 0 if its addresses go through `ir.swizzle`.
+    slots: Expr | None = None  # How many of it a Pipeline keeps, for that many iterations.
 
 
 class Stmt:
@@ -364,6 +373,34 @@ class AllReduce(Stmt):
     op: str
     target: Load
     scratch: str  # A shared buffer with a cell for each thread of the block.
+
+
+@dataclass(frozen=True)
+class Intrinsic(Stmt):
+    """One instruction of a whole warp. `body` says what it does, as plain loops that run once."""
+
+    name: str
+    body: Stmt
+
+
+@dataclass(frozen=True)
+class Pipeline(Stmt):
+    """A loop's body, in which `fill` writes shared buffers and `use` reads them.
+
+    It means the one and then the other. But fills may run up to `depth - 1` iterations ahead.
+    """
+
+    depth: Expr
+    fill: Stmt
+    use: Stmt
+
+
+@dataclass(frozen=True)
+class Instruction(Stmt):
+    """One thread's part in a PTX instruction. Only the code generator makes these."""
+
+    opcode: str
+    operands: tuple[Expr, ...] = ()
 
 
 @dataclass(frozen=True)

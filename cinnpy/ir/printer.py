@@ -79,7 +79,14 @@ def _lines(node: Node) -> Iterator[str]:
             yield from _lines(buffer)
             yield from _lines(body)
         case ir.Buffer():
-            yield f"{node.scope} {show(node)}"
+            swizzle = ir.ZERO if node.swizzle is None else node.swizzle
+            note = "" if swizzle == ir.ZERO else f"  # swizzle {_expr(swizzle)}"
+            yield f"{node.scope} {show(node)}{note}"
+        case ir.Intrinsic(name, body):
+            yield from _block(f"as {name}:", body)
+        case ir.Pipeline(depth, fill, use):
+            yield from _block(f"ahead, in {_expr(depth)} stages:", fill)
+            yield from _lines(use)
         case ir.Seq(statements):
             yield from (line for statement in statements for line in _lines(statement))
         case ir.Barrier():

@@ -24,7 +24,10 @@ from cinnpy.ir.nodes import (
     Expr,
     For,
     If,
+    Instruction,
+    Intrinsic,
     Let,
+    Pipeline,
     Program,
     Select,
     Seq,
@@ -276,7 +279,11 @@ def simplify_stmt(stmt: Stmt, facts: Facts) -> Stmt:
         case Allocate(buffer, body):
             buffer = map_children(buffer, lambda extent: simplify_expr(extent, facts))
             return Allocate(buffer, simplify_stmt(body, facts))
-        case Store() | AllReduce() | Barrier():
+        case Intrinsic(name, body):
+            return Intrinsic(name, simplify_stmt(body, facts))
+        case Pipeline(depth, fill, use):
+            return Pipeline(depth, simplify_stmt(fill, facts), simplify_stmt(use, facts))
+        case Store() | AllReduce() | Barrier() | Instruction():
             return map_children(stmt, lambda expr: simplify_expr(expr, facts))
     unknown(stmt)
 

@@ -31,13 +31,13 @@ def verify(program: ir.Program) -> None:
                     raise InputError(f"loop {var} has the unknown kind {stmt.kind!r}")
                 variables |= {var}
             case ir.Allocate(buffer):
-                if buffer.name in scope or buffer.scope not in ("local", "shared"):
-                    raise InputError(f"{buffer.name} must be a new local or shared buffer")
+                if buffer.name in scope or buffer.scope not in ("local", "warp", "shared"):
+                    raise InputError(f"{buffer.name} must be a new local, warp or shared buffer")
                 scope = {**scope, buffer.name: buffer}
             case ir.If(condition):
                 if condition.dtype != "bool":
                     raise InputError(f"the condition {show(condition)} is not a bool")
-                if contains(stmt, ir.Barrier, ir.AllReduce):
+                if contains(stmt, ir.Barrier, ir.AllReduce, ir.Intrinsic, ir.Pipeline):
                     raise InputError("a barrier stands under a condition")
             case ir.Store(target, value):
                 if target.buffer in inputs:
@@ -46,7 +46,7 @@ def verify(program: ir.Program) -> None:
                     raise InputError(
                         f"a {value.dtype} is stored in the {target.dtype} {show(target)}"
                     )
-            case ir.Seq() | ir.Barrier() | ir.AllReduce():
+            case ir.Seq() | ir.Barrier() | ir.AllReduce() | ir.Intrinsic() | ir.Pipeline():
                 pass
             case _:
                 ir.unknown(stmt)
