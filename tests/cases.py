@@ -6,6 +6,7 @@ AWKWARD = [
     "matmul:m=53,n=47,k=19",
     "matmul:m=3,n=5,k=67",
     "matmul_bias_relu:m=61,n=37,k=9",
+    "linear:m=45,n=51,k=13",
     "batch_matmul:batch=3,m=29,n=27,k=7",
     "conv2d:n=2,c=3,h=13,w=11,f=9,kh=3,kw=3,pad=1",
     "conv2d_bias_relu:n=1,c=2,h=9,w=14,f=5,kh=2,kw=3,stride=2,pad=same",
@@ -45,8 +46,16 @@ TYPED = [
     "row_sum:rows=7,cols=45,dtype=bool",
     "transpose:rows=9,cols=12,dtype=bool",
 ]
+TENSOR_CORES = [
+    "matmul:m=53,n=47,k=19,dtype=float16,layout=tn",
+    "matmul:m=72,n=40,k=136,dtype=bfloat16,layout=tt",
+    "linear:m=35,n=66,k=100,dtype=float16",
+    "matmul_bias_relu:m=61,n=56,k=72,dtype=bfloat16",
+    "batch_matmul:batch=3,m=29,n=27,k=40,dtype=float16,layout=nt",
+    "conv2d:n=2,c=5,h=9,w=11,f=19,kh=3,kw=3,pad=1,dtype=float16",
+]
 DYNAMIC = ["softmax:rows=2..40,cols=16..90", "matmul:m=1..3000,n=30..99,k=1..99"]
-ALL = AWKWARD + ROUND + TYPED + DYNAMIC
+ALL = AWKWARD + ROUND + TYPED + TENSOR_CORES + DYNAMIC
 
 
 def own_operators():

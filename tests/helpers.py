@@ -7,6 +7,7 @@ import cinnpy
 from cinnpy.ir.interpreter import interpret
 from cinnpy.measure.check import Expected, bits_of
 from cinnpy.measure.inputs import make_inputs
+from cinnpy.space.tile_configs import TileConfig, tile_candidates
 
 QUICK = cinnpy.Timing(budget=0.001)
 FEW_TREES = cinnpy.XGBoostEstimator(rounds=40, rate=0.3)
@@ -36,6 +37,20 @@ def interpreted_fault(program, work):
 
 def by_hand(schedule, target="cpu"):
     return cinnpy.Candidate(cinnpy.Sketch(schedule, cinnpy.get_target(target)))
+
+
+def on_tensor_cores(work, target="a100", **config):
+    """The tensor-core sketch's candidate. By default a block has 2 x 1 warps and 3 stages."""
+    usual = {"block_m": 32, "block_n": 32, "block_k": 32, "warps_m": 2, "warps_n": 1, "stages": 3}
+    tile = TileConfig(**usual | config)
+    return tile_candidates(cinnpy.workload(work), cinnpy.get_target(target), [tile])[0]
+
+
+def edited(candidate, old, new):
+    """Its schedule, with some text of its steps as JSON replaced."""
+    text = json.dumps(candidate.sketch.schedule.steps_with(candidate.knobs))
+    assert old in text
+    return cinnpy.Schedule.from_json(candidate.sketch.workload, text.replace(old, new))
 
 
 def tiled_steps(m, n, k, i=(1, 4, 2, 1), j=(2, 2, 1, 2), r=(2, 2), lanes=(2, 1), unroll=16):

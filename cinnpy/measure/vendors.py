@@ -20,7 +20,14 @@ from cinnpy.workloads import Workload
 Vendor = Callable[..., object]
 
 
-def _matmul(xp: Any, _: Workload, a: Any, b: Any, out: Any) -> None:
+def _matmul(xp: Any, work: Workload, a: Any, b: Any, out: Any) -> None:
+    """Which factors are stored transposed is read off the definition."""
+    product = work.stages[-1]
+    rows, columns = product.axes[-2:]
+    last_axes = {load.buffer: load.indices[-1].variables for load in product.loads}
+    left, right = (last_axes[buffer.name] for buffer in work.inputs)
+    a = a.swapaxes(-1, -2) if rows in left else a
+    b = b if columns in right else b.swapaxes(-1, -2)
     xp.matmul(a, b, out=out)
 
 
@@ -95,6 +102,7 @@ VENDORS: dict[str, Vendor] = {
     "matmul": _matmul,
     "batch_matmul": _matmul,
     "matmul_bias_relu": _matmul_bias_relu,
+    "linear": _matmul,
     "conv2d": _conv2d,
     "conv2d_bias_relu": _conv2d_bias_relu,
     "depthwise_conv2d": partial(_widened, _depthwise),

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from cinnpy.errors import InputError
 from cinnpy.ir import nodes as ir
@@ -22,11 +23,13 @@ from cinnpy.workloads.values import Size, Value
 Graph = tuple[list[Tensor], Tensor]  # The inputs and the output.
 Extent = int | Size
 Padding = int | str  # Cells on each side, or "same": kernel - 1 in all, the larger half first.
+LAYOUTS = ("nn", "nt", "tn", "tt")
+T = TypeVar("T")
 
 
-def matmul(m: Extent, n: Extent, k: Extent, dtype: str = "float32") -> Graph:
-    a, b = placeholder((m, k), dtype, "a"), placeholder((k, n), dtype, "b")
-    return [a, b], _product(a, b, "c", dtype)
+def matmul(m: Extent, n: Extent, k: Extent, dtype: str = "float32", layout: str = "nn") -> Graph:
+    """`layout` has a letter for a and one for b: t if it is stored transposed, and else n."""
+    return _matmul((), m, n, k, dtype, layout)
 
 
 def matmul_bias_relu(m: Extent, n: Extent, k: Extent, dtype: str = "float32") -> Graph:
@@ -35,20 +38,45 @@ def matmul_bias_relu(m: Extent, n: Extent, k: Extent, dtype: str = "float32") ->
     return [a, b, bias], compute((m, n), lambda i, j: maximum(c[i, j] + bias[j], 0), "y", dtype)
 
 
-def _product(a: Tensor, b: Tensor, name: str, dtype: str | None) -> Tensor:
-    def element(i: Value, j: Value) -> Value:
-        return reduce("sum", [a.shape[1]], lambda k: a[i, k] * b[k, j])
+def linear(m: Extent, n: Extent, k: Extent, dtype: str = "float32") -> Graph:
+    """x[m, k] @ weight[n, k].T, as a neural network's layer stores it."""
+    x, weight = placeholder((m, k), dtype, "x"), placeholder((n, k), dtype, "weight")
+    return [x, weight], _product(x, weight, "y", dtype, "nt")
 
-    return compute((a.shape[0], b.shape[1]), element, name, dtype)
+
+def batch_matmul(
+    batch: Extent, m: Extent, n: Extent, k: Extent, dtype: str = "float32", layout: str = "nn"
+) -> Graph:
+    return _matmul((batch,), m, n, k, dtype, layout)
 
 
-def batch_matmul(batch: Extent, m: Extent, n: Extent, k: Extent, dtype: str = "float32") -> Graph:
-    a, b = placeholder((batch, m, k), dtype, "a"), placeholder((batch, k, n), dtype, "b")
+def _matmul(
+    batch: tuple[Extent, ...], m: Extent, n: Extent, k: Extent, dtype: str, layout: str
+) -> Graph:
+    if layout not in LAYOUTS:
+        raise InputError(f"layout must be one of {', '.join(LAYOUTS)}, not {layout!r}")
+    a = placeholder((*batch, *_stored(layout[0], m, k)), dtype, "a")
+    b = placeholder((*batch, *_stored(layout[1], k, n)), dtype, "b")
+    return [a, b], _product(a, b, "c", dtype, layout)
 
-    def element(p: Value, i: Value, j: Value) -> Value:
-        return reduce("sum", [k], lambda k: a[p, i, k] * b[p, k, j])
 
-    return [a, b], compute((batch, m, n), element, "c", dtype)
+def _stored(letter: str, row: T, column: T) -> tuple[T, T]:
+    return (column, row) if letter == "t" else (row, column)
+
+
+def _product(a: Tensor, b: Tensor, name: str, dtype: str | None, layout: str = "nn") -> Tensor:
+    m, k = _stored(layout[0], *a.shape[-2:])
+    _, n = _stored(layout[1], *b.shape[-2:])
+
+    def cell(batch: tuple[Value, ...], i: Value, j: Value) -> Value:
+        def term(k: Value) -> Value:
+            return a[(*batch, *_stored(layout[0], i, k))] * b[(*batch, *_stored(layout[1], k, j))]
+
+        return reduce("sum", [k], term)
+
+    if len(a.shape) == 2:
+        return compute((m, n), lambda i, j: cell((), i, j), name, dtype)
+    return compute((a.shape[0], m, n), lambda p, i, j: cell((p,), i, j), name, dtype)
 
 
 def _windows(
@@ -259,7 +287,7 @@ def transpose(rows: Extent, cols: Extent, dtype: str = "float32") -> Graph:
 
 
 OPERATORS: tuple[Callable[..., Graph], ...] = (
-    matmul, matmul_bias_relu, batch_matmul, conv2d, conv2d_bias_relu, depthwise_conv2d,
+    matmul, matmul_bias_relu, linear, batch_matmul, conv2d, conv2d_bias_relu, depthwise_conv2d,
     max_pool2d, avg_pool2d, softmax, layer_norm, rms_norm, row_sum, reduction,
     relu, add, bias_gelu, swiglu, transpose,
 )  # fmt: skip

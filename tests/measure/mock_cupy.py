@@ -12,7 +12,8 @@ import numpy as np
 LAUNCH_SECONDS = 2e-5  # The host's, for one launch.
 UPLOAD_SECONDS = 1e-3  # The GPU's, for a graph's first launch.
 ARRAY_NAMES = set(
-    "T astype copy data dtype fill get max mean ndim reshape shape size strides sum view".split()
+    "T astype copy data dtype fill get max mean ndim reshape shape size strides sum swapaxes "
+    "view".split()
 )
 H100 = {
     "ClockRate": 1_980_000,

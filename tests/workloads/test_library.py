@@ -21,7 +21,11 @@ ONE = [(1, 1), (1, 1)]
 FORMULAS = {
     "matmul:m=5,n=7,k=3": lambda a, b: a @ b,
     "matmul_bias_relu:m=5,n=7,k=3": lambda a, b, bias: np.maximum(a @ b + bias, 0),
+    "matmul:m=5,n=7,k=3,layout=tn": lambda a, b: a.T @ b,
+    "matmul:m=5,n=7,k=3,layout=tt": lambda a, b: a.T @ b.T,
+    "linear:m=5,n=7,k=3": lambda x, weight: x @ weight.T,
     "batch_matmul:batch=2,m=5,n=7,k=3": lambda a, b: a @ b,
+    "batch_matmul:batch=2,m=5,n=7,k=3,layout=nt": lambda a, b: a @ b.swapaxes(1, 2),
     "conv2d:n=2,c=3,h=9,w=8,f=4,kh=3,kw=2,stride=2,pad=1": lambda x, w: np.einsum(
         "nchwrs,fcrs->nfhw", windows(x, (3, 2), 2, ONE), w
     ),
