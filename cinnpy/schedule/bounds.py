@@ -8,10 +8,15 @@ Say y[i] = a[i] + a[i + 2], with i split by the knob t, and a is computed at the
         for i1 in range(t):
             y[i0 * t + i1] = a[i0 * t + i1] + a[i0 * t + i1 + 2]
 
-Each index of a is parted into what is fixed at that place, `i0 * t`, and what still moves. That is
-`i1` in one load and `i1 + 2` in the other, which together run from 0 to t + 1. So a's *window*
-starts at i0 * t and has t + 2 cells, and that is the length of a's loop. Where loads do not
-share their fixed part, or are not linear, the window is the whole axis.
+Each stage goes through three steps. For a, they are:
+
+1. Its *window*. Each index of a is parted into what is fixed at that place, `i0 * t`, and what
+   still moves. That is `i1` in one load and `i1 + 2` in the other, which together run from 0 to
+   t + 1. So the window starts at i0 * t and has t + 2 cells. Where loads do not share their fixed
+   part, or are not linear, the window is the whole axis.
+2. Its loops' extents, from the window down through its splits and fuses. Its one loop has t + 2.
+3. Its axes, from the loops back up: a's axis is `i0 * t + j`. That may pass a's end, so it gets
+   an *edge guard*. The stages that a reads then start from these.
 """
 
 from collections.abc import Mapping, Sequence
@@ -22,6 +27,9 @@ from cinnpy.ir import nodes as ir
 from cinnpy.ir.linear import Linear, linear, never_negative
 from cinnpy.ir.visitor import substitute
 from cinnpy.schedule.state import Fuse, Loop, Split, Stage, State
+
+# One buffer serves all the iterations of these kinds of loop, wherever they stand.
+SERVED_AT_ONCE = {"shared": (*ir.THREAD_AXES, "vthread"), "warp": ("threadIdx.x",), "local": ()}
 
 
 @dataclass(frozen=True)
@@ -34,7 +42,9 @@ class Window:
 
 
 @dataclass(frozen=True)
-class Layout:
+class StageBounds:
+    """What lowering needs to know of one stage."""
+
     windows: tuple[Window, ...]
     vthreads: tuple[Loop, ...]  # The enclosing vthread loops that each need a copy of the buffer.
     axes: Mapping[str, ir.Expr]  # The definition's axes in terms of loop variables.
@@ -45,42 +55,56 @@ class Layout:
 
 @dataclass
 class Bounds:
-    stages: dict[str, Layout] = field(default_factory=dict)
+    """What has been inferred so far."""
+
+    stages: dict[str, StageBounds] = field(default_factory=dict)
     extents: dict[str, ir.Expr] = field(default_factory=dict)  # Of every loop, past and present.
     lets: dict[str, ir.Expr] = field(default_factory=dict)  # Fused loops' members, in order.
     leaves: dict[str, frozenset[str]] = field(default_factory=dict)
+    # Where whole axes were fused: the position that they spell, and the fused loop's value.
+    fused_axes: list[tuple[Linear, Linear]] = field(default_factory=list)
 
     def loops_behind(self, expr: ir.Expr) -> frozenset[str]:
+        """The present loops that a value depends on."""
         return frozenset().union(*(self.leaves[name] for name in expr.variables))
+
+    def form(self, index: ir.Expr) -> Linear:
+        """An index as a sum. If i and j were fused, `8 * i + j` is the fused loop's own value."""
+        form = linear(index)
+        for position, value in self.fused_axes:
+            if position.terms.items() <= form.terms.items():
+                form = form - position + value
+        return form
 
 
 def infer_bounds(state: State) -> Bounds:
+    """The windows, extents and axes of all the stages."""
     bounds = Bounds()
     for stage in reversed(state.stages):
         bounds.leaves |= stage.leaves
         windows = _windows(state, stage, bounds)
         root_extents = [w.extent for w in windows] + [n for _, n in stage.definition.reduce_axes]
         bounds.extents |= _extents(stage, root_extents)
-        bounds.stages[stage.name] = _layout(state, stage, windows, bounds)
+        bounds.stages[stage.name] = _stage_bounds(state, stage, windows, bounds)
     return bounds
 
 
 def _windows(state: State, stage: Stage, bounds: Bounds) -> tuple[Window, ...]:
-    shape = stage.definition.buffer.shape
+    """Step 1."""
+    whole = tuple(Window(Linear(), n, fitted=False) for n in stage.definition.buffer.shape)
     if stage.at is None:
-        return tuple(Window(Linear(), extent, False) for extent in shape)
-    # A shared buffer serves all of a block's threads, wherever their loops stand.
-    spanned = (*ir.THREAD_AXES, "vthread") if stage.scope == "shared" else ()
-    fixed = {loop.name for loop in state.enclosing(stage) if loop.kind not in spanned}
+        return whole
+    served = SERVED_AT_ONCE[stage.scope]
+    fixed = {loop.name for loop in state.enclosing(stage) if loop.kind not in served}
     reads = [
-        [linear(substitute(index, bounds.stages[consumer.name].axes)) for index in load.indices]
-        for consumer in state.consumers(stage.name)
-        for load in consumer.definition.loads
+        [bounds.form(substitute(index, bounds.stages[reader.name].axes)) for index in load.indices]
+        for reader in state.consumers(stage.name)
+        for load in reader.definition.loads
         if load.buffer == stage.name
     ]
     return tuple(
-        _window([read[d] for read in reads], fixed, bounds) or Window(Linear(), extent, False)
-        for d, extent in enumerate(shape)
+        _window([read[dimension] for read in reads], fixed, bounds) or everything
+        for dimension, everything in enumerate(whole)
     )
 
 
@@ -91,81 +115,111 @@ def _window(indices: Sequence[Linear], fixed: set[str], bounds: Bounds) -> Windo
         return None
     lows, highs = [], []
     for index in indices:
-        low = high = ir.as_expr(index.offset)
-        for atom, step in index.only(lambda atom, _: atom not in starts[0].terms).terms.items():
-            if not isinstance(atom, ir.Var):
-                return None
-            reach = (bounds.extents[atom.name] - 1) * step
-            if never_negative(step):
-                high = high + reach
-            elif reach.is_static:
-                low, high = low + ir.binary("min", reach, 0), high + ir.binary("max", reach, 0)
-            else:
-                return None
-        lows.append(low)
-        highs.append(high)
+        if (reach := _reach(index, starts[0], bounds)) is None:
+            return None
+        lows.append(reach[0])
+        highs.append(reach[1])
     low = reduce(lambda a, b: ir.binary("min", a, b), dict.fromkeys(lows))
     high = reduce(lambda a, b: ir.binary("max", a, b), dict.fromkeys(highs))
-    return Window(starts[0] + linear(low), high - low + 1, True)
+    return Window(starts[0] + linear(low), high - low + 1, fitted=True)
+
+
+def _reach(index: Linear, start: Linear, bounds: Bounds) -> tuple[ir.Expr, ir.Expr] | None:
+    """The least and the most that an index adds to its fixed part."""
+    low = high = ir.as_expr(index.offset)
+    for atom, step in index.terms.items():
+        if atom in start.terms:
+            continue
+        if not isinstance(atom, ir.Var):
+            return None
+        last = (bounds.extents[atom.name] - 1) * step
+        if never_negative(step):
+            high = high + last
+        elif last.is_static:
+            low = low + ir.binary("min", last, 0)
+            high = high + ir.binary("max", last, 0)
+        else:
+            return None
+    return low, high
 
 
 def _extents(stage: Stage, root_extents: Sequence[ir.Expr]) -> dict[str, ir.Expr]:
+    """Step 2."""
     extents = dict(zip(stage.roots, root_extents, strict=True))
     bound = {loop.name for loop in stage.loops if loop.kind in ir.GPU_AXES}
+    # A stage may be tiled first and then moved to where only part of it is needed. Its tiles then
+    # shrink to that part, unless the hardware has fixed their size.
+    may_shrink = stage.at is not None and not stage.intrinsic
     for relation in stage.relations:
         if isinstance(relation, Fuse):
             extents[relation.fused] = ir.product(extents[member] for member in relation.members)
             continue
+        outermost, *inner = relation.pieces
         left = extents[relation.parent]
-        for piece, factor in zip(relation.pieces[:0:-1], relation.factors[::-1], strict=True):
-            # A stage may be tiled first and then moved to where only part of it is needed.
-            shrinks = stage.at and left.is_static and bound.isdisjoint(stage.leaves[piece])
+        for piece, factor in zip(reversed(inner), reversed(relation.factors), strict=True):
+            shrinks = may_shrink and left.is_static and bound.isdisjoint(stage.leaves[piece])
             extents[piece] = ir.binary("min", factor, left) if shrinks else factor
             left = ir.ceil_div(left, extents[piece])
-        extents[relation.pieces[0]] = left
+        extents[outermost] = left
     return extents
 
 
-def _layout(state: State, stage: Stage, windows: tuple[Window, ...], bounds: Bounds) -> Layout:
+def _stage_bounds(
+    state: State, stage: Stage, windows: tuple[Window, ...], bounds: Bounds
+) -> StageBounds:
+    """Step 3."""
     definition = stage.definition
     values, guards = _root_values(stage, bounds, hosts=len(state.family(stage)) > 1)
-    axes = {
-        axis: values[root] for (axis, _), root in zip(definition.all_axes, stage.roots, strict=True)
-    }
-    edges = {}
+    names = [axis for axis, _ in definition.all_axes]
+    axes = {axis: values[root] for axis, root in zip(names, stage.roots, strict=True)}
+    edge_guards = {}
     for axis, window, extent in zip(definition.axes, windows, definition.buffer.shape, strict=True):
         axes[axis] = (window.start + linear(axes[axis])).to_expr()
         if window.fitted:
-            parts = [window.start.offset, *window.start.terms.values()]
-            plain = all(isinstance(atom, ir.Var) for atom in window.start.terms)
-            above = ir.TRUE if plain and all(map(never_negative, parts)) else axes[axis] >= 0
-            edges[axis] = above & (axes[axis] < extent)
+            above = ir.TRUE if _starts_inside(window) else axes[axis] >= 0
+            edge_guards[axis] = above & (axes[axis] < extent)
     used = frozenset().union(*(bounds.loops_behind(w.start.to_expr()) for w in windows))
-    vthreads = tuple(v for v in state.enclosing(stage) if v.kind == "vthread" and v.name in used)
     reducing = {loop.name for loop in stage.loops if loop.reduces}
     spatial = tuple(guard for guard in guards if reducing.isdisjoint(bounds.loops_behind(guard)))
-    return Layout(
-        windows, vthreads, axes, spatial, tuple(g for g in guards if g not in spatial), edges
+    return StageBounds(
+        windows=windows,
+        vthreads=tuple(x for x in state.enclosing(stage) if x.kind == "vthread" and x.name in used),
+        axes=axes,
+        spatial_guards=spatial,
+        reduce_guards=tuple(guard for guard in guards if guard not in spatial),
+        edge_guards=edge_guards,
     )
+
+
+def _starts_inside(window: Window) -> bool:
+    """Whether its form shows that it never starts before cell 0."""
+    start = window.start
+    is_plain = all(isinstance(atom, ir.Var) for atom in start.terms)
+    return is_plain and all(map(never_negative, [start.offset, *start.terms.values()]))
 
 
 def _root_values(
     stage: Stage, bounds: Bounds, hosts: bool
 ) -> tuple[dict[str, ir.Expr], list[ir.Expr]]:
+    """Undo the splits and fuses: every past loop in terms of the present ones, and the guards."""
     values: dict[str, ir.Expr] = {loop.name: ir.Var(loop.name) for loop in stage.loops}
     guards = []
     for relation in reversed(stage.relations):
         parts = relation.pieces if isinstance(relation, Split) else relation.members
         strides = [ir.product(bounds.extents[p] for p in parts[d + 1 :]) for d in range(len(parts))]
+        if isinstance(relation, Fuse):
+            for part, stride in zip(parts, strides, strict=True):
+                digit = values[relation.fused] // stride
+                # Guests run outside this stage's guards, so for them even the first must wrap.
+                wraps = part != parts[0] or hosts
+                bounds.lets[part] = digit % bounds.extents[part] if wraps else digit
+                values[part] = ir.Var(part)
+        terms = (values[part] * stride for part, stride in zip(parts, strides, strict=True))
+        position = sum(terms, ir.ZERO)
         if isinstance(relation, Split):
-            terms = (values[part] * stride for part, stride in zip(parts, strides, strict=True))
-            values[relation.parent] = sum(terms, ir.ZERO)
+            values[relation.parent] = position
             if len(parts) > 1:
-                guards.append(values[relation.parent] < bounds.extents[relation.parent])
-            continue
-        for part, stride in zip(parts, strides, strict=True):
-            digit = values[relation.fused] // stride
-            # Hosted stages run outside this stage's guards, so for them even the first must wrap.
-            bounds.lets[part] = digit % bounds.extents[part] if part != parts[0] or hosts else digit
-            values[part] = ir.Var(part)
+                guards.append(position < bounds.extents[relation.parent])
+        elif stage.at is None and set(parts) <= set(stage.roots):
+            bounds.fused_axes.append((linear(position), linear(values[relation.fused])))
     return values, guards

@@ -4,10 +4,14 @@ from itertools import combinations
 
 from cinnpy.errors import ScheduleError
 from cinnpy.ir import nodes as ir
+from cinnpy.ir.analysis import largest
 from cinnpy.ir.printer import show
 from cinnpy.ir.visitor import specialise
 from cinnpy.schedule.bounds import Bounds, infer_bounds
+from cinnpy.schedule.intrinsics import check_intrinsic, intrinsic_requirements
 from cinnpy.schedule.state import Loop, Stage, State
+
+LONGEST_SWIZZLED_ROW = 1 << 16  # Its divisors are the powers of two.
 
 
 def check_structure(state: State) -> None:
@@ -16,6 +20,8 @@ def check_structure(state: State) -> None:
         _check_loops(state, stage)
         if stage.at is not None:
             _check_place(state, stage)
+        if stage.intrinsic:
+            check_intrinsic(state, stage)
 
 
 def check_extents(state: State) -> None:
@@ -30,11 +36,20 @@ def requirements(state: State, bounds: Bounds) -> list[ir.Requirement]:
     pairs = [
         (bounds.extents[a.name], bounds.extents[b.name], a.kind) for a, b in _same_axis_pairs(state)
     ]
-    return [
+    needs = [
         ir.Requirement(f"two extents for {axis}", ir.binary("==", a, b))
         for a, b, axis in pairs
         if a != b
     ]
+    for stage in state.stages:
+        if stage.intrinsic:
+            needs += intrinsic_requirements(stage, bounds.extents)
+        if stage.layout and stage.scope == "shared":
+            windows = stage.in_memory_order(bounds.stages[stage.name].windows)
+            row = largest(windows[-1].extent) + stage.layout.padding
+            holds = (stage.layout.swizzle < 1) | ir.binary("==", LONGEST_SWIZZLED_ROW % row, 0)
+            needs.append(ir.Requirement("a swizzled row must be a power of two long", holds))
+    return needs
 
 
 def _check_loops(state: State, stage: Stage) -> None:
@@ -47,6 +62,10 @@ def _check_loops(state: State, stage: Stage) -> None:
             raise ScheduleError(f"{loop.name} cannot span blocks: {stage.name} is computed in one")
         if loop.kind in ir.THREAD_AXES and stage.scope == "local" and not loop.reduces:
             raise ScheduleError(f"{loop.name} cannot span threads: each has its own {stage.name}")
+        if loop.kind in ir.THREAD_AXES[1:] and stage.scope == "warp":
+            raise ScheduleError(f"{loop.name} cannot span warps: each has its own {stage.name}")
+        if loop.kind == "pipelined":
+            _check_pipeline(state, loop)
     # A shared stage frees the threads from what they were doing around it.
     nest, inner = list(stage.loops), stage
     for host, loops in state.hosts(stage):
@@ -56,6 +75,14 @@ def _check_loops(state: State, stage: Stage) -> None:
     for a, b in combinations([x for x in nest if x.kind in (*ir.GPU_AXES, "parallel")], 2):
         if a.kind == b.kind:
             raise ScheduleError(f"{a.name} and {b.name} are nested and both {a.kind}")
+
+
+def _check_pipeline(state: State, loop: Loop) -> None:
+    """A copy can run early only if nothing in the kernel computes what it reads."""
+    for copy in (stage for stage in state.attached(loop.name) if stage.scope == "shared"):
+        sources = filter(None, map(state.producer, copy.definition.reads))
+        if any(source.at is not None for source in sources):
+            raise ScheduleError(f"{copy.name} must read only global memory to run ahead")
 
 
 def _check_place(state: State, stage: Stage) -> None:
@@ -86,6 +113,6 @@ def _compare_extents(state: State, pairs: list[tuple[Loop, Loop]], bounds: Bound
                 f"but a kernel has one extent for {a.kind}"
             )
     for loop in (loop for stage in state.stages for loop in stage.loops):
-        fixed = loop.kind in (*ir.THREAD_AXES, "vthread", "vector", "unroll")
+        fixed = loop.kind in (*ir.THREAD_AXES, "vthread", "vector", "unroll", "tensorized")
         if fixed and not bounds.extents[loop.name].is_static:
             raise ScheduleError(f"{loop.name} has a dynamic extent; split off a fixed one first")

@@ -15,7 +15,7 @@ from cinnpy.ir.printer import show
 from cinnpy.ir.serial import decode, encode, to_json
 from cinnpy.ir.simplify import simplify
 from cinnpy.ir.visitor import find, specialise
-from cinnpy.schedule import legality, loops, stages
+from cinnpy.schedule import contractions, intrinsics, legality, loops, stages
 from cinnpy.schedule.lower import lower
 from cinnpy.schedule.state import Stage, State
 from cinnpy.workloads import Workload
@@ -29,6 +29,8 @@ PRIMITIVES: dict[str, Callable[..., State]] = {
         loops.split, loops.fuse, loops.reorder, loops.bind, loops.parallel, loops.vectorize,
         loops.unroll, loops.auto_unroll, loops.min_blocks, stages.cache_read, stages.cache_write,
         stages.inline, stages.compute_at, stages.reverse_compute_at, stages.rfactor,
+        stages.rfactor_first, loops.pipeline, stages.layout, contractions.as_matrices,
+        intrinsics.tensorize,
     )
 }  # fmt: skip
 
@@ -132,9 +134,34 @@ class Schedule:
         """Compute an elementwise consumer tile by tile, inside its producer's loop."""
         return self._step("reverse_compute_at", stage, loop)
 
-    def rfactor(self, loop: str) -> Schedule:
-        """Add STAGE_partial, with one partial result for each iteration of a reduction loop."""
-        return self._step("rfactor", loop)
+    def rfactor(self, loop: str, parts_first: bool = False) -> Schedule:
+        """Add STAGE_partial, with one partial result for each iteration of a reduction loop.
+
+        They lie along a new last axis, or a new first one.
+        """
+        return self._step("rfactor_first" if parts_first else "rfactor", loop)
+
+    def layout(
+        self, stage: str, order: Sequence[int] = (), padding: Number = 0, swizzle: Number = 0
+    ) -> Schedule:
+        """Store a stage with its dimensions in this order, and `padding` cells after each row.
+
+        With `swizzle=1`, a shared stage's rows are shuffled so that a column spans all the banks.
+        """
+        places = tuple(map(ir.as_expr, order))
+        return self._step("layout", stage, places, ir.as_expr(padding), ir.as_expr(swizzle))
+
+    def pipeline(self, loop: str, depth: Number) -> Schedule:
+        """Start the shared copies that are computed at this loop `depth - 1` iterations early."""
+        return self._step("pipeline", loop, ir.as_expr(depth))
+
+    def as_matrices(self, stage: str) -> Schedule:
+        """Write a sum of products as STAGE_matrix, the product of STAGE_left and STAGE_right."""
+        return self._step("as_matrices", stage)
+
+    def tensorize(self, loop: str, intrinsic: str) -> Schedule:
+        """Let a warp do this loop and those inside it as one instruction: "mma" or "ldmatrix"."""
+        return self._step("tensorize", loop, intrinsic)
 
     def _step(self, primitive: str, *arguments: Any, check_extents: bool = True) -> Schedule:
         step = Step(primitive, arguments)

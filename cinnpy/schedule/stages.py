@@ -1,4 +1,7 @@
-"""The primitives that add, remove and move stages."""
+"""The primitives that add, remove and move stages.
+
+Each shows a loop nest before its step on the left, and after it on the right.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,11 +12,19 @@ from cinnpy.ir.serial import unique_name
 from cinnpy.ir.simplify import is_index
 from cinnpy.ir.visitor import rewrite, substitute
 from cinnpy.schedule.bounds import infer_bounds
-from cinnpy.schedule.state import Fuse, Loop, Split, Stage, State
+from cinnpy.schedule.loops import checked_count
+from cinnpy.schedule.state import Fuse, Layout, Loop, Split, Stage, State
 from cinnpy.workloads import Definition
 
 
 def cache_read(state: State, tensor: str, scope: str, readers: Sequence[str]) -> State:
+    """The readers use a copy of the tensor, which `compute_at` can then make small.
+
+    for i in range(8):          for d0 in range(8):
+        y[i] = 2 * x[i]             x_shared[d0] = x[d0]
+                                for i in range(8):
+                                    y[i] = 2 * x_shared[i]
+    """
     source = state.buffer(tensor)
     if not readers or any(tensor not in state.stage(name).definition.reads for name in readers):
         raise ScheduleError(f"each of the readers must read {tensor}")
@@ -28,7 +39,14 @@ def cache_read(state: State, tensor: str, scope: str, readers: Sequence[str]) ->
 
 
 def cache_write(state: State, stage: str, scope: str) -> State:
-    old = _untouched(state, stage)
+    """A new stage does the work, and the old one copies its result.
+
+    for i in range(8):          for i in range(8):
+        y[i] = 2 * x[i]             y_local[i] = 2 * x[i]
+                                for i in range(8):
+                                    y[i] = y_local[i]
+    """
+    old = untouched(state, stage)
     definition = old.definition
     buffer = replace(_cache(state, definition.buffer, scope), dtype=definition.body.dtype)
     cached = replace(definition, buffer=buffer)
@@ -37,7 +55,14 @@ def cache_write(state: State, stage: str, scope: str) -> State:
 
 
 def inline(state: State, stage: str) -> State:
-    old = _untouched(state, stage)
+    """The stage goes, and its formula stands wherever it was read.
+
+    for i in range(8):          for i in range(8):
+        a[i] = 2 * x[i]             y[i] = 2 * x[i] + 1
+    for i in range(8):
+        y[i] = a[i] + 1
+    """
+    old = untouched(state, stage)
     definition = old.definition
     if stage in state.workload.output_names or definition.reduce_axes:
         raise ScheduleError(
@@ -52,6 +77,15 @@ def inline(state: State, stage: str) -> State:
 
 
 def compute_at(state: State, stage: str, loop: str | None) -> State:
+    """The stage moves into a consumer's loop, and shrinks to what one iteration needs. At i:
+
+    for i in range(8):              for i in range(8):
+        for j in range(4):              for j in range(4):
+            a[i, j] = ...                   a[0, j] = ...
+    for i in range(8):                  for j in range(4):
+        for j in range(4):                  y[i, j] = a[0, j] + 1
+            y[i, j] = a[i, j] + 1
+    """
     old = state.stage(stage)
     if loop is not None and any(s is state.locate(loop)[0] for s in state.family(old)):
         raise ScheduleError(f"{loop} is inside {stage} itself")
@@ -61,9 +95,15 @@ def compute_at(state: State, stage: str, loop: str | None) -> State:
 def reverse_compute_at(state: State, stage: str, loop: str) -> State:
     """The consumer takes over the loops down to `loop`, and the producer is computed there.
 
-    That turns the step into a compute_at, so the consumer still covers all of its cells.
+    That turns the step into a compute_at, so the consumer still covers all of its cells. At i.0:
+
+    for i.0 in range(2):            for i.0 in range(2):
+        for i.1 in range(4):            for i.1 in range(4):
+            a[4 * i.0 + i.1] = ...          a[i.1] = ...
+    for i in range(8):                  for i in range(4):
+        y[i] = a[i] + 1                     y[4 * i.0 + i] = a[i] + 1
     """
-    consumer, (producer, depth) = _untouched(state, stage), state.locate(loop)
+    consumer, (producer, depth) = untouched(state, stage), state.locate(loop)
     if not reads_in_place(consumer.definition, producer.definition):
         raise ScheduleError(f"{stage} must read {producer.name} cell for cell, and not reduce")
     outer, inner = producer.loops[: depth + 1], producer.loops[depth + 1 :]
@@ -101,6 +141,23 @@ def reverse_compute_at(state: State, stage: str, loop: str) -> State:
 
 
 def rfactor(state: State, loop: str) -> State:
+    """Each iteration of a reduction loop gets a result of its own, so they can run at once. At k.0:
+
+    for k.0 in range(2):            for part in range(2):
+        for k.1 in range(4):            for k in range(4):
+            y += x[4 * k.0 + k.1]           y_partial[part] += x[4 * part + k]
+                                    for k.0 in range(2):
+                                        y += y_partial[k.0]
+    """
+    return _factored(state, loop, parts_first=False)
+
+
+def rfactor_first(state: State, loop: str) -> State:
+    """As `rfactor`, but the new axis is the first: y_partial[part, i, j], a batch of smaller ys."""
+    return _factored(state, loop, parts_first=True)
+
+
+def _factored(state: State, loop: str, parts_first: bool) -> State:
     stage, depth = state.locate(loop)
     definition, body = stage.definition, stage.definition.body
     if not (isinstance(body, ir.Reduce) and stage.loops[depth].reduces):
@@ -109,7 +166,7 @@ def rfactor(state: State, loop: str) -> State:
     if stage.at or len(state.family(stage)) > 1 or any(each.kind != "serial" for each in reducing):
         raise ScheduleError(f"{stage.name} must stand alone, with plain reduction loops")
     bounds = infer_bounds(state)
-    layout = bounds.stages[stage.name]
+    own = bounds.stages[stage.name]
     axis_of: dict[str, str] = {}
     for each in reducing:
         axis_of[each.name] = unique_name(
@@ -121,14 +178,16 @@ def rfactor(state: State, loop: str) -> State:
             expr = substitute(expr, {name: value})
         return substitute(expr, {name: ir.Var(axis) for name, axis in axis_of.items()})
 
-    values = {axis: over_loops(layout.axes[axis]) for axis, _ in body.axes}
-    where = ir.all_of([*map(over_loops, layout.reduce_guards), substitute(body.where, values)])
+    values = {axis: over_loops(own.axes[axis]) for axis, _ in body.axes}
+    where = ir.all_of([*map(over_loops, own.reduce_guards), substitute(body.where, values)])
     others = tuple((axis, bounds.extents[name]) for name, axis in axis_of.items() if name != loop)
     parts = bounds.extents[loop]
     name = unique_name(f"{stage.name}_partial", state.names)
+    axes = list(zip(definition.axes, definition.buffer.shape, strict=True))
+    axes.insert(0 if parts_first else len(axes), (axis_of[loop], parts))
     partial = Definition(
-        ir.Buffer(name, (*definition.buffer.shape, parts), body.dtype),
-        (*definition.axes, axis_of[loop]),
+        ir.Buffer(name, tuple(extent for _, extent in axes), body.dtype),
+        tuple(axis for axis, _ in axes),
         ir.Reduce(
             body.op,
             others or ((unique_name("k", definition.axes), ir.ONE),),
@@ -149,6 +208,27 @@ def rfactor(state: State, loop: str) -> State:
     return state.swap(stage, Stage.of(partial), final)
 
 
+def layout(
+    state: State, stage: str, order: Sequence[ir.Expr], padding: ir.Expr, swizzle: ir.Expr
+) -> State:
+    """The stage's cells lie elsewhere in its buffer. With the order 1, 0 and a padding of 1:
+
+    allocate a[8, 4]                allocate a[4, 9]
+    for i in range(8):              for i in range(8):
+        for j in range(4):              for j in range(4):
+            a[i, j] = ...                   a[j, i] = ...
+    """
+    old = state.stage(stage)
+    if stage in state.workload.output_names:
+        raise ScheduleError(f"{stage} is an output, whose layout is the caller's")
+    dimensions = list(range(len(old.definition.axes)))
+    places = [int(place.value) if isinstance(place, ir.Const) else -1 for place in order]
+    if not dimensions or sorted(places or dimensions) != dimensions:
+        raise ScheduleError(f"the order must name each of {stage}'s {len(dimensions)} dimensions")
+    numbers = checked_count(padding, least=0), checked_count(swizzle, least=0)
+    return state.swap(old, replace(old, layout=Layout(tuple(places or dimensions), *numbers)))
+
+
 def reads_in_place(consumer: Definition, producer: Definition) -> bool:
     """Whether each cell of the consumer needs just the same cell of the producer."""
     reads = {load.indices for load in consumer.loads if load.buffer == producer.name}
@@ -164,7 +244,7 @@ def _source(relation: Split | Fuse) -> str:
     return _sources(relation)[0]
 
 
-def _untouched(state: State, name: str) -> Stage:
+def untouched(state: State, name: str) -> Stage:
     """The stage, if its loops are still its axes. Their names may differ, as after an rfactor."""
     stage = state.stage(name)
     plain = Stage.of(stage.definition)
@@ -175,8 +255,8 @@ def _untouched(state: State, name: str) -> Stage:
 
 
 def _cache(state: State, buffer: ir.Buffer, scope: str) -> ir.Buffer:
-    if scope not in ("local", "shared"):
-        raise ScheduleError("the scope must be local or shared")
+    if scope not in ("local", "warp", "shared"):
+        raise ScheduleError("the scope must be local or shared, or warp")
     return replace(buffer, name=unique_name(f"{buffer.name}_{scope}", state.names), scope=scope)
 
 

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar
 
 from cinnpy.errors import ScheduleError
 from cinnpy.ir import nodes as ir
 from cinnpy.workloads import Definition, Workload
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True)
 class Loop:
+    """One of a stage's loops. Its extent is left to bounds inference."""
+
     name: str  # Unique in the whole schedule.
     reduces: bool = False
-    kind: str = "serial"
+    kind: str = "serial"  # One of the IR's LOOP_KINDS, or "pipelined" or "tensorized".
+    depth: ir.Expr = ir.ONE  # Of a pipelined loop.
 
 
 @dataclass(frozen=True)
@@ -29,12 +35,25 @@ class Split:
 
 @dataclass(frozen=True)
 class Fuse:
+    """Adjacent loops that became one."""
+
     members: tuple[str, ...]
     fused: str
 
 
 @dataclass(frozen=True)
+class Layout:
+    """Where a stage's cells lie in its buffer."""
+
+    order: tuple[int, ...]  # The dimensions, from the slowest in memory to the fastest.
+    padding: ir.Expr = ir.ZERO  # Unused cells at the end of each row.
+    swizzle: ir.Expr = ir.ZERO  # Not 0 to shuffle each row; see `ir.swizzle`.
+
+
+@dataclass(frozen=True)
 class Stage:
+    """One tensor's definition, and how it is to be computed."""
+
     definition: Definition
     roots: tuple[str, ...]  # The loop that each axis of the definition began as.
     loops: tuple[Loop, ...]
@@ -42,6 +61,8 @@ class Stage:
     at: str | None = None  # The loop inside which it is computed; None for a kernel of its own.
     unroll_limit: ir.Expr = ir.ZERO
     min_blocks: ir.Expr = ir.ZERO
+    layout: Layout | None = None  # None for dense rows, in the definition's order.
+    intrinsic: str = ""  # The instruction that its tensorized loops become.
 
     @staticmethod
     def of(definition: Definition) -> Stage:
@@ -58,7 +79,12 @@ class Stage:
         """Whatever was asked for, a result that outlives its kernel is in global memory."""
         if self.at is None:
             return "global"
-        return "shared" if self.definition.buffer.scope == "shared" else "local"
+        wanted = self.definition.buffer.scope
+        return "local" if wanted == "global" else wanted
+
+    def in_memory_order(self, dimensions: Sequence[T]) -> tuple[T, ...]:
+        """Something for each of its dimensions, such as an index, in the order of its layout."""
+        return tuple(dimensions[d] for d in self.layout.order) if self.layout else tuple(dimensions)
 
     @cached_property
     def leaves(self) -> dict[str, frozenset[str]]:
@@ -74,6 +100,8 @@ class Stage:
 
 @dataclass(frozen=True)
 class State:
+    """All the stages of a workload, as the steps so far have left them."""
+
     workload: Workload
     stages: tuple[Stage, ...]  # Producers before their consumers.
 
@@ -106,6 +134,10 @@ class State:
     def buffer(self, name: str) -> ir.Buffer:
         inputs = {buffer.name: buffer for buffer in self.workload.inputs}
         return inputs.get(name) or self.stage(name).definition.buffer
+
+    def producer(self, name: str) -> Stage | None:
+        """The stage that computes a tensor; None for an input."""
+        return next((stage for stage in self.stages if stage.name == name), None)
 
     def consumers(self, name: str) -> list[Stage]:
         return [stage for stage in self.stages if name in stage.definition.reads]
