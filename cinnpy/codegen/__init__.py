@@ -2,9 +2,11 @@
 
 from cinnpy.codegen import passes
 from cinnpy.codegen.c import CPrinter
+from cinnpy.codegen.fragments import deal_out_fragments
 from cinnpy.codegen.generated import Generated, Launch
 from cinnpy.codegen.gpu import CudaPrinter, HipPrinter
 from cinnpy.codegen.limits import check_limits, check_target
+from cinnpy.codegen.pipelines import unfold_pipelines
 from cinnpy.codegen.printer import check_function_name, identifier
 from cinnpy.codegen.sharing import share_parts
 from cinnpy.codegen.vectors import legalise_vectors
@@ -38,10 +40,13 @@ def generate(program: ir.Program, target: Target, name: str | None = None) -> Ge
 
 
 def _prepare(kernel: ir.Kernel, program: ir.Program, target: Target) -> ir.Stmt:
-    body = passes.gather_axes(kernel) if target.is_gpu else kernel.body
+    """The kernel's body, after all the passes that bring it near to C."""
+    body = deal_out_fragments(passes.gather_axes(kernel)) if target.is_gpu else kernel.body
     names = passes.let_names(body)
     body = simplify_stmt(passes.flatten(body, program), Facts())
-    if not target.is_gpu:
+    if target.is_gpu:
+        body = unfold_pipelines(body, target, Facts())
+    else:
         body = passes.version_tiles(body, Facts())
     body = passes.mark_unrolled(legalise_vectors(body, target), Evaluator({})(kernel.unroll_limit))
     if not target.is_gpu:

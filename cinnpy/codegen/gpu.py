@@ -4,16 +4,19 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from cinnpy.codegen import ptx
 from cinnpy.codegen.arithmetic import has_function
 from cinnpy.codegen.generated import Generated, Launch
 from cinnpy.codegen.launcher import launcher, launcher_signature
 from cinnpy.codegen.printer import TIGHTEST, Printer, Scope, indent
 from cinnpy.codegen.vectors import moves_whole
 from cinnpy.ir import nodes as ir
-from cinnpy.ir.analysis import allocations, launch_shape, shared_layout
-from cinnpy.ir.dtypes import is_half
+from cinnpy.ir.analysis import allocations, launch_shape, row_bytes, shared_layout
+from cinnpy.ir.dtypes import BYTES, is_half
 from cinnpy.ir.evaluate import Evaluator
+from cinnpy.ir.linear import linear
 from cinnpy.ir.simplify import Facts, simplify_expr
+from cinnpy.ir.swizzle import Swizzle
 from cinnpy.ir.visitor import rewrite, substitute, unconditional_loads
 
 LANES = "xyzwvuts"
@@ -88,6 +91,11 @@ class CudaPrinter(Printer):
         self.threads = math.prod(self.block)
         self.offsets, shared_bytes = shared_layout(kernel)
         self.locals = {buffer.name for buffer in allocations(replace(kernel, body=body), "local")}
+        self.swizzles = {
+            buffer.name: Swizzle.of(Evaluator({})(row_bytes(buffer)), BYTES[buffer.dtype])
+            for buffer in allocations(kernel, "shared")
+            if buffer.swizzle is not None and Evaluator({})(buffer.swizzle)
+        }
         return Launch(name, tuple(extents[:3]), self.block, Evaluator({})(shared_bytes))
 
     def opening_lines(self, launch: Launch) -> Iterator[str]:
@@ -144,6 +152,11 @@ class CudaPrinter(Printer):
         arguments = f"{cell}, {scope.names['buffer', stmt.scratch]}, {combine}"
         yield f"{cell} = all_reduce<{self.block[0]}, {self.threads}>({arguments});"
 
+    def instruction(self, stmt: ir.Instruction, scope: Scope) -> str:
+        operands = [self.expr(operand, scope) for operand in stmt.operands]
+        name, definition, arguments = ptx.call(stmt.opcode, operands)
+        return f"{self.need(name, definition)}({', '.join(arguments)});"
+
     def to_half(self, dtype: str, value: str) -> str:
         self.type(dtype)
         return f"__float2{'half' if dtype == 'float16' else dtype}({value})"
@@ -199,7 +212,18 @@ class CudaPrinter(Printer):
     def _expr(self, expr: ir.Expr, scope: Scope) -> tuple[str, int]:
         if isinstance(expr, ir.Load) and not expr.indices:  # A lane that `_with_lane` named.
             return expr.buffer, TIGHTEST
+        if isinstance(expr, ir.Load) and expr.buffer in self.swizzles:
+            position = self.swizzled(expr.indices[0], self.swizzles[expr.buffer], scope)
+            return f"{scope.names['buffer', expr.buffer]}[{position}]", TIGHTEST
         return super()._expr(expr, scope)
+
+    def swizzled(self, position: ir.Expr, swizzle: Swizzle, scope: Scope) -> str:
+        """Whole periods stay outside the call, where a compiler can make constants of them."""
+        form = linear(position)
+        outside = form.only(lambda _, step: step % swizzle.period == 0)
+        name = self.need(*ptx.swizzle_function(swizzle))
+        call = f"{name}({self.expr((form - outside).to_expr(), scope)})"
+        return f"{self.expr(outside.to_expr(), scope)} + {call}" if outside.terms else call
 
     def vector_type(self, dtype: str, width: int) -> str:
         if not is_half(dtype):

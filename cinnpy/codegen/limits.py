@@ -25,6 +25,11 @@ def check_target(program: ir.Program, target: Target) -> None:
                 )
         if not target.is_gpu and (shared := allocations(kernel, "shared")):
             raise ScheduleError(f"{shared[0].name} is in shared memory, which a CPU does not have")
+        if not target.has_mma and (fragments := allocations(kernel, "warp")):
+            raise ScheduleError(
+                f"{fragments[0].name} is held by a warp, which needs sm_80 or later, "
+                f"and not {target.key}"
+            )
 
 
 def requirements(program: ir.Program, target: Target) -> tuple[ir.Requirement, ...]:
@@ -49,6 +54,9 @@ def _limits(kernel: ir.Kernel, target: Target) -> Iterator[ir.Requirement]:
         threads = ir.product(shape[axis] for axis in ir.THREAD_AXES)
         yield _at_most("too many threads", threads, target.max_threads)
         yield _at_most("too many threads", shape["threadIdx.z"], MAX_THREADS_ALONG_Z)
+        if allocations(kernel, "warp"):
+            is_warp = ir.Binary("==", shape["threadIdx.x"], ir.Const(ir.WARP_LANES))
+            yield ir.Requirement("threadIdx.x must span one warp", is_warp)
         for axis, most in MAX_BLOCKS.items():
             yield _at_most("too many blocks", largest(shape[axis]), most)
         yield _at_most("too much shared memory", shared_layout(kernel)[1], target.shared_bytes)

@@ -159,7 +159,7 @@ def mark_unrolled(stmt: ir.Stmt, limit: int) -> ir.Stmt:
 def _steps(stmt: ir.Stmt) -> float:
     """The stores in straight-line code; infinite once there is a rolled loop."""
     match stmt:
-        case ir.For(_, _, "vector") | ir.Store():
+        case ir.For(_, _, "vector") | ir.Store() | ir.Instruction():
             return 1
         case ir.For(_, ir.Const(extent), "unroll" | "vthread", body):
             return extent * _steps(body)

@@ -186,6 +186,8 @@ class Printer:
                     yield from ["{", *indent(lines), "}"] if fenced else lines
             case ir.Barrier() | ir.AllReduce():
                 yield from self.synchronise(stmt, scope)
+            case ir.Instruction():
+                yield self.instruction(stmt, scope)
             case _:
                 ir.unknown(stmt)
 
@@ -284,6 +286,9 @@ class Printer:
         raise NotImplementedError
 
     def synchronise(self, stmt: ir.Stmt, scope: Scope) -> Iterator[str]:
+        raise NotImplementedError
+
+    def instruction(self, stmt: ir.Instruction, scope: Scope) -> str:
         raise NotImplementedError
 
     def to_half(self, dtype: str, value: str) -> str:
