@@ -4,6 +4,9 @@
 // A thread runs until it must wait. Without a barrier, one of the two orders lets a reader go
 // before its writer. Every array touches unmapped memory, at its start when going forward and at
 // its end when going backward, so that a stray access of even one cell faults.
+//
+// An asynchronous copy may land at any time up to its wait. So it spoils its destination at once,
+// and lands only at the wait. Whoever reads there in between, too late or too early, gets a NaN.
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <ucontext.h>
@@ -14,7 +17,7 @@
 #include <cstring>
 #include <vector>
 
-#include "emulator.h"
+#include "emulator_ptx.h"
 
 Dim3 threadIdx, blockIdx, blockDim;
 unsigned char (*emulator_shared)[];
@@ -23,7 +26,14 @@ namespace {
 
 constexpr long FENCE = 1L << 32, STACK = 1 << 17;
 enum State { READY, AT_BARRIER, AT_SHUFFLE, DONE };
-struct Thread { ucontext_t context; State state; char offered[8]; };
+struct Copy { void* to; int bytes, group; char data[16]; };
+struct Thread {
+  ucontext_t context;
+  State state;
+  char offered[2][64];  // In turns, so that a fast lane's next offer spares what slow ones still need.
+  int offers, commits;
+  std::vector<Copy> copies;
+};
 struct Array { char* start; long bytes; };
 
 bool backward;
@@ -53,6 +63,20 @@ void wait(State state) {
   swapcontext(&threads[current].context, &scheduler);
 }
 
+// Shows a value to the rest of the warp, and waits for theirs. Returns where in `offered` they are.
+int offer(const void* value, int bytes) {
+  const int turn = threads[current].offers++ % 2;
+  memcpy(threads[current].offered[turn], value, bytes);
+  wait(AT_SHUFFLE);
+  return turn;
+}
+
+int first_of_whole_warp() {
+  const int first = current - current % warp_size;
+  if (first + warp_size > (int)threads.size()) emulator_fail("an instruction needs a whole warp");
+  return first;
+}
+
 void thread_main() {
   running->kernel(arguments.data());
   threads[current].state = DONE;
@@ -73,6 +97,8 @@ void run_block(char* stacks) {
     threads[t].context.uc_stack = {stacks + t * STACK, 0, STACK};
     threads[t].context.uc_link = &scheduler;
     threads[t].state = READY;
+    threads[t].offers = threads[t].commits = 0;
+    threads[t].copies.clear();
     makecontext(&threads[t].context, thread_main, 0);
   }
   do {
@@ -120,10 +146,57 @@ void __syncthreads() { wait(AT_BARRIER); }
 void emulator_shuffle(void* value, int bytes, int lane_mask) {
   if (lane_mask >= warp_size || (current ^ lane_mask) >= (int)threads.size())
     emulator_fail("a shuffle with a lane that does not exist");
-  memcpy(threads[current].offered, value, bytes);
-  wait(AT_SHUFFLE);
-  memcpy(value, threads[current ^ lane_mask].offered, bytes);
-  wait(AT_SHUFFLE);
+  const int turn = offer(value, bytes);
+  memcpy(value, threads[current ^ lane_mask].offered[turn], bytes);
+}
+
+void emulator_mma(const int factors[6], bool is_bfloat16, float sums[4]) {
+  float values[12];  // A lane's 8 of the left matrix, and its 4 of the right.
+  for (int i = 0; i < 12; ++i)
+    values[i] = is_bfloat16 ? float(((__nv_bfloat16*)factors)[i]) : ((__half*)factors)[i].value;
+  const int lane = current % warp_size, first = first_of_whole_warp(), turn = offer(values, sizeof values);
+  float left[16][16], right[16][8];
+  for (int other = 0; other < warp_size; ++other) {
+    memcpy(values, threads[first + other].offered[turn], sizeof values);
+    for (int i = 0; i < 8; ++i) left[left_cell(other, i).row][left_cell(other, i).column] = values[i];
+    for (int i = 0; i < 4; ++i) right[right_cell(other, i).row][right_cell(other, i).column] = values[8 + i];
+  }
+  for (int i = 0; i < 4; ++i)
+    for (int k = 0; k < 16; ++k) sums[i] += left[sum_cell(lane, i).row][k] * right[k][sum_cell(lane, i).column];
+}
+
+void emulator_ldmatrix(unsigned address, int tiles, bool transposed, int* registers) {
+  const int lane = current % warp_size, first = first_of_whole_warp();
+  unsigned short row[8] = {};
+  if (lane < 8 * tiles) {
+    emulator_aligned(*emulator_shared + address, sizeof row);
+    memcpy(row, *emulator_shared + address, sizeof row);
+  }
+  const int turn = offer(row, sizeof row);
+  for (int i = 0; i < 2 * tiles; ++i) {
+    const Cell cell = loaded_cell(lane, i, transposed);
+    memcpy((char*)registers + 2 * i, threads[first + cell.row].offered[turn] + 2 * cell.column, 2);
+  }
+}
+
+void emulator_copy_async(void* to, const void* from, int bytes, int bytes_read) {
+  emulator_aligned(to, bytes);
+  if (bytes_read) emulator_aligned(from, bytes);
+  Copy copy = {to, bytes, threads[current].commits, {}};
+  memcpy(copy.data, from, bytes_read);
+  threads[current].copies.push_back(copy);
+  memset(to, 0xff, bytes);
+}
+
+void emulator_commit() { ++threads[current].commits; }
+
+void emulator_wait(int pending_groups) {
+  std::vector<Copy> later;
+  for (const Copy& copy : threads[current].copies) {
+    if (copy.group < threads[current].commits - pending_groups) memcpy(copy.to, copy.data, copy.bytes);
+    else later.push_back(copy);
+  }
+  threads[current].copies = later;
 }
 
 void emulator_aligned(const void* address, int bytes) {

@@ -21,6 +21,9 @@ extern unsigned char (*emulator_shared)[];
 void __syncthreads();
 void emulator_shuffle(void* value, int bytes, int lane_mask);
 void emulator_aligned(const void* address, int bytes);
+void emulator_copy_async(void* to, const void* from, int bytes, int bytes_read);
+void emulator_commit();
+void emulator_wait(int pending_groups);
 // A kernel's file defines these.
 extern const Launch launches[];
 extern const int launch_count, warp_size;

@@ -30,12 +30,14 @@ FLAGS = (
     "-fsanitize=bounds",
     "-fsanitize-undefined-trap-on-error",
 )
+RUNTIME_FLAGS = ("-std=c++17", "-O2", "-w", "-fno-strict-aliasing")
 SIGNALS = {
     signal.SIGSEGV: "an access outside a global or shared array",
     signal.SIGBUS: "an access outside a global or shared array",
     signal.SIGILL: "an index outside a local array",
     signal.SIGTRAP: "an index outside a local array",
 }
+INLINE_ASSEMBLY = re.compile(r'asm(?: volatile)?\(\s*(?P<text>(?:".*?"\s*)+)(?P<values>[^;]*);')
 ORDERS = ("forward", "backward")
 RUN_SECONDS = 120
 LARGEST_PROBE_TERMS = 1 << 18  # The emulator is slow.
@@ -86,8 +88,9 @@ class Emulator:
         self.program, self.shapes, self.folder = candidate.program, list(shapes), folder
         generated = generate(self.program, target)
         text = re.sub(r"(?m)^#include <(cuda_|hip/).*$", "", source or generated.source)
+        text = INLINE_ASSEMBLY.sub(_as_call, text)
         table = _launches(generated, self.program, shapes, target.warp_size)
-        (folder / "kernel.cpp").write_text(f'#include "emulator.h"\n{text}\n{table}')
+        (folder / "kernel.cpp").write_text(f'#include "emulator_ptx.h"\n{text}\n{table}')
         (folder / "runtime.o").write_bytes(_runtime())
         files = [str(folder / "kernel.cpp"), str(folder / "runtime.o")]
         command = [*compiler_command("CXX", "c++"), *FLAGS, f"-I{HERE}", *files]
@@ -107,6 +110,18 @@ class Emulator:
         _run([str(self.folder / "emulator"), order, shape_number, *map(str, files)])
         outputs = zip(files[len(inputs) :], self.program.outputs, strict=False)
         return [np.fromfile(file, bits_of(buffer.dtype)) for file, buffer in outputs]
+
+
+def _as_call(assembly: re.Match[str]) -> str:
+    """`asm("op.a %1, [%0], 4;" : "=r"(x) : "r"(y))` becomes `ptx_op_a(y, x, 4)`.
+
+    The operands go in the order of the text, so a wrong one there gives a wrong result here.
+    """
+    opcode, _, operands = "".join(re.findall(r'"(.*?)"', assembly["text"])).partition(" ")
+    values = re.findall(r'"[=+]?[a-z]"\((\w+)\)', assembly["values"])
+    words = re.findall(r"%?\d+", operands)
+    arguments = [values[int(word[1:])] if word.startswith("%") else word for word in words]
+    return f"ptx_{opcode.rstrip(';').replace('.', '_')}({', '.join(arguments)});"
 
 
 def _run(command: list[str]) -> None:
@@ -150,6 +165,6 @@ def _launches(
 def _runtime() -> bytes:
     with tempfile.TemporaryDirectory(prefix="cinnpy-") as folder:
         out = Path(folder, "runtime.o")
-        command = ["-std=c++17", "-O1", "-w", "-c", str(HERE / "emulator.cpp"), "-o", str(out)]
+        command = [*RUNTIME_FLAGS, "-c", str(HERE / "emulator.cpp"), "-o", str(out)]
         run_compiler([*compiler_command("CXX", "c++"), *command], folder)
         return out.read_bytes()
