@@ -64,15 +64,8 @@ def multi_level_tile(draft: Draft, stage: str, pattern: str, pack: bool) -> bool
         draft.schedule = draft.schedule.unroll(loop)
     width = knobs[-1][-1]
     draft.schedule = draft.schedule.vectorize(draft.schedule.loops(stage)[-1])
-    for tensor in dict.fromkeys(load.buffer for load in packed if pack):
-        copy = draft.cache_read(tensor, "local", core)
-        if is_private(draft.state, tensor, copy) and not draft.definition(tensor).reduce_axes:
-            draft.schedule = draft.schedule.inline(tensor)
-        draft.schedule = draft.schedule.compute_at(copy, panel[-1])
-        if draft.definition(copy).buffer.shape[-1].is_static:
-            draft.schedule = draft.schedule.vectorize(draft.schedule.loops(copy)[-1])
-        else:
-            _vectorize_last(draft, copy, width)
+    for load in {load.buffer: load for load in packed if pack}.values():
+        _pack(draft, load, core, panel[-1], width)
 
     accumulators = ir.product(k[-1] for k in knobs[:-1]) * ir.ceil_div(width, lanes)
     draft.prefer(accumulators <= draft.target.max_registers, "too many accumulators")
@@ -81,6 +74,27 @@ def multi_level_tile(draft: Draft, stage: str, pattern: str, pack: bool) -> bool
         draft.prefer(accumulators >= 3, "too few accumulators")
     draft.schedule = draft.schedule.auto_unroll(stage, draft.knob(f"{stage}.unroll", UNROLL_LIMITS))
     return True
+
+
+def _pack(draft: Draft, load: ir.Load, reader: str, loop: str, width: ir.Expr) -> None:
+    """Copy an operand into a panel whose rows the reader's vectors run along.
+
+    For x @ w.T that turns w around, so its cells are gathered once, and not at each use.
+    """
+    tensor, vector_axis = load.buffer, draft.definition(reader).axes[-1]
+    copy = draft.cache_read(tensor, "local", reader)
+    if is_private(draft.state, tensor, copy) and not draft.definition(tensor).reduce_axes:
+        draft.schedule = draft.schedule.inline(tensor)
+    draft.schedule = draft.schedule.compute_at(copy, loop)
+    along = max(d for d, index in enumerate(load.indices) if vector_axis in index.variables)
+    order = [d for d in range(len(load.indices)) if d != along] + [along]
+    if order != sorted(order):
+        loops = draft.schedule.loops(copy)
+        draft.schedule = draft.schedule.layout(copy, order).reorder([loops[d] for d in order])
+    if draft.definition(copy).buffer.shape[along].is_static:
+        draft.schedule = draft.schedule.vectorize(draft.schedule.loops(copy)[-1])
+    else:
+        _vectorize_last(draft, copy, width)
 
 
 def fuse_rows(draft: Draft, stage: str) -> bool:

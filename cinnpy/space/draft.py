@@ -15,6 +15,8 @@ from cinnpy.space.choices import Choice, Level, one_of, tiling
 from cinnpy.targets import Target
 from cinnpy.workloads import Definition
 
+LONG_REDUCTION, STRETCHES = 8192, (1024, 4096, 16384)  # In terms.
+
 
 class Draft:
     """A rule's own copy of a sketch in the making: it assigns to `schedule` and adds knobs."""
@@ -63,10 +65,10 @@ class Draft:
         self.schedule = self.schedule.cache_read(tensor, scope, [reader])
         return (self.state.names - before).pop()
 
-    def cache_write(self, stage: str) -> str:
-        """Let a stage work in local memory. Returns the new stage's name."""
+    def cache_write(self, stage: str, scope: str = "local") -> str:
+        """Let a stage work in a cache. Returns the new stage's name."""
         before = self.state.names
-        self.schedule = self.schedule.cache_write(stage)
+        self.schedule = self.schedule.cache_write(stage, scope)
         return (self.state.names - before).pop()
 
     def definition(self, stage: str) -> Definition:
@@ -97,16 +99,35 @@ def is_private(state: State, stage: str, *readers: str) -> bool:
     return computed and only_them and stage not in state.workload.output_names
 
 
-def tiled_stage(draft: Draft, stage: str) -> str | None:
-    """The reduction to tile for this output, through a cache if it has no epilogue."""
-    definition = draft.definition(stage)
+def reused_reduction(state: State, stage: str) -> str | None:
+    """The reduction that tiling would speed up: this stage, or one whose epilogue it is."""
+    definition = state.stage(stage).definition
     if has_reuse(definition):
-        return draft.cache_write(stage)
+        return stage
     for name in definition.reads:
-        if is_private(draft.state, name, stage) and has_reuse(producer := draft.definition(name)):
+        if is_private(state, name, stage) and has_reuse(producer := state.stage(name).definition):
             if reads_in_place(definition, producer):
                 return name
     return None
+
+
+def tiled_stage(draft: Draft, stage: str) -> str | None:
+    """The reduction to tile for this output, through a cache if it has no epilogue."""
+    core = reused_reduction(draft.state, stage)
+    return draft.cache_write(stage) if core == stage else core
+
+
+def factor_reduction(draft: Draft, stage: str, stretch: ir.Expr, parts_first: bool = False) -> None:
+    """Partial results over stretches of a long reduction give every core something to do."""
+    reducing = draft.schedule.loops(stage)[len(draft.definition(stage).axes) :]
+    loop = draft.fuse(reducing, f"{stage}.term")
+    draft.schedule = draft.schedule.split(loop, [stretch]).rfactor(f"{loop}.0", parts_first)
+
+
+def unscheduled(state: State) -> list[str]:
+    """The stages that are still kernels of plain loops."""
+    roots = [stage for stage in state.stages if stage.at is None]
+    return [stage.name for stage in roots if all(x.kind == "serial" for x in stage.loops)]
 
 
 def row_group(state: State, stage: str, depth: int) -> list[str]:

@@ -6,12 +6,16 @@ from dataclasses import replace
 from cinnpy.ir import nodes as ir
 from cinnpy.space.choices import Level
 from cinnpy.space.draft import (
+    LONG_REDUCTION,
+    STRETCHES,
     Draft,
+    factor_reduction,
     is_private,
     reducing_rows,
     row_group,
     tiled_stage,
     transposed_reads,
+    unscheduled,
 )
 from cinnpy.space.tiling import tile_levels, widest_axis
 
@@ -35,7 +39,10 @@ def multi_level_tile(draft: Draft, stage: str) -> bool:
         Level(16, lean, ()),
         Level(16, lean, (2, 4, 8)),
     ]
-    usual = [replace(level, usual=n) for level, n in zip(spatial, (1, 16, 1, 4), strict=True)]
+    cells = draft.estimate(*definition.buffer.shape)
+    # 16 x 16 threads with 4 x 4 cells each, or with 8 x 8 if that leaves a block for every SM.
+    factors = (2 if cells >= target.cores * 128 * 128 else 1, 16, 1, 4)
+    usual = [replace(level, usual=n) for level, n in zip(spatial, factors, strict=True)]
     tile_axes = (widest_axis(draft, definition), len(definition.axes) - 1)
     per_axis = [usual if axis in tile_axes else spatial for axis in range(len(definition.axes))]
     reduce = [Level(64, 0, (), usual=2), Level(16, 0, (4, 8), usual=4)]
@@ -52,10 +59,14 @@ def multi_level_tile(draft: Draft, stage: str) -> bool:
     draft.schedule = draft.schedule.split(last, [width := _width(draft, stage)]).vectorize(
         f"{last}.1"
     )
-    for tensor in definition.reads:
-        _stage_in_shared(draft, tensor, core, levels["R"][0][-1], threads)
+    step = levels["R"][0][-1]
+    copies = [_stage_in_shared(draft, tensor, core, step, threads) for tensor in definition.reads]
+    if target.has_mma and len(definition.reduce_axes) == 1:
+        depth = draft.knob(f"{stage}.stages", (1, 2, 3), usual=2)
+        draft.schedule = draft.schedule.pipeline(step, depth)
+        for copy in copies:
+            _pad_rows(draft, copy, (0, target.lanes(draft.definition(copy).buffer.dtype)))
 
-    cells = draft.estimate(*definition.buffer.shape)
     accumulators = vthreads * ir.product(inner)
     draft.prefer(threads >= min(target.warp_size, cells // 32), "too few threads")
     draft.prefer(threads <= target.max_threads, "too many threads")
@@ -112,10 +123,10 @@ def spread_rows(
     for name in (stage, *(name for name in group if name not in wide)):
         if name != stage:
             draft.schedule = draft.schedule.compute_at(name, f"{rows}.2")
-            _inline_producers(draft, name, keep=group)
+            inline_producers(draft, name, keep=group)
         if count := len(draft.definition(name).all_axes) - depth:
             _share_out(draft, draft.schedule.loops(name)[-count:], f"{name}.col", across, width)
-    _inline_producers(draft, stage)
+    inline_producers(draft, stage)
 
 
 def thread_per_cell(draft: Draft, stage: str) -> bool:
@@ -144,7 +155,7 @@ def thread_per_cell(draft: Draft, stage: str) -> bool:
     for name in group:
         draft.schedule = draft.schedule.compute_at(name, f"{cell}.2")
     for name in (stage, *group):
-        _inline_producers(draft, name, keep=group)
+        inline_producers(draft, name, keep=group)
     draft.schedule = draft.schedule.auto_unroll(stage, draft.knob(f"{stage}.unroll", (0, 16, 512)))
     return True
 
@@ -162,16 +173,58 @@ def transpose_in_shared(draft: Draft, stage: str) -> bool:
     threads = draft.knob(f"{stage}.threads", THREAD_COUNTS[1:5])
     _share_out(draft, [f"{rows}.1", f"{cols}.1"], f"{stage}.cell", threads, _width(draft, stage))
     for tensor in crossed:
-        _stage_in_shared(draft, tensor, stage, block, threads)
+        _pad_rows(draft, _stage_in_shared(draft, tensor, stage, block, threads), (0, 1, 2))
     return True
 
 
-def _stage_in_shared(draft: Draft, tensor: str, reader: str, loop: str, threads: ir.Expr) -> None:
+def split_rows(draft: Draft, stage: str) -> bool:
+    """Many blocks for each of a few long rows. Each reduction gets kernels of its own first."""
+    depth, group = reducing_rows(draft.state, stage) or (0, [])
+    shape = draft.definition(stage).buffer.shape
+    rows, length = draft.estimate(*shape[:depth]), draft.estimate(*shape[depth:])
+    if not group or rows >= draft.target.cores or length < LONG_REDUCTION:
+        return False
+    others = set(unscheduled(draft.state)) - set(group)
+    stretch = draft.knob(f"{stage}.stretch", STRETCHES)
+    for name in group:
+        if len(draft.definition(name).axes) > depth:
+            draft.schedule = draft.schedule.inline(name)
+        elif draft.definition(name).reduce_axes:
+            factor_reduction(draft, name, stretch)
+
+    # Every block combines the last partial results for itself, which saves a kernel.
+    loops, across = draft.schedule.loops(stage), draft.knob(f"{stage}.across", (128, 256))
+    column = draft.fuse(loops[depth:], f"{stage}.column")
+    draft.schedule = draft.schedule.split(column, [stretch])
+    block = draft.fuse([*loops[:depth], f"{column}.0"], f"{stage}.block")
+    draft.schedule = draft.schedule.bind(block, "blockIdx.x")
+    _share_out(draft, [f"{column}.1"], f"{stage}.cell", across, _width(draft, stage))
+    for name in row_group(draft.state, stage, depth):
+        draft.schedule = draft.schedule.compute_at(name, block)
+        if terms := draft.schedule.loops(name)[depth:]:
+            _share_out(draft, terms, f"{name}.part", across, 1)
+    while left := [name for name in unscheduled(draft.state) if name not in others]:
+        others.add(left[-1])
+        if not reduce_across_threads(draft, left[-1]):
+            thread_per_cell(draft, left[-1])
+    return True
+
+
+def _stage_in_shared(draft: Draft, tensor: str, reader: str, loop: str, threads: ir.Expr) -> str:
+    """Returns a new copy of the tensor, which a block's threads make together at this loop."""
     copy = draft.cache_read(tensor, "shared", reader)
-    _inline_producers(draft, copy)
+    inline_producers(draft, copy)
     draft.schedule = draft.schedule.compute_at(copy, loop)
     if loops := draft.schedule.loops(copy):
         _share_out(draft, loops, f"{copy}.cell", threads, _width(draft, copy))
+    return copy
+
+
+def _pad_rows(draft: Draft, copy: str, paddings: Sequence[int]) -> None:
+    """Padding spreads a column of a shared tile over the banks."""
+    if len(draft.definition(copy).axes) > 1:
+        padding = draft.knob(f"{copy}.padding", paddings)
+        draft.schedule = draft.schedule.layout(copy, padding=padding)
 
 
 def _share_out(
@@ -183,7 +236,7 @@ def _share_out(
     draft.schedule = draft.schedule.bind(f"{loop}.1", "threadIdx.x").vectorize(f"{loop}.2")
 
 
-def _inline_producers(draft: Draft, stage: str, keep: Sequence[str] = ()) -> None:
+def inline_producers(draft: Draft, stage: str, keep: Sequence[str] = ()) -> None:
     """Padding and the like costs less to compute again than to pass through global memory."""
     for name in draft.definition(stage).reads:
         if name not in keep and is_private(draft.state, name, stage):
@@ -196,4 +249,4 @@ def _inline_producers(draft: Draft, stage: str, keep: Sequence[str] = ()) -> Non
 def _width(draft: Draft, stage: str) -> ir.Expr:
     definition = draft.definition(stage)
     most = max(draft.target.lanes(cell.dtype) for cell in (definition.target, *definition.loads))
-    return draft.knob(f"{stage}.lanes", [n for n in (1, 2, 4, 8) if n <= most], 4)
+    return draft.knob(f"{stage}.lanes", [n for n in (1, 2, 4, 8) if n <= most], most)

@@ -71,6 +71,6 @@ class ProductSpace(SearchSpace):
             self._by_picks[picks] = self._alternatives.family(picks)
         return self._by_picks[picks]
 
-    def _family_of(self, template: Template) -> Family | None:
+    def family_of(self, template: Template) -> Family | None:
         picks = self._alternatives.picks_of(template)
         return None if picks is None else self._family(picks)

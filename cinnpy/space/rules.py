@@ -1,5 +1,6 @@
 """From a workload to its sketches: every rule that fits schedules each kernel, last first."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from functools import partial
@@ -8,11 +9,18 @@ from pathlib import Path
 
 from cinnpy.errors import InputError
 from cinnpy.ir import nodes as ir
-from cinnpy.ir.visitor import find
 from cinnpy.schedule import Schedule
 from cinnpy.schedule.schedule import Step
-from cinnpy.space import cpu_rules, gpu_rules
-from cinnpy.space.draft import Draft, has_reuse, is_private, tiled_stage
+from cinnpy.space import cpu_rules, gpu_rules, tensor_rules
+from cinnpy.space.draft import (
+    LONG_REDUCTION,
+    STRETCHES,
+    Draft,
+    factor_reduction,
+    is_private,
+    reused_reduction,
+    unscheduled,
+)
 from cinnpy.space.family import Family, sketch_family
 from cinnpy.space.product import Picks, ProductSpace
 from cinnpy.space.sketch import Sketch
@@ -25,6 +33,28 @@ Rule = Callable[[Draft, str], bool]
 USER_RULES: dict[str, Rule] = {}
 MOST_SKETCHES = 32  # With more, they are made only as a search reaches them.
 FEW_CELLS = 2048  # With no more outputs than this, tiling alone may leave the device idle.
+FEW_TERMS, FEW_REREADS = 32, 8
+TILE_CELLS = 64 * 64  # About the least that keeps one core busy in a product.
+LONG_PRODUCT, PRODUCT_STRETCHES = 4096, (256, 512, 1024, 2048, 4096, 16384)
+
+# The rules for reductions with reuse, and those for all else.
+GPU_RULES: tuple[Sequence[Rule], Sequence[Rule]] = (
+    [tensor_rules.tensor_core_tile, gpu_rules.multi_level_tile],
+    [
+        gpu_rules.reduce_across_threads,
+        gpu_rules.thread_per_cell,
+        gpu_rules.transpose_in_shared,
+        gpu_rules.split_rows,
+    ],
+)
+CPU_RULES: tuple[Sequence[Rule], Sequence[Rule]] = (
+    [
+        partial(cpu_rules.multi_level_tile, pattern=pattern, pack=pack)
+        for pattern in ("SSRS", "SSRSRS")
+        for pack in (True, False)
+    ],
+    [cpu_rules.fuse_rows, cpu_rules.vector_loops, cpu_rules.blocked_copy],
+)
 
 
 def register_rule(rule: Rule) -> Rule:
@@ -87,7 +117,7 @@ class _Tree:
         """The ways to schedule one more kernel; none if all have been."""
         if picks not in self._options:
             draft, done = self._drafts[picks]
-            roots = [s.name for s in draft.state.stages if s.at is None and s.name not in done]
+            roots = [name for name in unscheduled(draft.state) if name not in done]
             drafts = list(_alternatives(draft, roots[-1], self._rules)) if roots else []
             if roots and not drafts:
                 raise EmptySpaceError(f"no rule can schedule the stage {roots[-1]}")
@@ -128,44 +158,52 @@ class _Tree:
 
 
 def _alternatives(draft: Draft, stage: str, own_rules: Sequence[Rule]) -> Iterator[Draft]:
-    tilings: Sequence[Rule]
-    others: Sequence[Rule]
-    if draft.target.is_gpu:
-        tilings = [gpu_rules.multi_level_tile]
-        others = [
-            gpu_rules.reduce_across_threads,
-            gpu_rules.thread_per_cell,
-            gpu_rules.transpose_in_shared,
-        ]
-    else:
-        tilings = [
-            partial(cpu_rules.multi_level_tile, pattern=pattern, pack=pack)
-            for pattern in ("SSRS", "SSRSRS")
-            for pack in (True, False)
-        ]
-        others = [cpu_rules.fuse_rows, cpu_rules.vector_loops, cpu_rules.blocked_copy]
-    definition = draft.definition(stage)
-    cells = draft.estimate(*definition.buffer.shape)
-    tiled = tiled_stage(copy(draft), stage) is not None and cells > FEW_CELLS
-    for rule in (*own_rules, *tilings, *([] if tiled else others)):
+    """A draft for each way to schedule this stage's kernel."""
+    tilings, others = GPU_RULES if draft.target.is_gpu else CPU_RULES
+    core = reused_reduction(draft.state, stage)
+    cells, terms = _cells_and_terms(draft, core or stage)
+    is_for_tiling = core is not None and cells > FEW_CELLS and not _is_skinny(draft, core)
+    for rule in (*own_rules, *tilings, *([] if is_for_tiling else others)):
         if rule(attempt := copy(draft), stage):
             yield attempt
-    terms = draft.estimate(*(extent for _, extent in definition.reduce_axes))
-    factored = any(find(extent, ir.Knob) for _, extent in definition.all_axes)
-    if (
-        cells < draft.target.cores * 2
-        and terms >= 8192
-        and not factored
-        and not has_reuse(definition)
-    ):
-        yield from _alternatives(_factor_reduction(copy(draft), stage), stage, own_rules)
+
+    extents = [extent for _, extent in draft.definition(core or stage).all_axes]
+    if any(extent.has_knobs for extent in extents):  # It has been factored already.
+        return
+    attempt = copy(draft)
+    if core is None and cells < 2 * draft.target.cores and terms >= LONG_REDUCTION:
+        factor_reduction(attempt, stage, attempt.knob(f"{stage}.stretch", STRETCHES))
+        yield from _alternatives(attempt, stage, own_rules)
+    elif core is not None and _split_k(attempt, stage, core):
+        yield attempt
 
 
-def _factor_reduction(draft: Draft, stage: str) -> Draft:
-    """Partial results over stretches of a long reduction give every core something to do."""
-    loop = draft.fuse(
-        draft.schedule.loops(stage)[len(draft.definition(stage).axes) :], f"{stage}.term"
-    )
-    stretch = draft.knob(f"{stage}.stretch", (1024, 4096, 16384))
-    draft.schedule = draft.schedule.split(loop, [stretch]).rfactor(f"{loop}.0")
-    return draft
+def _cells_and_terms(draft: Draft, stage: str) -> tuple[int, int]:
+    """How many cells a stage has, and how many terms go into each."""
+    definition = draft.definition(stage)
+    lengths = [extent for _, extent in definition.reduce_axes]
+    return draft.estimate(*definition.buffer.shape), draft.estimate(*lengths)
+
+
+def _is_skinny(draft: Draft, stage: str) -> bool:
+    """Whether it is like a matrix times a vector, where tiles have little to reuse."""
+    cells, terms = _cells_and_terms(draft, stage)
+    sizes = [draft.estimate(*draft.state.buffer(x).shape) for x in draft.definition(stage).reads]
+    return terms >= FEW_TERMS and cells * terms <= FEW_REREADS * max(sizes)
+
+
+def _split_k(draft: Draft, stage: str, core: str) -> bool:
+    """A small product with a long sum becomes a batch of products, and a kernel that adds them."""
+    cells, terms = _cells_and_terms(draft, core)
+    is_small = cells <= draft.target.cores * TILE_CELLS
+    is_deep = terms >= max(LONG_PRODUCT, 8 * math.sqrt(cells))
+    if not (is_small and is_deep and len(draft.definition(core).reduce_axes) == 1):
+        return False
+    return split_product(draft, stage, core, [n for n in PRODUCT_STRETCHES if n < terms])
+
+
+def split_product(draft: Draft, stage: str, core: str, stretches: Sequence[int]) -> bool:
+    """Schedule the kernel that adds up `core`'s partial products, and leave those to be tiled."""
+    factor_reduction(draft, core, draft.knob(f"{core}.stretch", stretches), parts_first=True)
+    adding = gpu_rules.thread_per_cell if draft.target.is_gpu else cpu_rules.vector_loops
+    return adding(draft, stage)

@@ -89,13 +89,14 @@ class SearchSpace:
         """Those of these rows of a family's knobs that are in the space."""
         return Candidates.from_matrix(family.template, values[family.allows(values, self.rejected)])
 
-    def _family_of(self, template: Template) -> Family | None:
+    def family_of(self, template: Template) -> Family | None:
+        """A sketch's choices; None if it is not of this space."""
         return self.families.get(template.key)
 
     def _by_family(self, candidates: Candidates) -> list[tuple[Family, np.ndarray]]:
         """Records of sketches that these rules no longer make have no children."""
         groups = Candidates.of(candidates).groups()
-        return [(family, values) for t, _, values in groups if (family := self._family_of(t))]
+        return [(family, values) for t, _, values in groups if (family := self.family_of(t))]
 
     def __repr__(self) -> str:
         names = {f"{template.name} on {template.device}" for template in self.sketches}
