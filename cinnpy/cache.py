@@ -95,7 +95,8 @@ def _describe(name: str, value: object, module: str) -> Iterator[str]:
                 yield from _describe(f"{name}.{attribute}", member, module)
     elif function := _function_behind(value):
         package = str(function.__module__).partition(".")[0]
-        if package == "cinnpy":
+        is_generated = package.startswith("namedtuple_")  # A named tuple's constructor.
+        if package == "cinnpy" or is_generated:
             defaults = (function.__defaults__, function.__kwdefaults__)
             yield f"{name} {_text(function.__code__)} {_text(defaults)}"
         elif package not in (*LIBRARIES, *sys.stdlib_module_names):

@@ -1,170 +1,45 @@
-"""What a store touches as some of its loops run, and how often its guards let it through."""
+"""What a store touches as some of its loops run, and how often its guards let it through.
+
+A `Statement` is one store, and each cell that it names is an `Access`. An access's *footprint* is
+the cells that it touches while some loops run and all others stand still. For a[8, 16] in
+
+    for i in range(3):
+        for j in range(4):
+            y[i] += a[i, j]
+
+    running      cells    in runs of    bytes in lines of 32, for float32
+    j              4          4              32
+    i              3          1              96
+    i and j       12          4              96
+
+If j took all 16 values, the rows would join up into one run of 48. Features are made of such
+footprints: that of the unrolled loops says what registers can keep, that of a block's loops what
+it fetches, and so on. Every number is a column, with a value for each candidate.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 
 import numpy as np
 
+from cinnpy.features.columns import UNIT, alignment, product
+from cinnpy.features.indices import Counts, Indices, Terms
 from cinnpy.features.walk import Column, KernelWalk, LoopRecord, Site, occurrences
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.dtypes import BYTES
-from cinnpy.ir.simplify import conjuncts, is_index
+from cinnpy.ir.simplify import conjuncts
 from cinnpy.ir.visitor import find
 
-Terms = list[tuple[ir.Expr, Column]]  # Atoms and their coefficients.
-Counts = Mapping[str, Column]  # How many values each of the running loops takes.
-
-UNIT: Column = 1.0
 SLOW_OPERATIONS = ("/", "**", *ir.MATH_FUNCTIONS)
-
-
-def product(columns: Iterable[Column]) -> Column:
-    return reduce(np.multiply, columns, 1.0)
-
-
-def largest(columns: Iterable[Column], default: float = 0.0) -> Column:
-    return reduce(np.maximum, columns, default)
-
-
-def smallest(columns: Iterable[Column], default: float = 0.0) -> Column:
-    items = list(columns)
-    return reduce(np.minimum, items) if items else default
-
-
-def share(part: Column, whole: Column) -> Column:
-    return part / np.maximum(whole, 1e-30)
-
-
-def alignment(*columns: Column, most: int) -> Column:
-    """The largest power of two, up to `most`, that divides them all."""
-    bits: Column = most
-    for column in columns:
-        bits = bits | np.asarray(column).astype(np.int64)
-    return (bits & -bits) * 1.0
-
-
-class Indices:
-    """Arithmetic on the index expressions of one kernel."""
-
-    def __init__(self, walk: KernelWalk) -> None:
-        self.walk = walk
-        self._loops: dict[ir.Expr, frozenset[str]] = {}
-        self._sums: dict[ir.Expr, tuple[Terms, Column]] = {}
-        self._spreads: dict[tuple, tuple[tuple[Column, Column], Counts]] = {}
-        self._tops: dict[str, Column] = {}
-
-    def split(self, expr: ir.Expr) -> tuple[Terms, Column]:
-        """The terms and the constant of a sum."""
-        if expr not in self._sums:
-            self._sums[expr] = self._split(expr)
-        return self._sums[expr]
-
-    def _split(self, expr: ir.Expr) -> tuple[Terms, Column]:
-        match expr:
-            case _ if not expr.variables:
-                return [], self.walk.number(expr) * 1.0
-            case ir.Binary("+" | "-" as op, a, b):
-                (left, x), (right, y) = self.split(a), self.split(b)
-                return (
-                    (left + right, x + y)
-                    if op == "+"
-                    else (left + [(t, -c) for t, c in right], x - y)
-                )
-            case ir.Binary("*", a, b) if not (a.variables and b.variables):
-                terms, offset = self.split(a if a.variables else b)
-                factor = self.walk.number(b if a.variables else a)
-                return [(atom, c * factor) for atom, c in terms], offset * factor
-        return [(expr, 1.0)], 0.0
-
-    def loops_behind(self, expr: ir.Expr) -> frozenset[str]:
-        """The loops that a value depends on, through any names that a Let gave."""
-        if expr not in self._loops:
-            lets = self.walk.lets
-            behind = [self.loops_behind(lets[n]) if n in lets else {n} for n in expr.variables]
-            self._loops[expr] = frozenset().union(*behind)
-        return self._loops[expr]
-
-    def interval(self, expr: ir.Expr) -> tuple[Column, Column]:
-        terms, low = self.split(expr)
-        high = low
-        for atom, step in terms:
-            reach = self._top(atom) * step
-            low, high = low + np.minimum(reach, 0), high + np.maximum(reach, 0)
-        return low, high
-
-    def _top(self, atom: ir.Expr) -> Column:
-        match atom:
-            case ir.Var(name):
-                if name not in self._tops:
-                    value = self.walk.lets.get(name)
-                    self._tops[name] = (
-                        self.walk.lengths[name] - 1 if value is None else self.interval(value)[1]
-                    )
-                return self._tops[name]
-            case ir.Binary("//", a, b) if is_index(atom):
-                return np.floor(self.interval(a)[1] / self.walk.number(b))
-            case ir.Binary("%", a, b) if is_index(atom):
-                return np.minimum(self.interval(a)[1], self.walk.number(b) - 1)
-        return largest(self.interval(operand)[1] for operand in atom.operands if is_index(operand))
-
-    def chance(self, condition: ir.Expr) -> Column:
-        """The share of iterations in which an inequality holds; a half for anything else."""
-        match condition:
-            case ir.Binary("<" | "<=" as op, a, b) if is_index(a) and is_index(b):
-                low, high = self.interval(ir.Binary("-", a, b))
-                return np.clip(((op == "<=") - low) / (high - low + 1), 0, 1)
-        return 0.5
-
-    def spread(self, terms: Terms, counts: Counts) -> tuple[Column, Column, Column]:
-        """How many values a sum takes, the range that they span, and their longest dense run.
-
-        As i takes 3 values and j takes 2, `8 * i + j` is 0, 1, 8, 9, 16, 17: six values, which span
-        18, in runs of 2.
-        """
-        moving = [term for term in terms if not self.loops_behind(term[0]).isdisjoint(counts)]
-        values = span = run = 1.0
-        if not moving:
-            return values, span, run
-        for atom, step in reversed(moving):
-            taken, width = self._remembered_spread(atom, counts)
-            stride = abs(step)
-            reach = stride * (width - 1)
-            run = run + reach * ((stride <= run) & (taken >= width))
-            values, span = values * taken, span + reach
-        values = np.minimum(values, span)
-        return values, span, np.where(values == span, span, run)
-
-    def _remembered_spread(self, atom: ir.Expr, counts: Counts) -> tuple[Column, Column]:
-        """Many footprints differ only in loops that the atom does not depend on."""
-        key = (atom, *(id(counts.get(name)) for name in self.loops_behind(atom)))
-        if key not in self._spreads:  # The counts are kept, so that no others can take their ids.
-            self._spreads[key] = self._atom_spread(atom, counts), dict(counts)
-        return self._spreads[key][0]
-
-    def _atom_spread(self, atom: ir.Expr, counts: Counts) -> tuple[Column, Column]:
-        match atom:
-            case ir.Var(name) if name in counts:
-                return counts[name], counts[name]
-            case ir.Var(name):
-                return self.spread(self.split(self.walk.lets[name])[0], counts)[:2]
-            case ir.Binary("//" | "%" as op, a, b) if is_index(atom):
-                (values, span, run), divisor = (
-                    self.spread(self.split(a)[0], counts),
-                    self.walk.number(b),
-                )
-                span = np.ceil(span / divisor) if op == "//" else np.minimum(span, divisor)
-                return np.minimum(
-                    values / run * np.ceil(run / divisor) if op == "//" else values, span
-                ), span
-        values = product(counts[name] for name in sorted(self.loops_behind(atom)) if name in counts)
-        return values, np.maximum(values, self._top(atom) + 1)
 
 
 @dataclass(frozen=True)
 class Footprint:
+    """Some cells of a buffer."""
+
     cells: Column
     run: Column  # Cells that lie side by side.
     rows: Column  # Stretches of the last dimension, and the cells that each spans.
@@ -172,10 +47,15 @@ class Footprint:
 
 
 class Access:
+    """One cell that a statement loads or stores."""
+
     def __init__(self, load: ir.Load, indices: Indices, writes: bool) -> None:
-        self.load, self.indices, self.writes = load, indices, writes
+        self.load = load
+        self.indices = indices
+        self.writes = writes
         self.buffer = indices.walk.buffers[load.buffer]
-        self.scope, self.bytes = self.buffer.scope, BYTES[self.buffer.dtype]
+        self.scope = self.buffer.scope
+        self.bytes = BYTES[self.buffer.dtype]  # Of one cell.
         self.shape = [indices.walk.number(extent) * 1.0 for extent in self.buffer.shape]
         self.terms = [indices.split(index)[0] for index in load.indices]
         self.loops = indices.loops_behind(load)
@@ -198,11 +78,7 @@ class Access:
         return cells * self.bytes
 
     def footprint(self, counts: Counts) -> Footprint:
-        """What it touches as these loops run.
-
-        In a buffer of 8 x 16, with 3 values of i, `a[i, j]` touches 12 cells in runs of 4 if j
-        takes 4. If j takes all 16, the rows join up into one run of 48.
-        """
+        """What it touches as these loops run."""
         cells = run = row_cells = row_span = UNIT
         whole: Column = True  # Whether the dimensions so far are covered from end to end.
         for terms, extent in zip(self.terms[::-1], self.shape[::-1], strict=True):
@@ -210,11 +86,10 @@ class Access:
                 np.minimum(x, extent) for x in self.indices.spread(terms, counts)
             )
             cells = cells * values
-            if np.any(whole):
-                run, row_cells, row_span = (
-                    np.where(whole, old * new, old)
-                    for old, new in ((run, dense), (row_cells, values), (row_span, span))
-                )
+            if np.any(whole):  # Then this dimension's rows join up.
+                run = np.where(whole, run * dense, run)
+                row_cells = np.where(whole, row_cells * values, row_cells)
+                row_span = np.where(whole, row_span * span, row_span)
                 whole = whole & (dense == extent)
         return Footprint(cells, run, cells / row_cells, row_span)
 
@@ -222,9 +97,9 @@ class Access:
         """What moves when memory comes in aligned lines, partly used ones included."""
 
         def lines(cells: Column) -> Column:
-            return (
-                cells * self.bytes + line - alignment(cells * self.bytes, self.row_bytes, most=line)
-            )
+            """A stretch that may start anywhere in a line drags in more than an aligned one."""
+            size = cells * self.bytes
+            return size + line - alignment(size, self.row_bytes, most=line)
 
         by_runs = footprint.cells / footprint.run * lines(footprint.run)
         return np.minimum(by_runs, footprint.rows * lines(footprint.row_span))
@@ -235,18 +110,20 @@ class Statement:
 
     def __init__(self, site: Site, indices: Indices) -> None:
         assert isinstance(site.stmt, ir.Store)
-        self.value, self.loop, self.nest, self.indices = (
-            site.stmt.value,
-            site.loop,
-            site.loop.nest,
-            indices,
-        )
+        self.value = site.stmt.value
+        self.loop = site.loop
+        self.nest = site.loop.nest
+        self.intrinsic = site.intrinsic
+        self.depth = site.depth
+        self.indices = indices
         self.store = Access(site.stmt.target, indices, writes=True)
         loads = dict.fromkeys(find(self.value, ir.Load))
         self.updates = site.stmt.target in loads
         self.loads = [Access(x, indices, writes=False) for x in loads if x != site.stmt.target]
         self.accesses = [*self.loads, self.store]
         self.arithmetic, self.slow_arithmetic = arithmetic(self.value)
+        if site.intrinsic == "mma":  # Its casts are free.
+            self.arithmetic = 1.0
         guards = [c for guard in site.guards for c in conjuncts(guard)]
         selects = [
             test
@@ -255,10 +132,11 @@ class Statement:
             for test in list(conjuncts(node.condition)) * times
         ]
         self.tests = guards + selects
-        chances, choices = ([indices.chance(c) for c in each] for each in (guards, selects))
+        chances = [indices.chance(guard) for guard in guards]
         self.live = product(chances)  # The share of its iterations that pass the guards.
+        # A test that always holds is left out of the source, so only the others count.
         self.guards = sum((chance < 1 for chance in chances), 0.0)
-        self.selects = sum((chance < 1 for chance in choices), 0.0)
+        self.selects = sum((indices.chance(test) < 1 for test in selects), 0.0)
         self.lanes = self.loop.length if self.loop.kind == "vector" else 1.0
 
     @cached_property
@@ -307,9 +185,11 @@ def arithmetic(value: ir.Expr) -> tuple[float, float]:
 
 
 def statements(walk: KernelWalk) -> list[Statement]:
+    """All of a kernel's stores."""
     indices = Indices(walk)
     return [Statement(site, indices) for site in walk.sites_of(ir.Store)]
 
 
 def running(loops: Iterable[LoopRecord]) -> dict[str, Column]:
+    """The counts of loops that run from start to end."""
     return {loop.name: loop.length for loop in loops}

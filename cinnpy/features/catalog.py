@@ -50,7 +50,7 @@ core_balance | ratio | Mean blocks or tasks of a core, over those of the busiest
 
 occupancy
 operand_registers | count | Shared cells that one update of a thread's whole tile reads
-registers | count | Estimated registers of a thread, within the cap that its block's size sets: 24, its local buffers' words, operand_registers, and up to 32 addresses for each copy's straight-line code
+registers | count | Estimated registers of a thread, within the cap that its block's size sets: 24, its local buffers' words, operand_registers, and up to 32 addresses for each copy's straight-line code. With tensor cores: 24, its sums and fragments, and up to 16 for each copy
 register_pressure | ratio | Registers wanted, over those available; above 1 they spill. A CPU wants one for each accumulator, those of its widest operand, and one more
 accumulator_pressure | ratio | Registers that local buffers alone want, over those available
 spills_per_work | ratio | Estimated loads and stores of accumulators that spilled, over work; each moves in and out once around the loops that a compiler would unroll
@@ -144,6 +144,19 @@ major_copy_tests | count | Guards and selects of the largest copy that can fail,
 major_copy_straight | count | Cells that the largest copy's straight-line code moves
 copies_per_work | ratio | A CPU's loads and stores outside reductions, over work
 
+pipeline
+pipeline_depth | count | Slots of the deepest pipeline; 1 without one
+async_share | ratio | Share of the bytes that go into shared memory by cp.async
+swizzled_share | ratio | Share of the shared loads' cells that lie in swizzled buffers
+
+tensor
+mma_instructions | count | mma instructions of all warps of all kernels, those on padding included
+mma_per_step | count | mma instructions of a warp between two barriers
+tensor_share | ratio | Share of thread_work that tensor cores do
+warp_tile_cells | count | Sums that a warp holds
+ldmatrix_per_mma | ratio | ldmatrix instructions over mma instructions
+ldmatrix_conflicts | count | The most rows of one 8 x 8 tile that fall in the same banks; 1 is no conflict
+
 traffic
 shared_traffic | bytes | Moved to and from shared memory by all kernels, if no load were saved by a register
 global_traffic | bytes | Moved between the first cache or shared memory and the outer caches; a GPU's store sends whole sectors
@@ -163,11 +176,11 @@ roofline
 {_ROOFLINE}
 kernels | count | Kernels of the program
 slowest_kernel_share | ratio | The slowest kernel's share of the estimated time
-estimated_seconds | seconds | A formula's estimate, not a measurement: for each kernel, the root of the sum of its resources' squared times, and a launch
+estimated_seconds | seconds | A formula's estimate, not a measurement: for each kernel, the root of the sum of its resources' squared times, and a launch. A kernel on tensor cores has [its own](tensor-cores.md#the-formula)
 estimate_over_bound | ratio | estimated_seconds over bound_seconds
 
 context
-bound_seconds | seconds | The workload at the device's peak rate or bandwidth, whichever binds, and one launch: 3 microseconds on a GPU, 1 on a CPU
+bound_seconds | seconds | The workload at the device's peak rate without tensor cores, or its bandwidth, whichever binds, and one launch: 3 microseconds on a GPU, 1 on a CPU
 compute_intensity | ratio | The workload's time at the peak rate, over that at the peak bandwidth
 device_balance | flop/byte | The device's peak rate over its bandwidth
 warp_size | count | Threads of a warp

@@ -3,17 +3,8 @@
 import numpy as np
 
 from cinnpy.codegen.c_math import VECTOR_MATH
-from cinnpy.features.access import (
-    UNIT,
-    Access,
-    Statement,
-    alignment,
-    largest,
-    product,
-    running,
-    share,
-    statements,
-)
+from cinnpy.features.access import Access, Statement, running, statements
+from cinnpy.features.columns import UNIT, alignment, largest, product, share
 from cinnpy.features.walk import Column, KernelWalk
 from cinnpy.ir.analysis import allocated_bytes
 from cinnpy.ir.dtypes import BYTES, arithmetic_type, is_half

@@ -2,24 +2,21 @@
 
 import numpy as np
 
-from cinnpy.features.access import (
-    UNIT,
-    Statement,
-    largest,
-    product,
-    share,
-    smallest,
-    statements,
-)
+from cinnpy.features.access import Statement, statements
+from cinnpy.features.columns import UNIT, largest, product, share, smallest
 from cinnpy.features.gpu_copies import copy_features
 from cinnpy.features.gpu_memory import (
     GlobalUse,
     SharedUse,
     eagerly_unrolled,
+    fragment_use,
     global_use,
     shared_use,
 )
-from cinnpy.features.gpu_roofline import SCHEDULERS, roofline_features
+from cinnpy.features.gpu_pipelines import pipeline_features, pipeline_fills
+from cinnpy.features.gpu_roofline import SCHEDULERS, SLOW_ARITHMETIC, roofline_features
+from cinnpy.features.gpu_tensor import copy_registers, tensor_features
+from cinnpy.features.gpu_tensor_time import tensor_roofline
 from cinnpy.features.walk import Column, KernelWalk
 from cinnpy.features.warp import SECTOR_BYTES, Warp
 from cinnpy.ir import nodes as ir
@@ -27,7 +24,6 @@ from cinnpy.ir.analysis import allocated_bytes
 from cinnpy.targets import Target
 
 BASE_REGISTERS = 24  # Addresses, counters and the like.
-SLOW_ARITHMETIC = 8  # Instructions that a division or a math function is worth.
 
 
 def gpu_features(walk: KernelWalk, target: Target, size: int) -> dict[str, Column]:
@@ -35,9 +31,16 @@ def gpu_features(walk: KernelWalk, target: Target, size: int) -> dict[str, Colum
     f = _launch(walk, target) | _work(walk, stores)
     warp = Warp(stores[0].indices, size)
     shared = [
-        shared_use(s, a, walk, warp) for s in stores for a in s.accesses if a.scope == "shared"
+        fragment_use(s, a, size) if s.intrinsic else shared_use(s, a, walk, warp)
+        for s in stores
+        for a in s.accesses
+        if a.scope == "shared"
     ]
-    f |= _registers(f, shared, stores, target)
+    fills = pipeline_fills(stores, warp, target)
+    f |= pipeline_features(fills, shared) | tensor_features(f, stores, shared)
+    has_mma = any(s.intrinsic for s in stores)
+    held = sum(map(copy_registers, fills)) if has_mma else _held_registers(shared, stores)
+    f |= _registers(f, shared, BASE_REGISTERS + f["local_bytes"] / 4 + held, target)
     f |= _occupancy(f, target)
     f |= _spills(f, stores, target)
     uses = [
@@ -47,6 +50,8 @@ def gpu_features(walk: KernelWalk, target: Target, size: int) -> dict[str, Colum
         if a.scope == "global"
     ]
     f |= _shared_memory(f, shared) | _global_memory(f, uses) | copy_features(f, stores, uses)
+    if has_mma:
+        return f | tensor_roofline(f, shared, uses, stores, fills, target)
     return f | roofline_features(f, shared, uses, stores, target)
 
 
@@ -88,6 +93,9 @@ def _work(walk: KernelWalk, stores: list[Statement]) -> dict[str, Column]:
         return apart
 
     barriers = sum(site.loop.trips for site in walk.sites_of(ir.Barrier))
+    for site in walk.sites:
+        if isinstance(site.stmt, ir.Pipeline):  # With only one slot, it needs two.
+            barriers = barriers + site.loop.trips * np.where(walk.number(site.stmt.depth) > 1, 1, 2)
     shuffles = sum(site.loop.trips for site in walk.sites_of(ir.AllReduce)) * np.log2(
         walk.launch["threadIdx.x"]
     )
@@ -113,21 +121,25 @@ def _work(walk: KernelWalk, stores: list[Statement]) -> dict[str, Column]:
     }
 
 
-def _registers(
-    f: dict[str, Column], shared: list[SharedUse], stores: list[Statement], target: Target
-) -> dict[str, Column]:
+def _held_registers(shared: list[SharedUse], stores: list[Statement]) -> Column:
+    """Beside the accumulators, in a kernel with no tensor cores."""
     operands = sum(use.held for use in shared)
     # The addresses of an unrolled copy do not change from one tile to the next, so they are kept.
     addresses = sum(
         np.minimum(product(s.straight.values()), 32) for s in stores if s.store.scope == "shared"
     )
-    wanted = BASE_REGISTERS + f["local_bytes"] / 4 + operands + addresses
+    return operands + addresses
+
+
+def _registers(
+    f: dict[str, Column], shared: list[SharedUse], wanted: Column, target: Target
+) -> dict[str, Column]:
     warp_threads = f["warps_per_block"] * target.warp_size
     cap = np.minimum(
         target.max_registers, np.floor(target.registers_per_core / warp_threads / 8) * 8
     )
     return {
-        "operand_registers": operands,
+        "operand_registers": sum(use.held for use in shared),
         "registers": np.minimum(wanted, cap),
         "register_pressure": wanted / cap,
         "accumulator_pressure": f["local_bytes"] / 4 / cap,

@@ -4,19 +4,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cinnpy.features.access import (
-    Access,
-    Statement,
-    alignment,
-    product,
-    running,
-)
+from cinnpy.features.access import Access, Statement, running
+from cinnpy.features.columns import alignment, product
 from cinnpy.features.walk import Column, KernelWalk
-from cinnpy.features.warp import LINE_BYTES, SECTOR_BYTES, Warp
+from cinnpy.features.warp import LINE_BYTES, SECTOR_BYTES, Request, Warp
 from cinnpy.ir import nodes as ir
 from cinnpy.targets import Target
 
 EAGER_STEPS = 128  # Compilers unroll about this much of their own accord.
+TILE_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -33,19 +29,19 @@ class SharedUse:
     held: Column  # Cells that one multiply-add step needs in registers.
     eager: Column  # Instructions, if the compiler also unrolls short loops unasked.
     eager_width: Column
+    passes: Column = 1.0  # Over the banks, each of which has the `conflicts`.
 
     @property
     def cycles(self) -> Column:
         """A wide access spreads over more banks, so it has fewer conflicts for each cell."""
-        return (
-            self.kept
-            / self.width
-            * np.maximum(self.conflicts, np.ceil(self.words * self.width / 32))
-        )
+        return self.kept / self.width * self._cycles_of_one(self.width)
 
     @property
     def eager_cycles(self) -> Column:
-        return self.eager * np.maximum(self.conflicts, np.ceil(self.words * self.eager_width / 32))
+        return self.eager * self._cycles_of_one(self.eager_width)
+
+    def _cycles_of_one(self, width: Column) -> Column:
+        return np.maximum(self.passes * self.conflicts, np.ceil(self.words * width / 32))
 
 
 @dataclass(frozen=True)
@@ -100,15 +96,15 @@ def shared_use(s: Statement, access: Access, walk: KernelWalk, warp: Warp) -> Sh
     request = warp.request(access)
     use = SharedUse(
         access,
-        s.loop.trips,
-        kept,
-        kept,
-        width,
-        request.bank_conflicts(),
-        request.distinct(4),
-        0.0,
-        kept / width,
-        width,
+        written=s.loop.trips,
+        kept=kept,
+        ideal=kept,
+        width=width,
+        conflicts=request.bank_conflicts(),
+        words=request.distinct(4),
+        held=0.0,
+        eager=kept / width,
+        eager_width=width,
     )
     if access.writes:
         return use
@@ -119,6 +115,31 @@ def shared_use(s: Statement, access: Access, walk: KernelWalk, warp: Warp) -> Sh
         held=access.footprint({name: n for name, n in step.items() if name in s.store.loops}).cells,
         eager=eager / eager_width,
         eager_width=eager_width,
+    )
+
+
+def fragment_use(s: Statement, access: Access, size: int) -> SharedUse:
+    """Of an ldmatrix. It reads one tile of 8 x 8 at a time, as 16 bytes from each of 8 rows."""
+    tile_loops = {loop.name for loop in s.nest[-2:]}
+    (across,) = tile_loops - s.indices.loops_behind(access.load.indices[-1])
+    step = sum(c for atom, c in access.address if atom == ir.Var(across)) * access.bytes
+    rows = np.arange(TILE_ROWS)[:, None] * np.broadcast_to(step, size).astype(int)
+    cells = s.loop.trips
+    width = product(loop.length for loop in s.nest[-2:]) / ir.WARP_LANES
+    conflicts = Request.of(access, rows).bank_conflicts()
+    passes = width * access.bytes / 4  # One for each register of a lane.
+    return SharedUse(
+        access,
+        written=cells,
+        kept=cells,
+        ideal=cells,
+        width=width,
+        conflicts=conflicts,
+        words=ir.WARP_LANES * passes / width,
+        held=0.0,
+        eager=cells / width,
+        eager_width=width,
+        passes=passes,
     )
 
 
@@ -149,6 +170,8 @@ def global_use(
         l2 = np.maximum(
             l2, cells / width * sectors * SECTOR_BYTES * f["warps_per_block"] * f["blocks"]
         )
+    overlapping = np.clip(near.cells, 4, 16)
+    rounds = np.maximum(cells / overlapping, product(x.length for x in outer) / 2)
     return GlobalUse(
         access,
         cells,
@@ -162,7 +185,5 @@ def global_use(
         l2,
         np.where(total < target.l2_bytes / 2, np.minimum(dram, total), dram),
         l2 / total,
-        np.maximum(
-            cells / np.minimum(np.maximum(near.cells, 4), 16), product(x.length for x in outer) / 2
-        ),
+        rounds / s.depth,
     )

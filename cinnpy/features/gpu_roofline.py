@@ -9,6 +9,7 @@ from cinnpy.targets import Target
 
 SCHEDULERS = 4  # Of one SM; each issues one warp's instruction a cycle.
 GLOBAL_LATENCY, BARRIER_LATENCY, INSTRUCTION_LATENCY = 500, 40, 3  # Cycles.
+SLOW_ARITHMETIC = 8  # Instructions that a division or a math function is worth.
 L2_OVER_DRAM = 2.5  # The ratio of their bandwidths.
 
 

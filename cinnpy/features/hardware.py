@@ -5,10 +5,9 @@ import numpy as np
 from cinnpy.features.cpu import cpu_features
 from cinnpy.features.gpu import gpu_features
 from cinnpy.features.walk import Column, Walk
-from cinnpy.features.work import flops_and_bytes
+from cinnpy.features.work import LAUNCH_SECONDS, flops_and_bytes
 
 RESOURCES = ("compute", "issue", "shared", "l1", "l2", "memory", "latency")
-LAUNCH_SECONDS = {True: 3e-6, False: 1e-6}  # Of a GPU kernel, and of a parallel region.
 
 
 def hardware_features(walk: Walk) -> dict[str, Column]:
@@ -34,6 +33,8 @@ def hardware_features(walk: Walk) -> dict[str, Column]:
         features |= {f"{name}_over_bound": seconds / bound, f"{name}_share": seconds / slowest}
     for name in ("global_traffic", "shared_traffic", "memory_traffic"):
         features[name] = sum(kernel.get(name, 0.0) for kernel in kernels)
+    if target.is_gpu:
+        features["mma_instructions"] = sum(kernel["mma_instructions"] for kernel in kernels)
     return features | {
         "kernels": float(len(kernels)),
         "slowest_kernel_share": slowest / sum(times),
@@ -49,4 +50,6 @@ def hardware_features(walk: Walk) -> dict[str, Column]:
 
 def _seconds(kernel: dict[str, Column]) -> Column:
     """Resources overlap, but not perfectly: between the slowest one's time and the sum of all."""
+    if "seconds" in kernel:  # Tensor cores have a formula of their own.
+        return kernel.pop("seconds")
     return np.sqrt(sum(kernel.get(f"{name}_seconds", 0.0) ** 2 for name in RESOURCES))

@@ -3,9 +3,10 @@ every count that it finds is a column too. The feature sets are arithmetic on wh
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -51,6 +52,7 @@ class LoopRecord:
     counts: dict[str, Column] = field(default_factory=dict)  # In one run, inner loops apart.
     unrolled: Column = True  # Whether the compiler is told to leave no loop here.
     steps: Column = 1.0  # The stores in all of its iterations once unrolled; else infinite.
+    sharers: int = 1  # An intrinsic's outermost loop is the work of a whole warp.
 
     @cached_property
     def nest(self) -> tuple[LoopRecord, ...]:
@@ -62,16 +64,25 @@ class LoopRecord:
         """How often one GPU thread, or all CPU threads together, run its body."""
         if self.parent is None:
             return 1.0
-        return self.parent.trips * (1 if self.kind in ir.GPU_AXES else self.length)
+        own = 1 if self.kind in ir.GPU_AXES else self.length
+        return self.parent.trips * (own if self.sharers == 1 else own / self.sharers)
 
 
 @dataclass(frozen=True, eq=False)
-class Site:
-    """A store, a barrier or a reduction across threads, and where it stands."""
+class Place:
+    """What is around a statement."""
 
-    stmt: ir.Stmt
     loop: LoopRecord
-    guards: tuple[ir.Expr, ...]
+    guards: tuple[ir.Expr, ...] = ()
+    intrinsic: str = ""  # The one whose body it is in.
+    depth: Column = 1.0  # Of the pipeline whose fill it is in.
+
+
+@dataclass(frozen=True, eq=False)
+class Site(Place):
+    """A store, a barrier, a pipeline or a reduction across threads, and where it stands."""
+
+    stmt: ir.Stmt = field(kw_only=True)
 
 
 @dataclass(eq=False)
@@ -107,57 +118,66 @@ class Walk:
         launch = {axis: self.number(extent) * 1.0 for axis, extent in launch_shape(kernel).items()}
         buffers = {buffer.name: buffer for buffer in self.sketch.program.buffers}
         walk = KernelWalk(kernel, self.number, launch, buffers)
-        _visit(kernel.body, walk, self.root, ())
+        _visit(kernel.body, walk, Place(self.root))
         return walk
 
 
-def _visit(
-    stmt: ir.Stmt, walk: KernelWalk, loop: LoopRecord, guards: tuple[ir.Expr, ...]
-) -> Column:
+def _visit(stmt: ir.Stmt, walk: KernelWalk, place: Place) -> Column:
     """Returns the statement's length in stores once unrolled, as the code generator counts it."""
+    loop = place.loop
     match stmt:
-        case ir.For(var, extent, kind, body):
-            walk.lengths[var] = length = walk.number(extent) * 1.0
-            again = kind in ir.GPU_AXES and any(outer.kind == kind for outer in loop.nest)
-            inner = LoopRecord(var, kind, length, loop.runs if again else loop.runs * length, loop)
-            walk.loops.append(inner)
-            _tally(inner, operations(extent))
-            steps = _visit(body, walk, inner, guards)
-            inner.steps = steps if kind in (*ir.GPU_AXES, "vector") else steps * length
-            if kind in ("serial", "parallel"):
-                limit = (
-                    walk.number(walk.kernel.unroll_limit)
-                    if kind == "serial" and extent.is_static
-                    else 0
-                )
-                inner.unrolled = (inner.steps <= limit) | (length == 1)
-                inner.steps = np.where(inner.unrolled, inner.steps, np.inf)
-            return inner.steps
+        case ir.For():
+            return _visit_loop(stmt, walk, place)
         case ir.Let(var, value, body):
             walk.lets[var] = value
             _tally(loop, operations(value) + Counter(int_other_call=1))
-            return _visit(body, walk, loop, guards)
+            return _visit(body, walk, place)
         case ir.If(condition, then, otherwise):
             _tally(loop, operations(condition) + Counter(select_op=1))
-            return _visit(then, walk, loop, (*guards, condition)) + _visit(
-                otherwise, walk, loop, guards
-            )
+            guarded = replace(place, guards=(*place.guards, condition))
+            return _visit(then, walk, guarded) + _visit(otherwise, walk, place)
         case ir.Allocate(buffer, body):
-            walk.buffers[buffer.name], walk.homes[buffer.name] = buffer, loop
+            walk.buffers[buffer.name] = buffer
+            walk.homes[buffer.name] = loop
             _tally(loop, Counter(mem_alloc=1, mem_free=1))
-            return _visit(body, walk, loop, guards)
+            return _visit(body, walk, place)
         case ir.Seq(statements):
-            return sum(_visit(each, walk, loop, guards) for each in statements)
+            return sum(_visit(each, walk, place) for each in statements)
+        case ir.Intrinsic(name, body):
+            _visit(body, walk, replace(place, intrinsic=name))
+            return 1.0
+        case ir.Pipeline(depth, fill, use):
+            walk.sites.append(Site(**vars(place), stmt=stmt))
+            ahead = replace(place, depth=walk.number(depth) * 1.0)
+            return _visit(fill, walk, ahead) + _visit(use, walk, place)
     if not isinstance(stmt, ir.Store | ir.Barrier | ir.AllReduce):
         ir.unknown(stmt)
-    walk.sites.append(Site(stmt, loop, guards))
+    walk.sites.append(Site(**vars(place), stmt=stmt))
     # Along an axis that has no loop around it, every thread runs the statement all the same.
-    around = {outer.kind for outer in loop.nest}
-    copies = np.prod(
-        np.broadcast_arrays(*(n for a, n in walk.launch.items() if a not in around), 1), axis=0
-    )
+    around = {outer.kind for outer in loop.nest} | ({"threadIdx.x"} if place.intrinsic else set())
+    copies = math.prod(extent for axis, extent in walk.launch.items() if axis not in around)
     _tally(loop, _statement_operations(stmt, loop), copies)
-    return float(isinstance(stmt, ir.Store))
+    return 1.0 if isinstance(stmt, ir.Store) else 0.0
+
+
+def _visit_loop(stmt: ir.For, walk: KernelWalk, place: Place) -> Column:
+    outer, kind = place.loop, stmt.kind
+    walk.lengths[stmt.var] = length = walk.number(stmt.extent) * 1.0
+    is_bound_again = kind in ir.GPU_AXES and any(each.kind == kind for each in outer.nest)
+    runs = outer.runs if is_bound_again else outer.runs * length
+    loop = LoopRecord(stmt.var, kind, length, runs, outer)
+    if place.intrinsic and all(each.sharers == 1 for each in outer.nest):
+        loop.sharers = ir.WARP_LANES
+    walk.loops.append(loop)
+    _tally(loop, operations(stmt.extent))
+    steps = _visit(stmt.body, walk, replace(place, loop=loop))
+    loop.steps = steps if kind in (*ir.GPU_AXES, "vector") else steps * length
+    if kind in ("serial", "parallel"):
+        may_unroll = kind == "serial" and stmt.extent.is_static
+        limit = walk.number(walk.kernel.unroll_limit) if may_unroll else 0
+        loop.unrolled = (loop.steps <= limit) | (length == 1)
+        loop.steps = np.where(loop.unrolled, loop.steps, np.inf)
+    return loop.steps
 
 
 def _statement_operations(stmt: ir.Stmt, loop: LoopRecord) -> Counter[str]:

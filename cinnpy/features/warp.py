@@ -5,10 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cinnpy.features.access import Access, Indices
+from cinnpy.features.access import Access
+from cinnpy.features.indices import Counts, Indices
 from cinnpy.features.walk import Column
 from cinnpy.ir import nodes as ir
+from cinnpy.ir.analysis import row_bytes
 from cinnpy.ir.evaluate import Evaluator, apply
+from cinnpy.ir.swizzle import Swizzle
 
 LANES = BANKS = 32
 SECTOR_BYTES, LINE_BYTES = 32, 128
@@ -17,6 +20,18 @@ SECTOR_BYTES, LINE_BYTES = 32, 128
 @dataclass(frozen=True)
 class Request:
     addresses: np.ndarray  # In bytes: a row for each lane, in rising order.
+
+    @staticmethod
+    def of(access: Access, addresses: np.ndarray) -> "Request":
+        """From the addresses that the index gives, before any swizzle."""
+        if access.buffer.swizzle is not None:
+            number = access.indices.walk.number
+            if np.any(is_swizzled := number(access.buffer.swizzle) != 0):
+                swizzle = Swizzle.of(number(row_bytes(access.buffer)), unit_bytes=1)
+                addresses = np.where(is_swizzled, swizzle(addresses), addresses)
+        by_row = addresses.T.copy()
+        by_row.sort(axis=1)
+        return Request(by_row.T.copy())
 
     def distinct(self, granule: int) -> Column:
         """How many aligned pieces of this many bytes are touched."""
@@ -37,7 +52,8 @@ class Request:
 class Warp:
     """Lane numbers are small, so float32 holds them exactly, and divides far faster than int."""
 
-    def __init__(self, indices: Indices, size: int) -> None:
+    def __init__(self, indices: Indices, size: int, at: Counts | None = None) -> None:
+        """`at` holds the loops that are not at their first iteration, with their values."""
         self.indices, self.walk, self.size = indices, indices.walk, size
         self._values: dict[str, Column] = {}
         left: Column = np.arange(LANES, dtype=np.float32)[:, None]
@@ -48,6 +64,7 @@ class Warp:
                 self._values |= dict.fromkeys(names, left - quotient * extent)
                 left = quotient
         self.threads = frozenset(self._values)
+        self._values |= {loop: np.float32(value) for loop, value in (at or {}).items()}
 
     def request(self, access: Access) -> Request:
         address = np.zeros((LANES, self.size), np.int32)
@@ -55,9 +72,14 @@ class Warp:
             if not self.threads.isdisjoint(self.indices.loops_behind(atom)):
                 stride = np.asarray(step * access.bytes).astype(np.int64).astype(np.int32)
                 address += self._value(atom).astype(np.int32) * stride
-        by_row = address.T.copy()
-        by_row.sort(axis=1)
-        return Request(by_row.T.copy())
+        return Request.of(access, address)
+
+    def position(self, access: Access) -> Column:
+        """Of each lane's cell in its buffer."""
+        position: Column = 0.0
+        for index, extent in zip(access.load.indices, access.shape, strict=True):
+            position = position * extent + np.float64(self._value(index))
+        return position + np.zeros((LANES, self.size))
 
     def _value(self, expr: ir.Expr) -> Column:
         """With every loop but the threads' at its first iteration."""

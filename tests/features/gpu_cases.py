@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import cinnpy
 from cinnpy.targets import Target
-from tests.helpers import by_hand
+from tests.helpers import by_hand, edited, on_tensor_cores
 
 # Made up, for easy sums: a cycle is a nanosecond, and an SM has 64 lanes (2 x 64 x 5 = 640).
 GPU = Target(
@@ -443,7 +443,55 @@ def the_slower_kernel_is_described():
     return two_kernels(cinnpy.exp), {"thread_work": 8}  # What a math function counts for.
 
 
+HALF_MATMUL = "matmul:m=64,n=64,k=128,dtype=float16"
+
+
+def matmul_on_tensor_cores():
+    """4 blocks of 2 warps. Each warp makes 16 x 32 cells, in 4 steps of 32 terms."""
+    terms = 16 * 32 * 128 / 32  # Of a thread.
+    mma = 4 * 8  # Of a warp: 4 tiles across, and 8 along the sum.
+    # An A100's tensor core takes 8 cycles for one, and each warp has its own.
+    # The bound is without them, so a term has two casts beside its multiply-add.
+    bound = 3 * 2 * 64 * 64 * 128 / cinnpy.get_target("a100").gflops / 1e9 + 3e-6
+    return on_tensor_cores(HALF_MATMUL), {
+        "mma_instructions": mma * 8,
+        "mma_per_step": mma / 4,
+        "tensor_share": terms / (terms + 16),  # It also rounds 16 results.
+        "warp_tile_cells": 16 * 32,
+        "ldmatrix_per_mma": (1 + 2) / 4,
+        "ldmatrix_conflicts": 1,
+        "pipeline_depth": 3,
+        "async_share": 1,
+        "swizzled_share": 1,
+        "shared_bytes": 3 * 2 * 32 * 32 * 2,
+        "barriers": 4,
+        # 16 sums, fragments of 4 and 8, and an address of 2 for each of 4 copies.
+        "registers": 24 + 16 + 4 + 8 + 4 * 2,
+        "compute_over_bound": mma * 8 / 1.41e9 / bound,
+    }
+
+
+def tensor_cores_with_plain_rows():
+    """Rows of 64 bytes: every second one of a tile's 8 falls in the same banks."""
+    plain = edited(on_tensor_cores(HALF_MATMUL), '_shared", [], 0, 1]', '_shared", [], 0, 0]')
+    return by_hand(plain, "a100"), {"ldmatrix_conflicts": 4, "swizzled_share": 0}
+
+
+def tensor_cores_with_padded_rows():
+    padded = edited(on_tensor_cores(HALF_MATMUL), '_shared", [], 0, 1]', '_shared", [], 8, 0]')
+    return by_hand(padded, "a100"), {"ldmatrix_conflicts": 1, "shared_bytes": 3 * 2 * 32 * 40 * 2}
+
+
+def tensor_cores_with_an_odd_row():
+    """No vector of b is aligned, and cp.async cannot move 2 bytes. The tiles of a are as large."""
+    return on_tensor_cores("matmul:m=64,n=63,k=128,dtype=float16"), {"async_share": 0.5}
+
+
 CASES = [
+    matmul_on_tensor_cores,
+    tensor_cores_with_plain_rows,
+    tensor_cores_with_padded_rows,
+    tensor_cores_with_an_odd_row,
     matmul_launch,
     matmul_occupancy,
     matmul_that_spills,

@@ -1,0 +1,148 @@
+"""Which values an index takes as some loops run.
+
+An index is read as a sum of *terms*, each an *atom* times a step. An atom is a variable, or
+anything that is not a sum, such as a quotient. With i in range(3) and j in range(2):
+
+    8 * i + j + 1     has the terms (i, 8) and (j, 1), and the constant 1
+    its interval      1 to 18
+    its spread        1, 2, 9, 10, 17, 18: 6 values, that span 18, in runs of 2
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from cinnpy.features.columns import UNIT, largest, product
+from cinnpy.features.walk import Column, KernelWalk
+from cinnpy.ir import nodes as ir
+from cinnpy.ir.simplify import is_index
+
+Terms = list[tuple[ir.Expr, Column]]  # Atoms and their steps.
+Counts = Mapping[str, Column]  # How many values each of the running loops takes.
+
+
+class Spread(NamedTuple):
+    """How the values of an index lie."""
+
+    values: Column  # How many there are.
+    span: Column  # From the least to the greatest, both included.
+    run: Column  # How many follow one another without a gap.
+
+
+class Indices:
+    """Arithmetic on the index expressions of one kernel."""
+
+    def __init__(self, walk: KernelWalk) -> None:
+        self.walk = walk
+        self._loops: dict[ir.Expr, frozenset[str]] = {}
+        self._sums: dict[ir.Expr, tuple[Terms, Column]] = {}
+        self._spreads: dict[tuple, tuple[tuple[Column, Column], Counts]] = {}
+        self._tops: dict[str, Column] = {}
+
+    def split(self, expr: ir.Expr) -> tuple[Terms, Column]:
+        """The terms and the constant of a sum."""
+        if expr not in self._sums:
+            self._sums[expr] = self._split(expr)
+        return self._sums[expr]
+
+    def _split(self, expr: ir.Expr) -> tuple[Terms, Column]:
+        match expr:
+            case _ if not expr.variables:
+                return [], self.walk.number(expr) * 1.0
+            case ir.Binary("+" | "-" as op, a, b):
+                left, left_constant = self.split(a)
+                right, right_constant = self.split(b)
+                if op == "+":
+                    return left + right, left_constant + right_constant
+                return left + [
+                    (atom, -step) for atom, step in right
+                ], left_constant - right_constant
+            case ir.Binary("*", a, b) if not (a.variables and b.variables):
+                terms, offset = self.split(a if a.variables else b)
+                factor = self.walk.number(b if a.variables else a)
+                return [(atom, c * factor) for atom, c in terms], offset * factor
+        return [(expr, 1.0)], 0.0
+
+    def loops_behind(self, expr: ir.Expr) -> frozenset[str]:
+        """The loops that a value depends on, through any names that a Let gave."""
+        if expr not in self._loops:
+            lets = self.walk.lets
+            behind = [self.loops_behind(lets[n]) if n in lets else {n} for n in expr.variables]
+            self._loops[expr] = frozenset().union(*behind)
+        return self._loops[expr]
+
+    def interval(self, expr: ir.Expr) -> tuple[Column, Column]:
+        """The least and the greatest value of a sum, as all loops run."""
+        terms, low = self.split(expr)
+        high = low
+        for atom, step in terms:
+            reach = self._top(atom) * step
+            low, high = low + np.minimum(reach, 0), high + np.maximum(reach, 0)
+        return low, high
+
+    def _top(self, atom: ir.Expr) -> Column:
+        """An atom's greatest value. Its least is taken to be 0."""
+        match atom:
+            case ir.Var(name):
+                if name not in self._tops:
+                    value = self.walk.lets.get(name)
+                    self._tops[name] = (
+                        self.walk.lengths[name] - 1 if value is None else self.interval(value)[1]
+                    )
+                return self._tops[name]
+            case ir.Binary("//", a, b) if is_index(atom):
+                return np.floor(self.interval(a)[1] / self.walk.number(b))
+            case ir.Binary("%", a, b) if is_index(atom):
+                return np.minimum(self.interval(a)[1], self.walk.number(b) - 1)
+        return largest(self.interval(operand)[1] for operand in atom.operands if is_index(operand))
+
+    def chance(self, condition: ir.Expr) -> Column:
+        """The share of iterations in which an inequality holds; a half for anything else."""
+        match condition:
+            case ir.Binary("<" | "<=" as op, a, b) if is_index(a) and is_index(b):
+                low, high = self.interval(ir.Binary("-", a, b))
+                return np.clip(((op == "<=") - low) / (high - low + 1), 0, 1)
+        return 0.5
+
+    def spread(self, terms: Terms, counts: Counts) -> Spread:
+        """Of a sum, as these loops run. The terms come with the largest step first."""
+        moving = [term for term in terms if not self.loops_behind(term[0]).isdisjoint(counts)]
+        values = span = run = UNIT
+        if not moving:
+            return Spread(values, span, run)
+        for atom, step in reversed(moving):
+            atom_values, atom_span = self._remembered_spread(atom, counts)
+            reach = abs(step) * (atom_span - 1)
+            leaves_no_gap = (abs(step) <= run) & (atom_values >= atom_span)
+            run = np.where(leaves_no_gap, run + reach, run)
+            values = values * atom_values
+            span = span + reach
+        values = np.minimum(values, span)
+        return Spread(values, span, np.where(values == span, span, run))
+
+    def _remembered_spread(self, atom: ir.Expr, counts: Counts) -> tuple[Column, Column]:
+        """Many footprints differ only in loops that the atom does not depend on."""
+        key = (atom, *(id(counts.get(name)) for name in self.loops_behind(atom)))
+        if key not in self._spreads:  # The counts are kept, so that no others can take their ids.
+            self._spreads[key] = self._atom_spread(atom, counts), dict(counts)
+        return self._spreads[key][0]
+
+    def _atom_spread(self, atom: ir.Expr, counts: Counts) -> tuple[Column, Column]:
+        """How many values an atom takes, and their span."""
+        match atom:
+            case ir.Var(name) if name in counts:
+                return counts[name], counts[name]
+            case ir.Var(name):
+                named = self.spread(self.split(self.walk.lets[name])[0], counts)
+                return named.values, named.span
+            case ir.Binary("//" | "%" as op, a, b) if is_index(atom):
+                top, divisor = self.spread(self.split(a)[0], counts), self.walk.number(b)
+                if op == "%":
+                    span = np.minimum(top.span, divisor)
+                    return np.minimum(top.values, span), span
+                runs, span = top.values / top.run, np.ceil(top.span / divisor)
+                return np.minimum(runs * np.ceil(top.run / divisor), span), span
+        # Of anything else, assume that every iteration gives a new value.
+        values = product(counts[name] for name in sorted(self.loops_behind(atom)) if name in counts)
+        return values, np.maximum(values, self._top(atom) + 1)
