@@ -32,6 +32,9 @@ ANCHOR = "estimated_seconds"  # Times are learned as multiples of this feature.
 CORRECTED_FEATURES = 32  # A task's few measurements cannot weigh more.
 # From a prior's scores to the labels of a task's correction.
 ESTIMATOR_SCALE, FORMULA_SCALE = 0.5, 0.25
+# Trees that never saw a tensor core leave it to the formula, which scores on their labels' scale.
+OVER_BOUND, ON_TENSOR_CORES = "estimate_over_bound", "tensor_share"
+BEST_LABEL, LABEL_PER_LOG_TIME = 0.85, 0.5
 ONLINE_SHARE = 0.5  # Of an unfitted model's score, which comes from its estimator.
 
 
@@ -44,6 +47,8 @@ class FeatureModel(CorrectedModel):
 
     The estimator is any scikit-learn regressor; it gets `groups` and `sample_weight` if it takes
     them. `columns` narrows the set to some of its features. A subclass may add columns in `frame`.
+
+    A model that was fitted to no kernel on tensor cores leaves those to the formula.
     """
 
     def __init__(
@@ -59,6 +64,7 @@ class FeatureModel(CorrectedModel):
         self.clock: XGBoostEstimator | None = None  # Learns log(seconds / the anchor).
         self.card: dict[str, Any] = {}  # What it was trained on.
         self.trained_tasks: frozenset[str] = frozenset()
+        self.knows_tensor_cores = False
         self._columns_before_fit: list[str] | None = None
 
     @property
@@ -100,6 +106,7 @@ class FeatureModel(CorrectedModel):
             trees = XGBoostEstimator("regression", rounds=100, depth=6, rate=0.15, group_size=100)
             self.clock = trees.fit(inputs[ok], excess, groups=np.asarray(tasks)[ok])
         self.fitted, self.card, self.trained_tasks = True, card or {}, frozenset(tasks)
+        self.knows_tensor_cores = bool(np.any(frame.get(ON_TENSOR_CORES, 0) > 0))
         self.forget()
         return self
 
@@ -132,7 +139,8 @@ class FeatureModel(CorrectedModel):
                 )
             elif self.clock is not None:
                 frame = self.frame(population[part])
-                seconds[part] = frame[ANCHOR] * np.exp(self.clock.predict(frame[self.columns]))
+                excess = self.clock.predict(frame[self.columns])
+                seconds[part] = frame[ANCHOR] * np.exp(np.where(self._is_new(frame), 0, excess))
             else:
                 raise InputError(
                     "to estimate seconds, the model needs fit() on programs, or this task's updates"
@@ -143,6 +151,8 @@ class FeatureModel(CorrectedModel):
         """The model's features, by name."""
         if self.features != KNOBS:
             names = dict.fromkeys([*self.offered_columns, *self.columns, ANCHOR])
+            if OVER_BOUND in names:
+                names[ON_TENSOR_CORES] = None
             unknown = unknown_features(names)  # A subclass adds those, or they are an error later.
             return extract_columns(candidates, [name for name in names if name not in unknown])
         frame = extract_features(candidates, KNOBS)
@@ -156,7 +166,7 @@ class FeatureModel(CorrectedModel):
 
     def predict_frame(self, frame: pd.DataFrame) -> np.ndarray:
         """The fitted estimator's scores, with no task's correction."""
-        return np.asarray(self.estimator.predict(frame[self.columns]), float).ravel()
+        return self._fitted_scores(self._rows_of(frame))
 
     def importances(self) -> pd.Series:
         """Each feature's share in the fitted estimator, the largest first."""
@@ -171,7 +181,8 @@ class FeatureModel(CorrectedModel):
         histories = {
             task: {
                 "keys": list(h.rows),
-                "rows": h.matrix.tolist(),
+                "rows": h.matrix[:, :-1].tolist(),
+                "left_to_formula": h.matrix[:, -1].tolist(),
                 "seconds": [t if t > 0 else None for t in h.times.values()],
             }
             for task, h in self.histories.items()
@@ -182,6 +193,7 @@ class FeatureModel(CorrectedModel):
             "fitted": self.fitted,
             "card": self.card,
             "trained_tasks": sorted(map(str, self.trained_tasks)),
+            "knows_tensor_cores": self.knows_tensor_cores,
         }
         storage.write(
             path, storage.Saved(about | {"histories": histories}, self.estimator, self.clock)
@@ -207,10 +219,28 @@ class FeatureModel(CorrectedModel):
         if not self.fitted and not self.histories:
             self.columns = self._with_added_columns(frame) or list(frame)
         _check_has_columns(frame, self.columns)
-        return frame[self.columns].to_numpy()
+        return self._rows_of(frame)
+
+    def _rows_of(self, frame: pd.DataFrame) -> np.ndarray:
+        """The model's columns, and then one that says which rows are left to the formula."""
+        return np.column_stack([frame[self.columns].to_numpy(), self._is_new(frame)])
+
+    def _is_new(self, frame: pd.DataFrame) -> np.ndarray:
+        """Which of them use tensor cores, if the estimator was fitted to none that do."""
+        can_tell = OVER_BOUND in self.columns and ON_TENSOR_CORES in frame
+        if self.fitted and can_tell and not self.knows_tensor_cores:
+            return frame[ON_TENSOR_CORES].to_numpy() > 0
+        return np.zeros(len(frame), bool)
+
+    def _fitted_scores(self, rows: np.ndarray) -> np.ndarray:
+        scores, is_new = self._ask(self.estimator, rows), rows[:, -1] > 0
+        if is_new.any():
+            over_bound = rows[is_new, self.columns.index(OVER_BOUND)]
+            scores[is_new] = BEST_LABEL - LABEL_PER_LOG_TIME * np.log(over_bound)
+        return scores
 
     def _ask(self, estimator: Any, rows: np.ndarray) -> np.ndarray:
-        frame = pd.DataFrame(rows, columns=self.columns, copy=False)
+        frame = pd.DataFrame(rows[:, :-1], columns=self.columns, copy=False)
         return np.asarray(estimator.predict(frame), float).ravel()
 
     @property
@@ -219,7 +249,7 @@ class FeatureModel(CorrectedModel):
 
     def _first_scores(self, rows: np.ndarray) -> np.ndarray:
         if self.fitted:
-            return self._ask(self.estimator, rows)
+            return self._fitted_scores(rows)
         if self._leans_on_formula:
             return -np.log(np.maximum(rows[:, self.columns.index(ANCHOR)], 1e-12))
         return np.zeros(len(rows))
@@ -229,7 +259,8 @@ class FeatureModel(CorrectedModel):
         scale = ESTIMATOR_SCALE if self.fitted else FORMULA_SCALE
         estimator = self.estimator if self.fitted else self._fit_online(seen, labels)
         weights = getattr(estimator, "feature_importances_", np.ones(len(self.columns)))
-        chosen = _telling_columns(seen, weights, labels - scale * self._first_scores(seen))
+        missed = labels - scale * self._first_scores(seen)
+        chosen = _telling_columns(seen[:, :-1], weights, missed)
         # Features span orders of magnitude, each around a size of its own.
         sizes = np.abs(seen[:, chosen])
         unit = np.maximum(np.median(sizes, axis=0), 0.1 * sizes.mean(axis=0))
@@ -252,7 +283,7 @@ class FeatureModel(CorrectedModel):
         estimator = clone(self.estimator)
         if isinstance(estimator, XGBoostEstimator) and estimator.rounds is None:
             estimator.set_params(depth=min(estimator.depth, 5), rows=0.8, columns=0.7)
-        frame = pd.DataFrame(rows, columns=self.columns)
+        frame = pd.DataFrame(rows[:, :-1], columns=self.columns)
         return _fit(estimator, frame, labels, {"groups": np.zeros(len(rows))})
 
 

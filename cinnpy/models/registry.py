@@ -120,8 +120,11 @@ def load_model(path: str | Path) -> FeatureModel:
         model = FeatureModel(about["features"], saved.estimator, about["columns"])
         model.fitted, model.card, model.clock = about["fitted"], about["card"], saved.clock
         model.trained_tasks = frozenset(about.get("trained_tasks", ()))
+        model.knows_tensor_cores = about.get("knows_tensor_cores", False)
         for task, told in about["histories"].items():
-            rows, times = np.array(told["rows"], float), np.array(told["seconds"], float).tolist()
+            times = np.array(told["seconds"], float).tolist()
+            left_to_formula = told.get("left_to_formula", np.zeros(len(times)))
+            rows = np.column_stack([np.array(told["rows"], float), left_to_formula])
             model.histories[task] = TaskHistory(
                 dict(zip(told["keys"], rows, strict=True)),
                 dict(zip(told["keys"], times, strict=True)),
