@@ -50,6 +50,10 @@ from cinnpy.models import (
     register_estimator as register_estimator,
     register_model as register_model,
 )
+from cinnpy.models.tiles import (
+    estimate_tiles as estimate_tiles,
+    triton_perf_model as triton_perf_model,
+)
 from cinnpy.report import write_report as write_report
 from cinnpy.schedule import Schedule as Schedule
 from cinnpy.search import (

@@ -1,0 +1,159 @@
+"""Estimates for other tools' matmul configs, such as those that Triton's autotuner would time."""
+
+import itertools
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cinnpy.errors import InputError
+from cinnpy.models.protocol import AnalyticalModel, CostModel, EstimatesSeconds, checked_numbers
+from cinnpy.models.registry import get_model
+from cinnpy.space.tile_configs import TileConfig, can_launch, tile_candidates
+from cinnpy.targets import Target, get_target
+from cinnpy.workloads import Workload, workload
+
+USUAL_VALUES = {
+    "block_m": (16, 32, 64, 128, 256),
+    "block_n": (16, 32, 64, 128, 256),
+    "block_k": (16, 32, 64, 128, 256),
+    "warps": (2, 4, 8),
+    "stages": (2, 3, 4, 5),
+}
+
+
+def estimate_tiles(
+    work: Workload | str,
+    target: str | Target,
+    configs: Iterable[Any],
+    model: str | Path | CostModel | None = None,
+) -> np.ndarray:
+    """The estimated seconds of a 16-bit matmul with each tile config; inf if it cannot launch.
+
+    A config is a `triton.Config`, or a dict of block_m, block_n and block_k, and optionally warps,
+    stages, group, split_k, warps_m, warps_n and lanes. Triton's names, such as BLOCK_SIZE_M and
+    num_warps, do too. The estimate is a formula's, or that of a `model` trained on your own sweeps.
+
+    >>> work = workload("linear", m=16, n=4096, k=4096, dtype="float16")
+    >>> configs = [dict(block_m=m, block_n=64, block_k=128) for m in (256, 16, 1024)]
+    >>> seconds = estimate_tiles(work, "cuda:h100", configs)
+    >>> int(seconds.argmin()), float(seconds[2])
+    (1, inf)
+    """
+    if isinstance(configs, Mapping):
+        raise InputError("configs is a list of configs, and not one config")
+    tiles = [TileConfig.of(_values_of(config)) for config in configs]
+    return _estimates(workload(work), get_target(target), tiles, _estimator(model))
+
+
+def triton_perf_model(
+    target: str | Target = "cuda",
+    shape: Sequence[str] = ("M", "N", "K"),
+    dtype: str = "float16",
+    layout: str | None = None,
+    names: Mapping[str, str] | None = None,
+    model: str | Path | CostModel | None = None,
+) -> Callable[..., float]:
+    """A `perf_model` for `triton.autotune`: it gives a 16-bit matmul's estimated milliseconds.
+
+    `shape` names the kernel's arguments m, n and k, after its batch if it has one. `layout` is
+    matmul's; by default it is read from stride_am and stride_bk. `names` gives your own name for a
+    field of a config, as in {"block_m": "ROWS"}. See `estimate_tiles` for the fields and `model`.
+
+    >>> perf_model = triton_perf_model("cuda:a100")
+    >>> prune_configs_by = {"perf_model": perf_model, "top_k": 5}
+    >>> round(perf_model(M=4096, N=4096, K=4096, BLOCK_M=128, BLOCK_N=128, BLOCK_K=32), 1)
+    0.7
+    """
+    if isinstance(shape, str) or len(shape) not in (3, 4):
+        raise InputError(f"shape names three arguments or four, as ('M', 'N', 'K'), not {shape!r}")
+    estimator, own_names = _estimator(model), dict(names or {})
+    known: dict[Workload, dict[TileConfig, float]] = {}
+
+    def perf_model(**arguments: Any) -> float:
+        _warn_of_other_types(arguments)
+        sizes = [max(int(_argument(arguments, name)), 1) for name in shape]
+        work = _matmul(sizes, dtype, layout or _layout_by_strides(arguments))
+        renamed = {field: _argument(arguments, name) for field, name in own_names.items()}
+        config = TileConfig.of(arguments | renamed)
+        seconds = known.setdefault(work, {})
+        # Triton asks for one config at a time, and a thousand cost little more than one.
+        if config not in seconds:
+            configs = _with_usual_values(config)
+            found = _estimates(work, get_target(target), configs, estimator)
+            seconds |= zip(configs, found.tolist(), strict=True)
+        return 1e3 * seconds[config]
+
+    return perf_model
+
+
+def _estimates(
+    work: Workload, target: Target, configs: Sequence[TileConfig], model: EstimatesSeconds
+) -> np.ndarray:
+    fits = np.array([can_launch(config, target) for config in configs], bool)
+    candidates = tile_candidates(work, target, list(itertools.compress(configs, fits)))
+    seconds = np.full(len(configs), np.inf)
+    if candidates:
+        method = f"{type(model).__name__}.predict_seconds"
+        seconds[fits] = checked_numbers(model.predict_seconds(candidates), len(candidates), method)
+    return seconds
+
+
+def _estimator(model: str | Path | CostModel | None) -> EstimatesSeconds:
+    found = AnalyticalModel() if model is None else get_model(model)
+    if not isinstance(found, EstimatesSeconds):
+        raise InputError(f"{type(found).__name__} has no predict_seconds, so it cannot estimate")
+    return found
+
+
+def _values_of(config: Any) -> Mapping[str, Any]:
+    if hasattr(config, "all_kwargs"):  # A triton.Config.
+        return config.all_kwargs()
+    if not isinstance(config, Mapping):
+        raise InputError(f"a config is a dict or a triton.Config, not {config!r}")
+    return config
+
+
+def _with_usual_values(config: TileConfig) -> list[TileConfig]:
+    """This config, and those that are likely to be asked for next."""
+    choices = [{*usual, getattr(config, field)} for field, usual in USUAL_VALUES.items()]
+    return [
+        replace(config, **dict(zip(USUAL_VALUES, values, strict=True)))
+        for values in itertools.product(*choices)
+    ]
+
+
+def _argument(arguments: Mapping[str, Any], name: str) -> Any:
+    if name not in arguments:
+        raise InputError(
+            f"the kernel has no argument {name}; give triton_perf_model the names of its shape "
+            f"and its knobs. It has {', '.join(arguments)}"
+        )
+    return arguments[name]
+
+
+def _matmul(sizes: Sequence[int], dtype: str, layout: str) -> Workload:
+    *batch, m, n, k = sizes
+    if batch:
+        return workload("batch_matmul", batch=batch[0], m=m, n=n, k=k, dtype=dtype, layout=layout)
+    return workload("matmul", m=m, n=n, k=k, dtype=dtype, layout=layout)
+
+
+def _layout_by_strides(arguments: Mapping[str, Any]) -> str:
+    """With the names of Triton's tutorial. A factor is transposed if its rows are neighbours."""
+    is_a_transposed = arguments.get("stride_am") == 1 and arguments.get("stride_ak") != 1
+    is_b_transposed = arguments.get("stride_bk") == 1 and arguments.get("stride_bn") != 1
+    return ("t" if is_a_transposed else "n") + ("t" if is_b_transposed else "n")
+
+
+def _warn_of_other_types(arguments: Mapping[str, Any]) -> None:
+    sizes = {value.element_size() for value in arguments.values() if hasattr(value, "element_size")}
+    if sizes and 2 not in sizes:
+        warnings.warn(
+            "triton_perf_model estimates 16-bit products, and none of this kernel's tensors has "
+            "such a type; its ranking may be poor",
+            stacklevel=3,
+        )
