@@ -1,19 +1,49 @@
 """Rebuild the public datasets that ship in datasets/, from their publishers' files."""
 
 import argparse
+import tempfile
+from pathlib import Path
 
-from cinnpy.data.downloads import PUBLIC, download
-from cinnpy.data.named import shipped
+import pandas as pd
+
+import cinnpy
+from cinnpy.data.downloads import PUBLIC, download, with_source
+from cinnpy.data.named import shipped, shipped_folder
+
+TILES = "tensor-core-tiles"
+TILE_DEVICES = {"triton-moe": "h100", "cutlass": "a100-80gb"}
+
+
+def tile_dataset(table):
+    """From both logs as one table, with the columns that `import_table` reads, and `source`."""
+    parts = []
+    for source, rows in pd.read_csv(table).groupby("source", sort=False):
+        with tempfile.TemporaryDirectory() as folder:
+            file = Path(folder, "tiles.csv")
+            rows.drop(columns=["source", "tokens"]).to_csv(file, index=False)
+            imported = cinnpy.import_table(file, device=TILE_DEVICES[source])
+        if imported.skipped:
+            raise SystemExit(f"{source} does not import whole: {imported.skipped[0]}")
+        parts.append(with_source(imported.dataset, f"{TILES}/{source}"))
+    return cinnpy.Dataset.concat(parts)
+
+
+def save(data, file):
+    data.save(file)
+    print(f"{file.name}: {file.stat().st_size / 1e6:.1f} MB")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--mirror", help="a folder or a server that stands in for GitHub")
-    mirror = parser.parse_args().mirror
+    parser.add_argument("--tiles", type=Path, help=f"rebuild only {TILES}, from this table")
+    options = parser.parse_args()
+    if options.tiles:
+        save(tile_dataset(options.tiles), shipped_folder() / f"{TILES}.parquet")
+        return
     for name, file in shipped().items():
         if name in PUBLIC:
-            download(name, mirror).save(file)
-            print(f"{file.name}: {file.stat().st_size / 1e6:.1f} MB")
+            save(download(name, options.mirror), file)
 
 
 if __name__ == "__main__":

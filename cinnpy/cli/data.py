@@ -102,7 +102,8 @@ def table(
         typer.Option(help="A knob column; by default, all but time, status and labels."),
     ] = None,
     device: Annotated[
-        str | None, typer.Option(help="A label; by default, the file's name.")
+        str | None,
+        typer.Option(help="A label; by default, the file's name. For matmul tiles, the GPU."),
     ] = None,
     decimal: Annotated[
         str | None, typer.Option(help="The decimal mark, . or , if numbers such as 1.250 need it.")

@@ -99,7 +99,7 @@ def download(name: str, mirror: str | Path | None = None) -> Dataset:
     if PUBLIC[name].publisher is HUB:
         ((source, file),) = files.items()
         imported = import_kernel_tuner(file)
-        data = _with_source(imported.dataset, source)
+        data = with_source(imported.dataset, source)
     else:
         imported = import_logs(files, GPUS[PUBLIC[name].device.partition(":")[2]])
         data = imported.dataset
@@ -120,7 +120,7 @@ def _source(name: str, path: str) -> str:
     return f"{name}/" + re.sub(r"^(.*/tvm/(ansor/)?|tvm_tuner/)", "", path).replace(" ", "_")
 
 
-def _with_source(data: Dataset, source: str) -> Dataset:
+def with_source(data: Dataset, source: str) -> Dataset:
     """So that records name the published file, and not this machine's copy of it."""
     field = SCHEMA.field("source")
     sources = pa.array([source] * len(data), field.type)

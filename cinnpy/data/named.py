@@ -10,6 +10,11 @@ from cinnpy.errors import InputError
 
 DEFAULT_DATASET = "cpu"
 LISTED_COLUMNS = ["name", "device", "records", "MB", "licence", "credit", "state"]
+OWN_CREDIT = {"licence": "Apache-2.0", "credit": "the cinnpy project"}
+TILES_CREDIT = {
+    "licence": "Apache-2.0, MIT",
+    "credit": "IBM (foundation-model-stack/vllm-triton-backend), Microsoft (microsoft/BitBLAS)",
+}
 
 
 def shipped_folder() -> Path:
@@ -56,9 +61,8 @@ def _listing(name: str) -> dict[str, object]:
         row |= {
             "device": ", ".join(sorted(devices)),
             "records": len(data),
-            "licence": "Apache-2.0",
-            "credit": "the cinnpy project",
         }
+        row |= TILES_CREDIT if name == "tensor-core-tiles" else OWN_CREDIT
     if file := shipped().get(name):
         row |= {"MB": round(file.stat().st_size / 1e6, 1), "state": "shipped"}
     return row

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from cinnpy.data import knob_columns
+from cinnpy.data import knob_columns, sweeps
 from cinnpy.data.imported import Imported, Skipped
 from cinnpy.data.knob_records import Trial, dataset_of, failed, is_blank, level, timed
 from cinnpy.data.table_reader import IsKey, Row, UserTable, plain_name, read_table
@@ -47,6 +47,10 @@ def import_table(
 
     Files are one task if they have the same knobs, `device` and kernel `name`. The file's own name
     stands in for the device, or if that is given, for the kernel's.
+
+    A sweep of 16-bit matmuls, with columns m, n, k, block_m, block_n and block_k, becomes records
+    of our own tensor-core sketch, with a task for each shape. It needs a GPU's name as `device`, or
+    a column of them. To read it as plain knobs, name the `knobs`.
     """
     if unit is not None and unit not in UNITS:
         raise InputError(f"the unit must be one of {', '.join(UNITS)}, not {unit!r}")
@@ -65,6 +69,15 @@ def import_table(
     if time is None:
         _check_has_times(table, times, trials)
     doubts = times.doubts()
+    if knobs is None and sweeps.is_sweep(chosen):
+        data, left_out = sweeps.sweep_dataset(trials, device, table.path)
+        if len(data):
+            read = sweeps.columns_read(chosen)
+            _warn(path, [*doubts, *sweeps.doubts(trials, chosen)])
+            decisions = (*_decisions(table, times, read), sweeps.decision(read))
+            return Imported(data, _in_order([*table.skipped, *skipped, *left_out]), decisions)
+        if left_out:
+            doubts.append(f"it was read as plain knobs, and not as matmuls: {left_out[0].reason}")
     if knobs is None and (labels := knob_columns.spare_labels(trials, chosen)):
         chosen = [name for name in chosen if name not in labels]
         if not knob_columns.tell_rows_apart(trials, chosen):
@@ -72,15 +85,23 @@ def import_table(
                 f"{', '.join(labels)} has a new text in nearly every row and was left out, so "
                 "rows that differ only there count as one config; --knob keeps it"
             )
-    for doubt in [*doubts, *knob_columns.doubts(trials, chosen)]:
-        warnings.warn(f"{path}: {doubt}", stacklevel=2)
+    _warn(path, [*doubts, *knob_columns.doubts(trials, chosen)])
     stem = Path(path).name.partition(".")[0]
     kernel = name or (stem if device else "table")
     return Imported(
         dataset_of(trials, chosen, kernel, device or stem, table.path),
-        tuple(sorted([*table.skipped, *skipped], key=lambda each: each.line)),
+        _in_order([*table.skipped, *skipped]),
         _decisions(table, times, chosen),
     )
+
+
+def _warn(path: str | Path, doubts: Sequence[str]) -> None:
+    for doubt in doubts:
+        warnings.warn(f"{path}: {doubt}", stacklevel=3)
+
+
+def _in_order(skipped: Sequence[Skipped]) -> tuple[Skipped, ...]:
+    return tuple(sorted(skipped, key=lambda each: each.line))
 
 
 def _time_place(table: UserTable, is_time: IsKey, time: str | None) -> int:

@@ -1,0 +1,73 @@
+import pytest
+
+import cinnpy
+
+HEADER = "M,N,K,BLOCK_SIZE_M,BLOCK_SIZE_N,BLOCK_SIZE_K,num_warps,num_stages,time_ms"
+ROWS = [  # The times are made up.
+    "512,256,128,64,64,32,4,3,0.02",
+    "100,256,128,64,64,32,4,3,0.01",
+    "512,256,128,256,256,256,8,5,OutOfResources",
+]
+
+
+def imported(tmp_path, *lines, **options):
+    file = tmp_path / "sweep.csv"
+    file.write_text("\n".join(lines))
+    return cinnpy.import_table(file, **options)
+
+
+def test_a_sweep_becomes_programs_with_a_task_for_each_shape(tmp_path):
+    result = imported(tmp_path, HEADER, *ROWS, device="a100")
+    result.dataset.save(tmp_path / "sweep.parquet")
+    frame = (data := cinnpy.load_dataset(tmp_path / "sweep.parquet")).to_frame()
+    assert frame["workload"].tolist() == [
+        f"matmul:m={m},n=256,k=128,dtype=float16" for m in (512, 100, 512)
+    ]
+    assert frame["line"].tolist() == [2, 3, 4] and data.seconds[0] == 2e-5
+    assert frame["message"][2].startswith("OutOfResources; block_m=256 block_n=256 block_k=256")
+    assert cinnpy.extract_features(data)["blocks"].tolist() == [8 * 4, 2 * 4, 2]
+    assert "assumed: dtype float16, layout nn" in result.report()
+
+
+def test_columns_may_give_the_device_the_type_the_layout_and_a_batch(tmp_path):
+    header = f"{HEADER},Device,dtype,layout,batch"
+    (record,) = imported(tmp_path, header, f"{ROWS[0]},H100,torch.bfloat16,NT,3").dataset
+    sketch = record.candidate.sketch
+    assert sketch.name == "batch_matmul:batch=3,m=512,n=256,k=128,dtype=bfloat16,layout=nt"
+    assert sketch.target.key == "cuda:h100"
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("0,256,128,64,64,32,4,3,0.02,fp16", "m must be a positive whole number"),
+        ("8,256,128,64,,32,4,3,0.02,fp16", "needs block_n"),
+        ("8,256,128,64,64,32,4,3,0.02,fp8", "dtype must be float16 or bfloat16"),
+        (f"{2**40},{2**40},128,64,64,32,4,3,0.02,fp16", "matmul"),
+    ],
+)
+def test_a_row_that_is_no_such_product_is_named(tmp_path, row, cause):
+    result = imported(tmp_path, f"{HEADER},dtype", f"{ROWS[0]},fp16", row, device="a100")
+    (skipped,) = result.skipped
+    assert (len(result.dataset), skipped.line) == (1, 3) and cause in skipped.reason
+
+
+@pytest.mark.parametrize(
+    ("device", "cause"), [(None, "--device"), ("my box", "unknown target"), ("v100", "sm_80")]
+)
+def test_with_no_such_gpu_it_is_a_table_of_knobs_and_says_so(tmp_path, device, cause):
+    with pytest.warns(UserWarning, match=f"plain knobs.*{cause}"):
+        data = imported(tmp_path, HEADER, *ROWS, device=device).dataset
+    assert len(data) == 3 and "BLOCK_SIZE_M" in data.knob_frame()
+
+
+def test_named_knobs_stay_knobs(tmp_path):
+    knobs = HEADER.split(",")[:-1]
+    data = imported(tmp_path, HEADER, *ROWS, device="a100", knobs=knobs).dataset
+    assert list(data.knob_frame()) == knobs
+
+
+def test_a_column_that_we_cannot_describe_gets_a_warning_if_it_matters(tmp_path):
+    lines = f"{HEADER},num_ctas", f"{ROWS[0]},1", f"{ROWS[0]},2"
+    with pytest.warns(UserWarning, match="lines 2 and 3 differ only in num_ctas"):
+        assert "not knobs: num_ctas" in imported(tmp_path, *lines, device="h100").report()
