@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from cinnpy.errors import InputError
-from cinnpy.features.extraction import extract_columns
+from cinnpy.features.work import least_seconds
 from cinnpy.measure.kernel import Kernel, VendorKernel
 from cinnpy.measure.vendors import has_vendor
 from cinnpy.models import CostModel
@@ -77,7 +77,7 @@ class WorkloadProblem:
 
     @cached_property
     def least_seconds(self) -> float:
-        return float(extract_columns(self.space.sample(1, 0), ["bound_seconds"]).to_numpy()[0, 0])
+        return least_seconds(self.workload, self.target)
 
     def default_model(self) -> CostModel:
         return default_model(self.target)

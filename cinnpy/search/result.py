@@ -13,6 +13,7 @@ from cinnpy.data.purpose import Purpose
 from cinnpy.errors import InputError, NoKernelError
 from cinnpy.measure import Kernel, Measurer
 from cinnpy.models.protocol import EstimatesSeconds
+from cinnpy.search.caution import CautiousModel
 from cinnpy.search.final import latest_baselines
 from cinnpy.search.study import Study
 from cinnpy.space import Candidate, Candidates, SearchSpace
@@ -168,7 +169,7 @@ def result_of(
         best = history.ranking[0]
         found = next(record for record in history if record.candidate.key == best.candidate.key)
         contenders.append(replace(tried("evolved", best), run=found.run, trial=found.trial))
-    elif mode == "tune" and may_predict and (picks := study.propose(1, eps=0)):
+    elif mode == "tune" and may_predict and (picks := _unmeasured_pick(study)):
         contenders.append(untried("evolved", picks[0], "predicted"))
         estimate = _estimate(study.model, picks)
     known = latest_baselines(study)
@@ -201,6 +202,18 @@ def nothing_worked(study: Study) -> NoKernelError:
         f"no candidate for {study.problem.name} worked ({listed}); "
         f"the first said: {failures[0].message[:300]}"
     )
+
+
+def _unmeasured_pick(study: Study) -> Candidates:
+    """The search's proposal. A cautious model may prefer the manual schedule to it."""
+    picks = study.propose(1, eps=0)
+    if not isinstance(study.model, CautiousModel):
+        return picks
+    manual = study.problem.baselines["manual"]
+    if study.model.space.family_of(manual.template) is None:
+        return picks
+    rivals = Candidates.of([*picks, manual])
+    return rivals[[int(study.model.predict(rivals).argmax())]]
 
 
 def _estimate(model: object, pick: Candidates) -> float | None:

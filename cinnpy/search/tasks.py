@@ -18,6 +18,7 @@ from cinnpy.measure.function import Function, FunctionRunner, IsolatedRunner
 from cinnpy.measure.vendors import has_vendor
 from cinnpy.models import CostModel, get_model
 from cinnpy.models.registry import default_model
+from cinnpy.search.caution import CautiousModel
 from cinnpy.search.final import hold_final, stale_baselines, time_baselines
 from cinnpy.search.loop import Budget, spend
 from cinnpy.search.progress import Listener, follow
@@ -27,7 +28,7 @@ from cinnpy.search.settings import SearchSettings
 from cinnpy.search.strategies import EVOLUTION, Strategy, get_strategy
 from cinnpy.search.study import Study
 from cinnpy.search.tuner import Priors, Tuner
-from cinnpy.space import KnobSpace, Space
+from cinnpy.space import KnobSpace, SearchSpace, Space, search_space
 from cinnpy.targets import Target, get_target
 from cinnpy.workloads import Workload, workload
 
@@ -118,15 +119,17 @@ def tune_tasks(
             database = stack.enter_context(Database(database))
         measurer = stack.enter_context(Measurer(target, timing, ray)) if trials else None
         device = measurer.target if measurer else get_target(target)
-        if model is None and strategy == EVOLUTION:
-            model = default_model(device)
+        pretrained = default_model(device) if model is None and strategy == EVOLUTION else None
         studies: dict[tuple[str, str], Study] = {}
         weights = Counter[Study]()
         for task, work in zip(tasks, works, strict=True):
             if (key := (work.key, task.mode)) not in studies:
+                space, guide = task.space or search_space(work, device), pretrained or model
+                if pretrained and not trials and device.is_gpu and isinstance(space, SearchSpace):
+                    guide = CautiousModel(pretrained, space)
                 tuner = Tuner(
-                    work, device, model=model, database=database, seed=seed, settings=settings,
-                    space=task.space, strategy=strategy,
+                    work, device, model=guide, database=database, seed=seed, settings=settings,
+                    space=space, strategy=strategy,
                 )  # fmt: skip
                 studies[key] = stack.enter_context(tuner)
             if task.mode == "tune":

@@ -1,0 +1,45 @@
+"""A model for a pick that no measurement will check.
+
+The pretrained trees learned from TVM's convolutions and matmuls on older GPUs. A search that may
+follow them anywhere finds their blind spots, and a measurement would soon show that. Without one,
+a candidate must also please the formula, and where both are indifferent, custom decides.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cinnpy.models import AnalyticalModel, FeatureModel
+from cinnpy.space import Candidates, SearchSpace
+
+# In the trees' scores, where half the speed costs about 0.5.
+PER_LOG_SECONDS, PER_UNUSUAL_LOG = 1.0, 0.15
+
+
+@dataclass(frozen=True)
+class CautiousModel:
+    """A model's score, less the formula's log time and the knobs' distance from custom."""
+
+    model: FeatureModel
+    space: SearchSpace
+
+    def update(self, candidates: Candidates, seconds: np.ndarray) -> None:
+        """Results that are stored already."""
+        self.model.update(candidates, seconds)
+
+    def predict_seconds(self, candidates: Candidates) -> np.ndarray:
+        """The model's own estimates."""
+        return self.model.predict_seconds(candidates)
+
+    def predict(self, candidates: Candidates) -> np.ndarray:
+        """A score for each; higher is a safer bet."""
+        scores = self.model.predict(candidates)
+        scores += PER_LOG_SECONDS * AnalyticalModel().predict(candidates)
+        for template, rows, values in candidates.groups():
+            if (family := self.space.family_of(template)) is None:
+                continue
+            for choice in family.choices:
+                given = values[:, family.columns(choice)]
+                distance = np.abs(np.log1p(given) - np.log1p(choice.usual)).sum(axis=1)
+                scores[rows] -= PER_UNUSUAL_LOG * distance
+        return scores
