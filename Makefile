@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: train test lint notebooks
+.PHONY: train test peers lint notebooks
 
 train: .venv/installed
 	$(BIN)/python -m experiments.train_cost_model $(DATA)
@@ -11,6 +11,10 @@ train: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/python -m compileall -q cinnpy
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
+
+# Tests against other people's tools, which are large.
+peers: .venv/installed-peers
+	$(BIN)/python -m pytest tests/peers
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -30,3 +34,9 @@ notebooks: .venv/installed-dev
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@ .venv/installed
+
+# Of CUTLASS, only the headers are read, and its requirements would clash with ours.
+.venv/installed-peers: .venv/installed-dev
+	$(BIN)/pip install --quiet --editable '.[peers]'
+	$(BIN)/pip install --quiet --no-deps nvidia-cutlass
+	touch $@
