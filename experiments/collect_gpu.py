@@ -19,10 +19,21 @@ from cinnpy.files import (
 )
 
 NETWORKS = {"resnet50": 8, "mobilenet": 8, "bert_layer": 8, "llama_layer": 4}  # With batch sizes.
+SIXTEEN_BITS = [
+    "matmul:m=4096,n=4096,k=4096,dtype=float16",
+    "matmul:m=64,n=64,k=65536,dtype=float16",
+    "matmul_bias_relu:m=1000,n=3072,k=768,dtype=float16",
+    "batch_matmul:batch=96,m=512,n=512,k=64,dtype=float16,layout=nt",
+    *(f"linear:m={m},n=14336,k=4096,dtype=bfloat16" for m in (1, 32, 2048)),
+    "conv2d:n=8,c=128,h=28,w=28,f=128,kh=3,kw=3,pad=1,dtype=float16",
+    "softmax:rows=1,cols=128256,dtype=float16",
+    "rms_norm:rows=2048,cols=4096,dtype=bfloat16",
+]
 CACHE_MULTIPLE = 8  # The bandwidth test's array, over the largest cache.
 SELF_CHECK = [
     "matmul:m=67,n=129,k=45",
     "conv2d:n=1,c=5,h=19,w=23,f=9,kh=3,kw=3,pad=1,dtype=float16",
+    "linear:m=130,n=136,k=200,dtype=bfloat16",
     "layer_norm:rows=33,cols=1..777",
 ]
 GPU_VENDOR_NOTE = (
@@ -39,7 +50,7 @@ def campaign_workloads():
         task.workload for name, batch in NETWORKS.items() for task in cinnpy.network(name, batch)
     ]
     plain = [name for name in layers if name.startswith(("add:", "relu:"))]
-    return [name for name in layers if name not in plain] + plain[::4]
+    return [*SIXTEEN_BITS, *(name for name in layers if name not in plain), *plain[::4]]
 
 
 def self_check(measurer):
