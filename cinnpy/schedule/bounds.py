@@ -13,7 +13,7 @@ Each stage goes through three steps. For a, they are:
 1. Its *window*. Each index of a is parted into what is fixed at that place, `i0 * t`, and what
    still moves. That is `i1` in one load and `i1 + 2` in the other, which together run from 0 to
    t + 1. So the window starts at i0 * t and has t + 2 cells. Where loads do not share their fixed
-   part, or are not linear, the window is the whole axis.
+   part, or are neither linear nor a quotient, the window is the whole axis.
 2. Its loops' extents, from the window down through its splits and fuses. Its one loop has t + 2.
 3. Its axes, from the loops back up: a's axis is `i0 * t + j`. That may pass a's end, so it gets
    an *edge guard*. The stages that a reads then start from these.
@@ -22,6 +22,7 @@ Each stage goes through three steps. For a, they are:
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
+from typing import NamedTuple
 
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.linear import Linear, linear, never_negative
@@ -109,30 +110,34 @@ def _windows(state: State, stage: Stage, bounds: Bounds) -> tuple[Window, ...]:
 
 
 def _window(indices: Sequence[Linear], fixed: set[str], bounds: Bounds) -> Window | None:
-    """The range that covers all the indices, if they move together and linearly."""
-    starts = [index.only(lambda atom, _: bounds.loops_behind(atom) <= fixed) for index in indices]
-    if not starts or any(start != starts[0] for start in starts):
+    """The range that covers all the indices, if they move together."""
+    reaches = [reach for index in indices if (reach := _reach(index, fixed, bounds))]
+    if len(reaches) < max(len(indices), 1) or any(r.start != reaches[0].start for r in reaches):
         return None
-    lows, highs = [], []
-    for index in indices:
-        if (reach := _reach(index, starts[0], bounds)) is None:
-            return None
-        lows.append(reach[0])
-        highs.append(reach[1])
-    low = reduce(lambda a, b: ir.binary("min", a, b), dict.fromkeys(lows))
-    high = reduce(lambda a, b: ir.binary("max", a, b), dict.fromkeys(highs))
-    return Window(starts[0] + linear(low), high - low + 1, fitted=True)
+    low = reduce(lambda a, b: ir.binary("min", a, b), dict.fromkeys(r.low for r in reaches))
+    high = reduce(lambda a, b: ir.binary("max", a, b), dict.fromkeys(r.high for r in reaches))
+    return Window(reaches[0].start + linear(low), high - low + 1, fitted=True)
 
 
-def _reach(index: Linear, start: Linear, bounds: Bounds) -> tuple[ir.Expr, ir.Expr] | None:
-    """The least and the most that an index adds to its fixed part."""
+class _Reach(NamedTuple):
+    """An index's fixed part, and the least and the most that it adds to that."""
+
+    start: Linear
+    low: ir.Expr
+    high: ir.Expr
+
+
+def _reach(index: Linear, fixed: set[str], bounds: Bounds) -> _Reach | None:
+    start = index.only(lambda atom, _: bounds.loops_behind(atom) <= fixed)
     low = high = ir.as_expr(index.offset)
-    for atom, step in index.terms.items():
-        if atom in start.terms:
-            continue
-        if not isinstance(atom, ir.Var):
+    moving = {atom: step for atom, step in index.terms.items() if atom not in start.terms}
+    for atom, step in moving.items():
+        if isinstance(atom, ir.Var):
+            last = (bounds.extents[atom.name] - 1) * step
+        elif quotient := _quotient_reach(atom, fixed, bounds):
+            start, last = start + quotient.start * step, quotient.high * step
+        else:
             return None
-        last = (bounds.extents[atom.name] - 1) * step
         if never_negative(step):
             high = high + last
         elif last.is_static:
@@ -140,7 +145,22 @@ def _reach(index: Linear, start: Linear, bounds: Bounds) -> tuple[ir.Expr, ir.Ex
             high = high + ir.binary("max", last, 0)
         else:
             return None
-    return low, high
+    return _Reach(start, low, high)
+
+
+def _quotient_reach(atom: ir.Expr, fixed: set[str], bounds: Bounds) -> _Reach | None:
+    """`(t * i0 + i1) // 4` starts at `t * i0 // 4`, and adds up to `(t - 1) // 4` if 4 divides t.
+
+    Otherwise `t * i0` may be as much as 3 past a multiple of 4, which adds to the `t - 1`.
+    """
+    if not (isinstance(atom, ir.Binary) and atom.op == "//" and isinstance(atom.b, ir.Const)):
+        return None
+    inner = None if atom.is_data else _reach(bounds.form(atom.a), fixed, bounds)
+    if inner is None or inner.low != ir.ZERO or not inner.start.terms:
+        return None
+    remainders = sum((ir.as_expr(step) % atom.b for step in inner.start.terms.values()), ir.ZERO)
+    slack = ir.binary("min", remainders, 1) * (atom.b - 1)
+    return _Reach(linear(inner.start.to_expr() // atom.b), ir.ZERO, (inner.high + slack) // atom.b)
 
 
 def _extents(stage: Stage, root_extents: Sequence[ir.Expr]) -> dict[str, ir.Expr]:

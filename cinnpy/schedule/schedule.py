@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,6 +17,7 @@ from cinnpy.ir.simplify import simplify
 from cinnpy.ir.visitor import find, specialise
 from cinnpy.schedule import contractions, intrinsics, legality, loops, stages
 from cinnpy.schedule.lower import lower
+from cinnpy.schedule.reverse_inline import reverse_inline
 from cinnpy.schedule.state import Stage, State
 from cinnpy.workloads import Workload
 
@@ -30,7 +31,7 @@ PRIMITIVES: dict[str, Callable[..., State]] = {
         loops.unroll, loops.auto_unroll, loops.min_blocks, stages.cache_read, stages.cache_write,
         stages.inline, stages.compute_at, stages.reverse_compute_at, stages.rfactor,
         stages.rfactor_first, loops.pipeline, stages.layout, contractions.as_matrices,
-        intrinsics.tensorize,
+        intrinsics.tensorize, stages.set_scope, reverse_inline,
     )
 }  # fmt: skip
 
@@ -126,6 +127,14 @@ class Schedule:
         """Put a stage's formula wherever it is read."""
         return self._step("inline", stage)
 
+    def reverse_inline(self, stage: str, producer: str) -> Schedule:
+        """Compute an elementwise consumer in its producer's loops, with that formula inlined."""
+        return self._step("reverse_inline", stage, producer)
+
+    def set_scope(self, stage: str, scope: str) -> Schedule:
+        """Hold a stage in "local" or "shared" memory, once `compute_at` has moved it."""
+        return self._step("set_scope", stage, scope)
+
     def compute_at(self, stage: str, loop: str | None) -> Schedule:
         """Compute and hold just the part that one iteration of a consumer's loop needs."""
         return self._step("compute_at", stage, loop)
@@ -162,6 +171,14 @@ class Schedule:
     def tensorize(self, loop: str, intrinsic: str) -> Schedule:
         """Let a warp do this loop and those inside it as one instruction: "mma" or "ldmatrix"."""
         return self._step("tensorize", loop, intrinsic)
+
+    def _steps(self, steps: Iterable[Sequence[Any]]) -> Schedule:
+        """Only the last state is lowered. Checking the extents of each would triple the time."""
+        schedule = self
+        for primitive, *arguments in steps:
+            schedule = schedule._step(primitive, *arguments, check_extents=False)
+        legality.check_extents(schedule.state)
+        return schedule
 
     def _step(self, primitive: str, *arguments: Any, check_extents: bool = True) -> Schedule:
         step = Step(primitive, arguments)
@@ -215,24 +232,22 @@ class Schedule:
     @staticmethod
     def from_json(workload: Workload, text: str) -> Schedule:
         """Take stored steps again."""
-        schedule = Schedule.of(workload)
         try:
-            for primitive, *arguments in json.loads(text):
-                if primitive not in PRIMITIVES:
-                    raise ValueError(f"unknown primitive {primitive!r}")
-                _, *parameters = inspect.signature(PRIMITIVES[primitive]).parameters.values()
-                decoded = [
-                    _decode(p.annotation, a) for p, a in zip(parameters, arguments, strict=True)
-                ]
-                schedule = schedule._step(primitive, *decoded, check_extents=False)
-            # Only the last state is lowered, and checking each would triple the time to load.
-            legality.check_extents(schedule.state)
+            return Schedule.of(workload)._steps(map(_decoded_step, json.loads(text)))
         except (TypeError, ValueError, RecursionError) as error:
             raise InputError(f"the trace does not replay: {error}") from None
-        return schedule
 
     def __repr__(self) -> str:
         return "\n".join(map(str, self.trace)) or "(no steps)"
+
+
+def _decoded_step(step: Sequence[Any]) -> list[Any]:
+    primitive, *arguments = step
+    if primitive not in PRIMITIVES:
+        raise ValueError(f"unknown primitive {primitive!r}")
+    _, *parameters = inspect.signature(PRIMITIVES[primitive]).parameters.values()
+    pairs = zip(parameters, arguments, strict=True)
+    return [primitive, *(_decode(parameter.annotation, given) for parameter, given in pairs)]
 
 
 def _decode(annotation: Any, argument: Any) -> Any:

@@ -45,13 +45,34 @@ def cache_write(state: State, stage: str, scope: str) -> State:
         y[i] = 2 * x[i]             y_local[i] = 2 * x[i]
                                 for i in range(8):
                                     y[i] = y_local[i]
+
+    If the stage has been tiled, the new one takes over its loops, and the copy's own are called
+    STAGE.AXIS.copy.
     """
-    old = untouched(state, stage)
+    old = state.stage(stage)
     definition = old.definition
     buffer = replace(_cache(state, definition.buffer, scope), dtype=definition.body.dtype)
     cached = replace(definition, buffer=buffer)
-    copy = replace(definition, body=cached.target)
-    return state.swap(old, Stage.of(cached), Stage.of(copy))
+    copy = Stage.of(replace(definition, body=cached.target))
+    if _is_untouched(state, old):
+        return state.swap(old, Stage.of(cached), copy)
+    if old.at or old.layout or old.intrinsic:
+        raise ScheduleError(
+            f"{stage} has been moved or laid out already; this step must come first"
+        )
+    roots = tuple(unique_name(f"{root}.copy", state.loop_names) for root in copy.roots)
+    copy = replace(copy, roots=roots, loops=tuple(map(Loop, roots)))
+    return state.swap(old, replace(old, definition=cached), copy)
+
+
+def set_scope(state: State, stage: str, scope: str) -> State:
+    """Once it is computed in a consumer's loop, the stage is held there. As shared:
+
+    allocate local a[4]         allocate shared a[4]
+    """
+    old = state.stage(stage)
+    buffer = replace(old.definition.buffer, scope=_checked_scope(scope))
+    return state.swap(old, replace(old, definition=replace(old.definition, buffer=buffer)))
 
 
 def inline(state: State, stage: str) -> State:
@@ -62,8 +83,12 @@ def inline(state: State, stage: str) -> State:
     for i in range(8):
         y[i] = a[i] + 1
     """
-    old = untouched(state, stage)
-    definition = old.definition
+    return inlined(state, untouched(state, stage))
+
+
+def inlined(state: State, old: Stage) -> State:
+    """The state without a stage, whatever its loops were."""
+    stage, definition = old.name, old.definition
     if stage in state.workload.output_names or definition.reduce_axes:
         raise ScheduleError(
             f"{stage} is {'a reduction' if definition.reduce_axes else 'an output'}"
@@ -245,19 +270,28 @@ def _source(relation: Split | Fuse) -> str:
 
 
 def untouched(state: State, name: str) -> Stage:
-    """The stage, if its loops are still its axes. Their names may differ, as after an rfactor."""
-    stage = state.stage(name)
-    plain = Stage.of(stage.definition)
-    loops = tuple(replace(x, name=root) for x, root in zip(plain.loops, stage.roots, strict=True))
-    if stage != replace(plain, roots=stage.roots, loops=loops) or len(state.family(stage)) > 1:
+    """The stage, if no step has changed it."""
+    if not _is_untouched(state, stage := state.stage(name)):
         raise ScheduleError(f"{name} has been scheduled already; this step must come first")
     return stage
 
 
+def _is_untouched(state: State, stage: Stage) -> bool:
+    """Whether its loops are still its axes. Their names may differ, as after an rfactor."""
+    plain = Stage.of(stage.definition)
+    loops = tuple(replace(x, name=root) for x, root in zip(plain.loops, stage.roots, strict=True))
+    return stage == replace(plain, roots=stage.roots, loops=loops) and len(state.family(stage)) == 1
+
+
 def _cache(state: State, buffer: ir.Buffer, scope: str) -> ir.Buffer:
+    name = unique_name(f"{buffer.name}_{scope}", state.names)
+    return replace(buffer, name=name, scope=_checked_scope(scope))
+
+
+def _checked_scope(scope: str) -> str:
     if scope not in ("local", "warp", "shared"):
         raise ScheduleError("the scope must be local or shared, or warp")
-    return replace(buffer, name=unique_name(f"{buffer.name}_{scope}", state.names), scope=scope)
+    return scope
 
 
 def _replace_loads(

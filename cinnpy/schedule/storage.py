@@ -73,9 +73,10 @@ class Storage:
         return replace(load, indices=(*copies, *producer.in_memory_order(indices)))
 
     def _in_window(self, index: ir.Expr, window: Window) -> ir.Expr:
-        """Every index into a window has the terms of its start, so they are left out."""
+        """The terms of the window's start cancel. Only that of a quotient has to be subtracted."""
         if not window.fitted:
             return index
         form = self.bounds.form(index)
         moving = form.only(lambda atom, _: atom not in window.start.terms)
+        moving -= window.start.only(lambda atom, _: atom not in form.terms)
         return replace(moving, offset=form.offset - window.start.offset).to_expr()

@@ -122,7 +122,7 @@ CACHED = MATMUL.cache_read("a", "shared", ["c"]).compute_at("a_shared", "c.i")
         ),
         (lambda: MATMUL.cache_read("c", "local", ["c"]), "must read c"),
         (lambda: MATMUL.cache_read("a", "texture", ["c"]), "local or shared"),
-        (lambda: MATMUL.split("c.i", [2]).cache_write("c"), "must come first"),
+        (lambda: CACHED.cache_write("a_shared"), "must come first"),
         (lambda: MATMUL.inline("c"), "a reduction"),
         (lambda: chain(4).inline("c"), "an output"),
         (lambda: chain(4).compute_at("a", "c.i"), "b reads a but is not inside"),
@@ -198,3 +198,54 @@ def test_a_stored_trace_that_ends_in_an_illegal_state_is_refused():
     legal = CACHED.bind("c.j", "threadIdx.x").bind("a_shared.d1", "threadIdx.y")
     with pytest.raises(cinnpy.CinnpyError, match=r"c\.j has 16 .* a_shared\.d1 has 8"):
         Schedule.from_json(MATMUL.workload, legal.json.replace("threadIdx.y", "threadIdx.x"))
+
+
+def test_a_cache_takes_over_the_loops_of_a_tiled_stage():
+    tiled = MATMUL.split("c.i", [5]).split("c.j", [4]).reorder(["c.j.0", "c.i.1"])
+    cached = tiled.cache_write("c").reverse_compute_at("c", "c.j.0")
+    (cache,) = allocations(cached.program.kernels[0], "local")
+    assert cache.shape == (ir.Const(5), ir.Const(4))
+    assert_right(cached)
+
+
+def test_a_stage_is_held_in_the_scope_that_is_set():
+    moved = chain(64).split("c.i", [8]).bind("c.i.0", "blockIdx.x").compute_at("b", "c.i.0")
+    shared = moved.set_scope("b", "shared")
+    assert [b.name for b in allocations(shared.program.kernels[-1], "shared")] == ["b"]
+    assert_right(shared)
+    with pytest.raises(ScheduleError, match="scope must be"):
+        moved.set_scope("b", "texture")
+
+
+@pytest.mark.parametrize(
+    ("shape", "cell"),
+    [
+        ((6, 8), lambda a: lambda i, j: a[i, j]),
+        ((8, 6), lambda a: lambda j, i: a[i, j]),
+        ((2, 4, 6), lambda a: lambda h, d, i: a[i, 4 * h + d]),
+        ((48, 1), lambda a: lambda n, unit: a[n // 8, n % 8]),
+    ],
+)
+def test_a_consumer_is_inlined_into_its_producers_loops(shape, cell):
+    x = cinnpy.placeholder((6, 8))
+    a = cinnpy.compute((6, 8), lambda i, j: x[i, j] * 2, "a")
+    y = cinnpy.compute(shape, cell(a), "y")
+    tiled = Schedule.of(cinnpy.define("reshaped", [x], y)).split("a.j", [3])
+    merged = tiled.reverse_inline("y", "a")
+    assert len(merged.program.kernels) == 1 and merged.loops("y")[-2:] == ["a.j.0", "a.j.1"]
+    assert_right(merged)
+
+
+def test_only_a_sole_reader_is_inlined_into_its_producer():
+    with pytest.raises(ScheduleError, match="one reader"):
+        chain(8).reverse_inline("c", "a")
+
+
+@pytest.mark.parametrize(("tile", "cells"), [(8, 2), (6, 3), (2, 2)])
+def test_a_window_through_a_quotient_holds_only_what_a_tile_reads(tile, cells):
+    x = cinnpy.placeholder((12,))
+    a = cinnpy.compute((12,), lambda i: x[i] + 1, "a")
+    work = cinnpy.define("repeat", [x], cinnpy.compute((48,), lambda i: a[i // 4], "y"))
+    schedule = Schedule.of(work).split("y.i", [tile]).compute_at("a", "y.i.0")
+    assert allocations(schedule.program.kernels[0], "local")[0].shape == (ir.Const(cells),)
+    assert_right(schedule)
