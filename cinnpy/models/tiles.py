@@ -119,7 +119,9 @@ def _values_of(config: Any) -> Mapping[str, Any]:
 
 def _with_usual_values(config: TileConfig) -> list[TileConfig]:
     """This config, and those that are likely to be asked for next."""
-    choices = [{*usual, getattr(config, field)} for field, usual in USUAL_VALUES.items()]
+    choices: list[set[Any]] = [
+        {*usual, getattr(config, field)} for field, usual in USUAL_VALUES.items()
+    ]
     return [
         replace(config, **dict(zip(USUAL_VALUES, values, strict=True)))
         for values in itertools.product(*choices)

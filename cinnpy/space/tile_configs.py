@@ -66,6 +66,7 @@ class TileConfig:
     warps_n: int = 0
     lanes: int = WIDEST_COPY  # Cells of one load.
     split_k: int = 1  # Blocks that share one tile's sum.
+    is_padded: bool = False  # Its shared tiles, in place of a swizzle.
 
     @property
     def is_tritons(self) -> bool:
@@ -78,7 +79,7 @@ class TileConfig:
     @staticmethod
     def of(config: Mapping[str, Any]) -> "TileConfig":
         """From values under any of the usual names. Other names, and blanks, are passed over."""
-        given: dict[str, int] = {}
+        given: dict[str, Any] = {}
         for name, value in config.items():
             field = field_of(str(name))
             if field is None or value is None or value == "" or value != value:  # NaN.
@@ -172,7 +173,7 @@ class _Product:
         block_k = _rounded_up(config.block_k, MMA_K)
         warp_n = config.block_n / warps_n
         block_rows = math.ceil(self.rows / config.block_m)
-        sizes = (config.block_m, config.block_n, block_k)
+        can_swizzle = all(n.bit_count() == 1 for n in (config.block_m, config.block_n, block_k))
         return {
             "warps_m": warps_m,
             "warps_n": warps_n,
@@ -182,7 +183,7 @@ class _Product:
             "stages": _depth(config),
             # Our groups are all of one size, so it must divide the rows of blocks.
             "group": min(divisors(block_rows), key=lambda n: abs(math.log(n / config.group))),
-            "swizzle": 1 if all(size.bit_count() == 1 for size in sizes) else 0,
+            "swizzle": 1 if can_swizzle and not config.is_padded else 0,
             "stretch": _rounded_up(self.terms / config.split_k, block_k),
         }
 
