@@ -25,27 +25,29 @@ def host_cpu(threads: int | None = None) -> Target:
     """
     model = re.search(r"model name\s*: (.*)", _cpuinfo())
     arch = next((flag for flag in ("avx512f", "avx2") if flag in cpu_flags()), platform.machine())
-    vector_bytes = {"avx512f": 64, "avx2": 32}.get(arch, 16)
-    caches = {
+    caches: dict[str, Any] = {
         f"l{(folder / 'level').read_text().strip()}_bytes": int(size.read_text().strip("K\n")) << 10
         for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index[023]")
         if (size := folder / "size").exists()
     }
     cores = threads or min([usable_cores(), *openmp_limits()])
-    return Target.from_fields(
-        {
-            "name": model[1] if model else platform.machine(),
-            "kind": "cpu",
-            "cores": cores,
-            "gflops": cores * NOMINAL_GHZ * vector_bytes,  # Two multiply-add units a core.
-            "gbps": 10.0 * min(cores, 8),
-            "ghz": NOMINAL_GHZ,
-            "arch": arch,
-            "vector_bytes": vector_bytes,
-            "max_registers": 16 if arch in ("avx2", "x86_64") else 32,
-            "local_bytes": 1 << 20 if platform.system() == "Linux" else 1 << 18,  # On the stack.
-            **caches,
-        }
+    return replace(described_cpu(model[1] if model else platform.machine(), arch, cores), **caches)
+
+
+def described_cpu(name: str, arch: str, cores: int) -> Target:
+    """A CPU with these vector instructions, a nominal clock and common caches."""
+    vector_bytes = {"avx512f": 64, "avx2": 32}.get(arch, 16)
+    return Target(
+        name=name,
+        kind="cpu",
+        cores=cores,
+        gflops=cores * NOMINAL_GHZ * vector_bytes,  # Two multiply-add units a core.
+        gbps=10.0 * min(cores, 8),
+        ghz=NOMINAL_GHZ,
+        arch=arch,
+        vector_bytes=vector_bytes,
+        max_registers=16 if arch in ("avx2", "x86_64") else 32,
+        local_bytes=1 << 20 if platform.system() == "Linux" else 1 << 18,  # On the stack.
     )
 
 
