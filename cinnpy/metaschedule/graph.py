@@ -1,0 +1,117 @@
+"""The JSON in which TVM saves an object: a list of nodes that refer to each other by position.
+
+It has had two spellings. This is `x + y` in each, where the nodes 7 and 8 are x and y:
+
+    {"type_key": "tir.Add", "attrs": {"a": "7", "b": "8", "dtype": "float32"}}
+    {"type": "prim.Add", "data": {"a": 7, "b": 8, "ty": 3}}
+
+Neither says which numbers are references, so the reader says it: `node["a"]` follows one, and
+`node.value("kind")` does not. Only the nodes that are asked for are ever looked at.
+"""
+
+from __future__ import annotations
+
+import base64
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from cinnpy.errors import InputError
+
+OLDER_NAMES = {
+    "SBlock": "Block",
+    "SBlockRealize": "BlockRealize",
+    "TensorLoad": "BufferLoad",
+    "TensorRegion": "BufferRegion",
+}
+
+
+@contextmanager
+def refusing_damage(what: str) -> Iterator[None]:
+    """Data of the wrong form makes plain Python fail. Say that it is damaged instead."""
+    try:
+        yield
+    except InputError:
+        raise
+    except RecursionError:
+        raise InputError(f"damaged {what}: it is nested too deeply") from None
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+        raise InputError(f"damaged {what}: it is not in MetaSchedule's form") from None
+
+
+@dataclass(frozen=True)
+class Node:
+    """One object of a graph. Two are equal if they have the same position."""
+
+    position: int
+    nodes: list[dict[str, Any]] = field(compare=False, repr=False)
+
+    @staticmethod
+    def root_of(text: str | bytes) -> Node:
+        """The object that this JSON is of."""
+        graph = json.loads(text)
+        root = graph["root_index"] if "root_index" in graph else graph["root"]
+        return Node(0, graph["nodes"])._at(root)
+
+    @property
+    def kind(self) -> str:
+        """Its type with no namespace, such as Add; "None" for nothing."""
+        whole_name = self._json["type"] if "type" in self._json else self._json["type_key"]
+        name = whole_name.rpartition(".")[2]
+        return OLDER_NAMES.get(name, name or "None")
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._fields
+
+    def __getitem__(self, name: str) -> Node:
+        return self._at(self._fields[name])
+
+    def first(self, *names: str) -> Node:
+        """What a field refers to, where versions call it by several names."""
+        return [self[name] for name in names if name in self][0]  # noqa: RUF015
+
+    def value(self, name: str) -> Any:
+        """A field that is no reference. In the older spelling, even a number is text."""
+        return self._fields[name]
+
+    @property
+    def items(self) -> list[Node]:
+        """Of an array; or of a map, each key and then its value."""
+        return [self._at(position) for position in self._json.get("data", [])]
+
+    @property
+    def text(self) -> str:
+        """Of a string or an operator."""
+        if "repr_b64" in self._json:
+            return base64.b64decode(self._json["repr_b64"]).decode()
+        return str(self._json.get("data", self._json.get("repr_str", "")))
+
+    @property
+    def dtype(self) -> str:
+        """Of an expression or a buffer."""
+        if "dtype" in self:
+            return str(self.value("dtype"))
+        own = self["ty"]
+        return str((own["dtype"] if own.kind == "BufferType" else own).value("dtype"))
+
+    @property
+    def integer(self) -> int:
+        """Of a constant."""
+        if self.kind != "IntImm":
+            raise InputError("a shape or a loop's extent is not a constant")
+        return int(self["value"].text if "ty" in self else self.value("value"))
+
+    @property
+    def _json(self) -> dict[str, Any]:
+        return self.nodes[self.position]
+
+    @property
+    def _fields(self) -> dict[str, Any]:
+        return self._json.get("attrs", self._json.get("data", {}))
+
+    def _at(self, reference: int | str) -> Node:
+        if not 0 <= int(reference) < len(self.nodes):
+            raise InputError(f"damaged graph: it has no node {str(reference)[:20]}")
+        return Node(int(reference), self.nodes)
