@@ -37,13 +37,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--mirror", help="a folder or a server that stands in for GitHub")
     parser.add_argument("--tiles", type=Path, help=f"rebuild only {TILES}, from this table")
+    parser.add_argument("names", nargs="*", help="by default, all that can be downloaded")
     options = parser.parse_args()
     if options.tiles:
         save(tile_dataset(options.tiles), shipped_folder() / f"{TILES}.parquet")
         return
-    for name, file in shipped().items():
-        if name in PUBLIC:
-            save(download(name, options.mirror), file)
+    for name in options.names or [name for name in shipped() if name in PUBLIC]:
+        save(download(name, options.mirror), shipped_folder() / f"{name}.parquet")
 
 
 if __name__ == "__main__":

@@ -74,6 +74,23 @@ def ansor(
     _finish(cinnpy.import_ansor(paths, device), output)
 
 
+@importers.command()
+def metaschedule(
+    folder: Annotated[Path, typer.Argument(help="A work_dir of TVM's, or a folder of several.")],
+    output: Output,
+    device: Annotated[
+        str | None,
+        typer.Option(help="What measured them; by default, a usual one of their architecture."),
+    ] = None,
+) -> None:
+    """Replay the databases of TVM's MetaSchedule into our own IR. It needs no TVM."""
+    from cinnpy.data.metaschedule import database_files
+
+    databases = database_files(folder)
+    _check_output(output, [*databases, *databases.values(), device])
+    _finish(cinnpy.import_metaschedule(folder, device), output)
+
+
 @importers.command("kernel-tuner")
 def kernel_tuner(
     file: Path,

@@ -63,9 +63,21 @@ def other_format(file: Path) -> str | None:
     """What the file is, if its first record shows it to be another tuner's."""
     if is_kernel_tuner_file(file):
         return KERNEL_TUNER
+    return _other_record(_first_record(file))
+
+
+def is_ansor_log(file: Path) -> bool:
+    """Whether its first record has Ansor's form."""
+    match _first_record(file):
+        case {"i": [list(), *_], "r": _}:
+            return True
+    return False
+
+
+def _first_record(file: Path) -> Any:
     _, line = next(_uncommented_lines(file), (0, b""))
     with suppress(TypeError, ValueError, RecursionError):
-        return _other_record(json.loads(line)) if isinstance(line, bytes) else None
+        return json.loads(line) if isinstance(line, bytes) else None
     return None
 
 
@@ -75,7 +87,7 @@ def _other_record(data: Any) -> str | None:
         case {"config": _, "result": _} | {"i": [str(), *_], "r": _}:
             return "an AutoTVM record, not one of Ansor's; cinnpy cannot import those"
         case [int(), [list(), *_]] | [str(), str()]:
-            return "a line of a MetaSchedule database, not an Ansor record"
+            return "a line of MetaSchedule's, not of Ansor's; use cinnpy import metaschedule"
     return None
 
 

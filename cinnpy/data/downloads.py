@@ -13,12 +13,14 @@ from cinnpy.cache import cache_folder
 from cinnpy.data.ansor import import_logs
 from cinnpy.data.dataset import FORMAT, SCHEMA, Dataset
 from cinnpy.data.kernel_tuner import import_kernel_tuner
+from cinnpy.data.metaschedule import import_databases
 from cinnpy.errors import InputError, SetupError
 from cinnpy.files import COMPRESSORS, cause_of, read_document
-from cinnpy.targets import GPUS
+from cinnpy.targets import get_target
 
 GITHUB = "https://raw.githubusercontent.com"
 REGISTRIES = Path(__file__).parent / "registries"
+ANSOR, KERNEL_TUNER, METASCHEDULE = "ansor", "kernel-tuner", "metaschedule"
 RETRIES = 3  # After 1, 2 and 3 seconds.
 RATE_LIMITED = (403, 429)  # GitHub answers too many requests with either status.
 
@@ -31,6 +33,7 @@ class Publisher:
     licence: str
     repository: str
     commit: str
+    format: str = ANSOR
 
 
 @dataclass(frozen=True)
@@ -52,17 +55,26 @@ ROLLER = Publisher(
 MMPERF = Publisher(
     "the mmperf authors", "Apache-2.0", "mmperf/mmperf", "4a565662403edb65ba1809a16d29b9b269c43979"
 )
-HUB = Publisher(  # Kernel Tuner's caches of fully measured spaces. The others hold Ansor logs.
+HUB = Publisher(  # Fully measured spaces.
     "the Auto-Tuning Association",
     "MIT",
     "AutoTuningAssociation/benchmark_hub",
     "8eeb99e7179e6838af95d392ac6c60cebfd8c434",
+    KERNEL_TUNER,
+)
+BENNU = Publisher(
+    "Michael Canesche, for Bennu",
+    "MIT",
+    "lac-dcc/bennu",
+    "ad7179973cc9bf6242e91eb9166b920dd36bc7ad",
+    METASCHEDULE,
 )
 PUBLIC = {
     "roller-v100": Public(ROLLER, "cuda:v100", records=79_210, megabytes=89),
     "roller-k80": Public(ROLLER, "cuda:k80", records=80_028, megabytes=89),
     "roller-mi50": Public(ROLLER, "hip:mi50", records=75_640, megabytes=89),
     "mmperf-sm80": Public(MMPERF, "cuda:a100", records=30_080, megabytes=30),
+    "metaschedule-a100": Public(BENNU, "cuda:a100", records=20_089, megabytes=7),
     "hub-convolution-a100": Public(HUB, "A100", records=4_362, megabytes=1),
     "hub-convolution-a4000": Public(HUB, "RTX A4000", records=4_362, megabytes=1),
     "hub-convolution-mi250x": Public(HUB, "MI250X", records=4_362, megabytes=1),
@@ -96,12 +108,17 @@ def download(name: str, mirror: str | Path | None = None) -> Dataset:
     base = str(mirror or os.environ.get("CINNPY_MIRROR") or GITHUB).rstrip("/")
     find = _remote_copy if re.match("https?://", base) else _local_copy
     files = {_source(name, path): find(name, base, path, digest) for digest, path in registry(name)}
-    if PUBLIC[name].publisher is HUB:
-        ((source, file),) = files.items()
+    public = PUBLIC[name]
+    source, file = next(iter(files.items()))
+    if public.publisher.format == KERNEL_TUNER:
         imported = import_kernel_tuner(file)
         data = with_source(imported.dataset, source)
+    elif public.publisher.format == METASCHEDULE:
+        records, workloads = files.values()
+        imported = import_databases({records: workloads}, get_target(public.device))
+        data = with_source(imported.dataset, source)
     else:
-        imported = import_logs(files, GPUS[PUBLIC[name].device.partition(":")[2]])
+        imported = import_logs(files, get_target(public.device))
         data = imported.dataset
     if imported.skipped:
         raise InputError(f"{name} does not import whole: {imported.skipped[0]}")
@@ -115,8 +132,10 @@ def registry(name: str) -> list[list[str]]:
 
 def _source(name: str, path: str) -> str:
     """A short name with no spaces, such as roller-v100/conv/FILE.log."""
-    if PUBLIC[name].publisher is HUB:
+    if PUBLIC[name].publisher.format == KERNEL_TUNER:
         return "/".join(["benchmark_hub", *path.split("/")[-2:]])
+    if PUBLIC[name].publisher.format == METASCHEDULE:
+        return f"{name}/{Path(path).name}"
     return f"{name}/" + re.sub(r"^(.*/tvm/(ansor/)?|tvm_tuner/)", "", path).replace(" ", "_")
 
 

@@ -5,12 +5,13 @@ import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-from cinnpy.data.ansor import LOG_SUFFIXES, import_ansor, log_files, other_format
+from cinnpy.data.ansor import LOG_SUFFIXES, import_ansor, is_ansor_log, log_files, other_format
 from cinnpy.data.database import SQLITE_SIGNATURE, Database
 from cinnpy.data.dataset import DATASET_FILE, Dataset, is_foreign_parquet
-from cinnpy.data.downloads import HUB, PUBLIC
+from cinnpy.data.downloads import KERNEL_TUNER, PUBLIC
 from cinnpy.data.imported import Imported
 from cinnpy.data.kernel_tuner import import_kernel_tuner, is_kernel_tuner_file
+from cinnpy.data.metaschedule import database_files, import_metaschedule
 from cinnpy.data.named import load_named
 from cinnpy.data.tables import import_table
 from cinnpy.data.tile_records import is_tile_store, load_tile_records
@@ -27,8 +28,9 @@ def load_dataset(
     """The records of a named dataset, of a file of ours or of another tuner's, or of several.
 
     Ours are datasets, tuning databases and tile-config stores.
-    Other tuners' files are CSV or Parquet tables, Kernel Tuner's files and Ansor logs.
-    Logs need `device`, unless their folder's name holds a GPU's. `mirror` stands in for a download.
+    Other tuners' files are CSV or Parquet tables, Kernel Tuner's files, MetaSchedule databases and
+    Ansor logs. Logs need `device`, unless their folder's name holds a GPU's.
+    `mirror` stands in for a download.
     """
     if isinstance(data, Dataset):
         return data
@@ -47,24 +49,39 @@ def load_dataset(
     if is_kernel_tuner_file(path):
         return _accept(import_kernel_tuner(path, device))
     if path.is_dir() or format_suffix(path) in LOG_SUFFIXES:
-        return _accept(import_ansor(path, device or _device_in(path)))
+        return _load_tvm_files(path, device or _device_in(path))
     if format_suffix(path) in (".csv", ".tsv", ".txt") or is_foreign_parquet(path):
         return _accept(import_table(path, device=device))
     return Dataset.load(path)  # It says what is wrong with the file.
 
 
-def _device_in(path: Path) -> str:
+def _load_tvm_files(path: Path, device: str | None) -> Dataset:
+    """A folder may hold MetaSchedule's databases, Ansor's logs, or both."""
+    parts, logs = [], log_files(path)
+    if database_files(path):
+        parts.append(_accept(import_metaschedule(path, device)))
+        # MetaSchedule keeps its progress reports beside a database, and calls them logs too.
+        logs = list(filter(is_ansor_log, logs))
+    if logs and device:
+        parts.append(_accept(import_ansor(logs, device)))
+    elif logs and (other := other_format(logs[0])):  # Then a device would not help.
+        raise InputError(f"{logs[0]}: {other}")
+    elif logs:
+        raise InputError(
+            f"logs do not name their device: import {path} with --device, as in --device v100"
+        )
+    return Dataset.concat(parts)
+
+
+def _device_in(path: Path) -> str | None:
+    """The GPU that the name of the file, or of a folder just above it, holds."""
     for part in reversed(path.absolute().parts[-4:]):
-        if part in PUBLIC and PUBLIC[part].publisher is not HUB:
+        if part in PUBLIC and PUBLIC[part].publisher.format != KERNEL_TUNER:
             return PUBLIC[part].device
         named = [word for word in re.split(r"[\W_]+", part.lower()) if word in GPUS]
         if len(named) == 1:
             return named[0]
-    if other := other_format(log := log_files(path)[0]):  # Then a device would not help.
-        raise InputError(f"{log}: {other}")
-    raise InputError(
-        f"logs do not name their device: import {path} with --device, as in --device v100"
-    )
+    return None
 
 
 def _accept(imported: Imported) -> Dataset:

@@ -74,7 +74,7 @@ def test_a_folder_stands_in_for_the_download(upstream):
     assert len(cinnpy.load_dataset("roller-k80", mirror=upstream.parents[4])) == 1
 
 
-@pytest.mark.parametrize("name", ["roller-v100", "mmperf-sm80"])
+@pytest.mark.parametrize("name", ["roller-v100", "mmperf-sm80", "metaschedule-a100"])
 def test_gpu_runs_ship_whole_and_need_no_download(name, monkeypatch):
     monkeypatch.delattr(downloads, "download")
     data, public = cinnpy.load_dataset(name), downloads.PUBLIC[name]
