@@ -7,6 +7,7 @@ from cinnpy.data import (
     Record as Record,
     import_ansor as import_ansor,
     import_kernel_tuner as import_kernel_tuner,
+    import_metaschedule as import_metaschedule,
     import_table as import_table,
     list_datasets as list_datasets,
     load_dataset as load_dataset,
@@ -54,6 +55,7 @@ from cinnpy.models.tiles import (
     estimate_tiles as estimate_tiles,
     triton_perf_model as triton_perf_model,
 )
+from cinnpy.models.tvm_model import tvm_cost_model as tvm_cost_model
 from cinnpy.report import write_report as write_report
 from cinnpy.schedule import Schedule as Schedule
 from cinnpy.search import (
