@@ -101,16 +101,24 @@ def search_rate(name):
     return counter.scored / (time.perf_counter() - start)
 
 
-def build_without_intrinsics(module, target, _params):
-    module = RemoveWeightLayoutRewriteBlock(skip_tensor_rewrite=True)(module)
-    return tvm.tirx.build(module, target=target)
+def quick_builder(threads):
+    """TVM's builder, without its slow import of tensor intrinsics in each new worker."""
+
+    def build(module, target, _params):  # A nested function is sent whole, not imported from here.
+        module = RemoveWeightLayoutRewriteBlock(skip_tensor_rewrite=True)(module)
+        return tvm.tirx.build(module, target=target)
+
+    return ms.builder.LocalBuilder(max_workers=threads, f_build=build)
+
+
+def this_cpu(threads):
+    mcpu = tvm.target.codegen.llvm_get_system_cpu()
+    return tvm.target.Target({"kind": "llvm", "mcpu": mcpu, "num-cores": threads})
 
 
 def tune(name, folder, trials, threads):
     """Tune on this CPU, and keep the winner and the time that tuning took in `folder`."""
-    mcpu = tvm.target.codegen.llvm_get_system_cpu()
-    target = tvm.target.Target({"kind": "llvm", "mcpu": mcpu, "num-cores": threads})
-    builder = ms.builder.LocalBuilder(max_workers=threads, f_build=build_without_intrinsics)
+    target, builder = this_cpu(threads), quick_builder(threads)
     np.random.seed(1)  # The model's warm-up scores come from the global generator.
     start = time.perf_counter()
     with tempfile.TemporaryDirectory() as scratch:
