@@ -4,6 +4,7 @@ import doctest
 import os
 import re
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -71,6 +72,7 @@ def test_a_new_users_script_plots_their_strategy_against_ours():
 def test_a_notebook_runs_and_is_committed_with_its_output(file):
     notebook = nbformat.read(file, 4)
     assert any(cell.get("outputs") for cell in notebook.cells)
+    shutil.copytree(file.parent, Path.cwd(), dirs_exist_ok=True)  # Some read files beside them.
     nbclient.execute(notebook, timeout=300)
 
 
