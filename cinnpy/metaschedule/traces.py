@@ -86,7 +86,7 @@ def _dimension_order(index_map: str) -> list[int] | None:
     """
     root = Node.root_of(index_map)
     dimensions = root["initial_indices"].items
-    used: list[int] = []
+    used: list[Node] = []
     pending = root["final_indices"].items
     for _ in range(LARGEST_INDEX_MAP):
         if not pending:

@@ -7,8 +7,14 @@ import pytest
 
 import cinnpy
 from tests.helpers import command, log_line
-from tests.metaschedule.graphs import FIXTURES, elementwise, record, squared, workload_line
-from tests.metaschedule.graphs import write_database as write
+from tests.metaschedule.graphs import (
+    FIXTURES,
+    elementwise,
+    record,
+    squared,
+    workload_line,
+    write_database as write,
+)
 
 WORKLOAD = workload_line(elementwise(squared))
 

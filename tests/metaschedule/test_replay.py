@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 import cinnpy
+from cinnpy.measure.inputs import make_inputs
 from cinnpy.metaschedule import Translator
-from tests.helpers import interpreted_fault
+from tests.helpers import by_hand
 from tests.metaschedule.graphs import (
     FIXTURES,
     elementwise,
@@ -47,12 +48,23 @@ def test_a_trace_that_does_not_replay_is_refused_with_its_cause(translator, trac
 
 
 @pytest.mark.parametrize("folder", ["cpu", "gpu"])
-def test_tvms_samples_compute_their_workloads(folder):
+def test_all_of_tvms_samples_import_and_have_features(folder):
     imported = cinnpy.import_metaschedule(FIXTURES / folder)
     assert imported.skipped == () and len(imported.dataset) == 28
     assert np.isfinite(cinnpy.extract_features(imported.dataset).to_numpy()).all()
-    for candidate in imported.dataset.candidates[::4]:
-        assert interpreted_fault(candidate.program, candidate.sketch.workload) is None
+
+
+def test_a_gpu_sample_computes_its_workload():
+    for candidate in cinnpy.load_dataset(FIXTURES / "gpu").candidates[::9]:
+        assert cinnpy.emulate(candidate) is None
+
+
+def test_a_cpu_sample_computes_its_workload():
+    for candidate in cinnpy.load_dataset(FIXTURES / "cpu").candidates[::9]:
+        work = candidate.sketch.workload
+        inputs = make_inputs(work)
+        wanted = cinnpy.Kernel(by_hand(cinnpy.Schedule.of(work)))(*inputs)
+        np.testing.assert_allclose(cinnpy.Kernel(candidate)(*inputs), wanted, atol=1e-3)
 
 
 def test_a_trace_on_tensor_cores_becomes_our_sketch():

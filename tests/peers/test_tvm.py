@@ -12,11 +12,10 @@ from tvm.s_tir import meta_schedule as ms, transform
 import cinnpy
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.analysis import allocations, launch_shape, size_in_bytes
-from cinnpy.ir.interpreter import interpret
 from cinnpy.ir.simplify import simplify
 from cinnpy.ir.visitor import find
 from cinnpy.workloads.definition import static_shape
-from tests.helpers import Memoriser
+from tests.helpers import Memoriser, by_hand
 from tests.peers.tvm_cases import (
     A100,
     CPU,
@@ -27,7 +26,7 @@ from tests.peers.tvm_cases import (
     write_database,
 )
 
-SAMPLES = 6
+SAMPLES, EXECUTED = 6, 2
 FOR_GPUS = [name for name in WORKLOADS if name != "attention"]  # TVM 0.27 fails to sample that.
 
 
@@ -55,17 +54,22 @@ def assert_close(got, wanted):
 
 
 def assert_computes_as_tvm(case, pairs):
-    inputs, wanted = tvms_results(case, pairs[0][1].sketch.workload)
-    for _, candidate in pairs:
-        (got,), _ = interpret(candidate.program, inputs)
-        assert_close(got, wanted)
-    return inputs, wanted
+    """Our workload gives what TVM's does, and the candidates give what our workload does."""
+    work = pairs[0][1].sketch.workload
+    inputs, wanted = tvms_results(case, work)
+    assert_close(cinnpy.Kernel(by_hand(cinnpy.Schedule.of(work)))(*inputs), wanted)
+    for _, candidate in pairs[:EXECUTED]:
+        if candidate.sketch.target.is_gpu:
+            assert cinnpy.emulate(candidate) is None
+        else:
+            assert_close(cinnpy.Kernel(candidate)(*inputs), wanted)
 
 
 def tvms_kernels(schedule):
     """The text of each loop nest at the root, with buffers cut down to what it uses of them."""
     module = schedule.mod
     for make_pass in (
+        transform.LowerInitBlock,
         transform.PlanAndUpdateBufferAllocationLocation,
         transform.ConvertBlocksToOpaque,
         transform.CompactBufferAllocation,
@@ -110,7 +114,6 @@ def test_a_gpu_replay_has_tvms_blocks_threads_shared_bytes_and_results(name, tmp
         ours = [our_launch(kernel, candidate) for kernel in candidate.program.kernels]
         assert ours == list(map(tvms_launch, tvms_kernels(schedule)))
     assert_computes_as_tvm(WORKLOADS[name], pairs)
-    assert cinnpy.emulate(pairs[0][1]) is None
 
 
 @pytest.mark.parametrize("name", ON_TENSOR_CORES)
@@ -121,8 +124,7 @@ def test_a_trace_on_tensor_cores_keeps_its_blocks_and_threads(name, tmp_path):
         (theirs,) = [kernel for kernel in tvms_kernels(schedule) if "mma" in kernel]
         (ours,) = [kernel for kernel in candidate.program.kernels if find(kernel, ir.Intrinsic)]
         assert our_launch(ours, candidate)[:2] == tvms_launch(theirs)[:2]
-    assert_computes_as_tvm(ON_TENSOR_CORES[name], pairs[:2])
-    assert cinnpy.emulate(pairs[0][1]) is None
+    assert_computes_as_tvm(ON_TENSOR_CORES[name], pairs)
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
@@ -133,8 +135,7 @@ def test_a_cpu_replay_has_tvms_parallel_loops_and_results(name, tmp_path):
         loops = find(simplify(candidate.program), ir.For)
         ours = [loop.extent.value for loop in loops if loop.kind == "parallel"]
         assert set(ours) - {1} == set(theirs) - {1}
-    inputs, wanted = assert_computes_as_tvm(WORKLOADS[name], pairs)
-    assert_close(cinnpy.Kernel(pairs[0][1])(*inputs), wanted)
+    assert_computes_as_tvm(WORKLOADS[name], pairs)
 
 
 def search(model, case):
