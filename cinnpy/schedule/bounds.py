@@ -20,7 +20,7 @@ Each stage goes through three steps. For a, they are:
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import NamedTuple
 
@@ -103,10 +103,22 @@ def _windows(state: State, stage: Stage, bounds: Bounds) -> tuple[Window, ...]:
         for load in reader.definition.loads
         if load.buffer == stage.name
     ]
-    return tuple(
+    windows = tuple(
         _window([read[dimension] for read in reads], fixed, bounds) or everything
         for dimension, everything in enumerate(whole)
     )
+    # A block's threads take the cells of a shared sum one at a time, so each cell past the axis's
+    # end would cost them a reduction. A reader at the root has guards, and never asks for those.
+    is_shared_sum = stage.scope == "shared" and stage.definition.reduce_axes
+    if is_shared_sum and all(reader.at is None for reader in state.consumers(stage.name)):
+        return tuple(map(_no_longer_than, windows, stage.definition.buffer.shape))
+    return windows
+
+
+def _no_longer_than(window: Window, axis: ir.Expr) -> Window:
+    if not (axis.is_static and _starts_inside(window)):
+        return window
+    return replace(window, extent=ir.binary("min", window.extent, axis))
 
 
 def _window(indices: Sequence[Linear], fixed: set[str], bounds: Bounds) -> Window | None:
@@ -156,11 +168,13 @@ def _quotient_reach(atom: ir.Expr, fixed: set[str], bounds: Bounds) -> _Reach | 
     if not (isinstance(atom, ir.Binary) and atom.op == "//" and isinstance(atom.b, ir.Const)):
         return None
     inner = None if atom.is_data else _reach(bounds.form(atom.a), fixed, bounds)
-    if inner is None or inner.low != ir.ZERO or not inner.start.terms:
+    if inner is None or not inner.start.terms:
         return None
-    remainders = sum((ir.as_expr(step) % atom.b for step in inner.start.terms.values()), ir.ZERO)
+    parts = [*inner.start.terms.values(), inner.low]
+    remainders = sum((ir.as_expr(part) % atom.b for part in parts), ir.ZERO)
     slack = ir.binary("min", remainders, 1) * (atom.b - 1)
-    return _Reach(linear(inner.start.to_expr() // atom.b), ir.ZERO, (inner.high + slack) // atom.b)
+    first = (inner.start.to_expr() + inner.low) // atom.b
+    return _Reach(linear(first), ir.ZERO, (inner.high - inner.low + slack) // atom.b)
 
 
 def _extents(stage: Stage, root_extents: Sequence[ir.Expr]) -> dict[str, ir.Expr]:

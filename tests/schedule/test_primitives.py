@@ -249,3 +249,13 @@ def test_a_window_through_a_quotient_holds_only_what_a_tile_reads(tile, cells):
     schedule = Schedule.of(work).split("y.i", [tile]).compute_at("a", "y.i.0")
     assert allocations(schedule.program.kernels[0], "local")[0].shape == (ir.Const(cells),)
     assert_right(schedule)
+
+
+def test_a_shared_sum_is_no_longer_than_its_axis():
+    x = cinnpy.placeholder((3, 5))
+    total = cinnpy.compute((3,), lambda i: cinnpy.reduce("sum", (5,), lambda k: x[i, k]), "total")
+    work = cinnpy.define("mean", [x], cinnpy.compute((3,), lambda i: total[i] / 5, "y"))
+    moved = Schedule.of(work).split("y.i", [8]).bind("y.i.0", "blockIdx.x")
+    shared = moved.compute_at("total", "y.i.0").set_scope("total", "shared")
+    assert allocations(shared.program.kernels[0], "shared")[0].shape == (ir.Const(3),)
+    assert_right(shared)
