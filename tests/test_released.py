@@ -17,7 +17,7 @@ import cinnpy
 from cinnpy import tile_config
 
 ROOT = Path(__file__).parents[1]
-VERSIONS = sorted((ROOT / "tests" / "fixtures").iterdir())
+VERSIONS = sorted((ROOT / "tests" / "fixtures").glob("v*"))
 
 
 def contents(data):
