@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cache, partial
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,22 +16,32 @@ from cinnpy.features.feature import FeatureSet
 from cinnpy.features.sets import BUILT_IN, KNOBS, feature_names, sets_with
 from cinnpy.features.walk import Walk
 from cinnpy.space import Candidate, Candidates, Sketch
+from cinnpy.space.kernels import Kernels
 from cinnpy.space.template import Subject
 
 CHUNK = 1 << 14  # Rows walked at once, which bounds memory.
 FEATURE_CODE = ("ir", "workloads", "targets", "schedule", "space", "features")
 
 
-def extract_features(candidates: Iterable[Candidate] | Any, features: str = "full") -> pd.DataFrame:
+def extract_features(
+    candidates: Iterable[Candidate] | Any, features: str = "full", per_kernel: bool = False
+) -> pd.DataFrame:
     """A data frame with a row for each candidate or record, and a column for each feature.
 
-    A vendor's library has no program of ours, so its row is NaN.
+    With `per_kernel`, each kernel of a program has a row, as if it ran alone, and the index is the
+    candidate's position and the kernel's. A vendor's library has no program of ours, so its row is
+    NaN.
 
     >>> from cinnpy import search_space
     >>> frame = extract_features(search_space("matmul:m=64,n=64,k=64", "h100").sample(5, seed=0))
     >>> len(frame), "threads_per_block" in frame
     (5, True)
     """
+    if per_kernel:
+        kernels = kernels_of(candidates)
+        places = {"candidate": kernels.owners, "kernel": kernels.numbers}
+        frame = extract_features(kernels.each, features)
+        return frame.set_axis(pd.MultiIndex.from_frame(pd.DataFrame(places)))
     population = Candidates.of(candidates)
     if features == KNOBS:
         frame = _knob_features(population)
@@ -53,9 +63,20 @@ def extract_columns(candidates: Iterable[Candidate] | Any, names: Sequence[str])
     if isinstance(population, Described):
         matrix = population.store.take(names, population.rows)
     else:
-        is_dataset = hasattr(candidates, "candidates")
-        matrix = _extract(population, names, on_disk=is_dataset)
+        matrix = _extract(population, names, on_disk=_is_dataset(candidates))
     return pd.DataFrame(matrix.T, columns=list(names), copy=False)
+
+
+def kernels_of(candidates: Iterable[Candidate] | Any) -> Kernels:
+    """Their kernels, whose features are stored or cached wherever the candidates' own are."""
+    population = Candidates.of(candidates)
+    if isinstance(population, Described):
+        return population.store.kernels.of_owners(population.rows)
+    return FeatureStore(population).kernels if _is_dataset(candidates) else Kernels.of(population)
+
+
+def _is_dataset(candidates: object) -> bool:
+    return hasattr(candidates, "candidates")
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +98,14 @@ class FeatureStore:
             row[:] = self._columns[name][rows]
         return matrix
 
+    @cached_property
+    def kernels(self) -> Kernels:
+        """The population's kernels, with a store for their features."""
+        kernels = Kernels.of(self.population)
+        is_same = kernels.each is self.population
+        store = self if is_same else FeatureStore(kernels.each)
+        return replace(kernels, each=Described.whole(kernels.each, store))
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Described(Candidates):
@@ -90,10 +119,11 @@ class Described(Candidates):
     rows: np.ndarray  # Each candidate's place in the store.
 
     @staticmethod
-    def whole(population: Candidates) -> Described:
-        """The same candidates, with an empty store."""
+    def whole(population: Candidates, store: FeatureStore | None = None) -> Described:
+        """The same candidates with their store, which by default is an empty one."""
         parts = (population.templates, population.which, population.values)
-        return Described(*parts, FeatureStore(Candidates(*parts)), np.arange(len(population)))
+        store = store or FeatureStore(Candidates(*parts))
+        return Described(*parts, store, np.arange(len(population)))
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, int | np.integer):
@@ -108,7 +138,7 @@ def _extract(population: Candidates, names: Sequence[str], on_disk: bool) -> np.
     sets, place = sets_with(names), {name: number for number, name in enumerate(names)}
     code = code_digest(*FEATURE_CODE) if on_disk else ""
     matrix = np.zeros((len(names), len(population)))
-    for sketch, rows, values in _chunks(population):
+    for sketch, rows, values in chunks(population):
         walk = cache(partial(Walk, sketch, values))  # Made once, and only if a set needs it.
         for each in sets:
             compute = partial(_compute, each, walk)
@@ -122,7 +152,7 @@ def _extract(population: Candidates, names: Sequence[str], on_disk: bool) -> np.
     return matrix
 
 
-def _chunks(population: Candidates) -> Iterator[tuple[Sketch, slice | np.ndarray, np.ndarray]]:
+def chunks(population: Candidates) -> Iterator[tuple[Sketch, slice | np.ndarray, np.ndarray]]:
     """A sketch, the positions of some of its candidates, and their knobs."""
     for sketch, rows, values in population.groups():
         if not isinstance(sketch, Sketch):
