@@ -28,6 +28,7 @@ from cinnpy.features import (
     LOOP_COLUMNS as LOOP_COLUMNS,
     describe_features as describe_features,
     extract_features as extract_features,
+    extract_tensors as extract_tensors,
     loop_records as loop_records,
     loop_tensors as loop_tensors,
     register_features as register_features,

@@ -3,6 +3,7 @@
 from cinnpy.features.extraction import extract_features
 from cinnpy.features.loops import LOOP_COLUMNS, loop_records, loop_tensors
 from cinnpy.features.sets import describe_features, register_features
+from cinnpy.features.tensors import extract_tensors
 from cinnpy.features.walk import Walk
 
 __all__ = [
@@ -10,6 +11,7 @@ __all__ = [
     "Walk",
     "describe_features",
     "extract_features",
+    "extract_tensors",
     "loop_records",
     "loop_tensors",
     "register_features",

@@ -55,7 +55,7 @@ def pipeline_fills(stores: list[Statement], warp: Warp, target: Target) -> list[
     for s in (s for s in stores if s.store.scope == "shared"):
         is_whole: Column = False
         if s.store.buffer.slots is not None and plain_copy(s.value) and s.loads:
-            last_lane = Warp(s.indices, warp.size, {s.loop.name: s.lanes - 1})
+            last_lane = Warp(s.indices, warp.shape[1], {s.loop.name: s.lanes - 1})
             is_whole = np.all([_is_one_piece(a, s.lanes, warp, last_lane) for a in s.accesses], 0)
         has_size = np.isin(s.lanes * s.store.bytes, ASYNC_BYTES)
         fills.append(Fill(s, is_whole, is_whole & has_size & (s.depth > 1) & target.has_mma))

@@ -52,11 +52,13 @@ class Request:
 class Warp:
     """Lane numbers are small, so float32 holds them exactly, and divides far faster than int."""
 
-    def __init__(self, indices: Indices, size: int, at: Counts | None = None) -> None:
+    def __init__(
+        self, indices: Indices, size: int, at: Counts | None = None, lanes: int = LANES
+    ) -> None:
         """`at` holds the loops that are not at their first iteration, with their values."""
-        self.indices, self.walk, self.size = indices, indices.walk, size
+        self.indices, self.walk, self.shape = indices, indices.walk, (lanes, size)
         self._values: dict[str, Column] = {}
-        left: Column = np.arange(LANES, dtype=np.float32)[:, None]
+        left: Column = np.arange(lanes, dtype=np.float32)[:, None]
         for axis in ir.THREAD_AXES:
             if names := [loop.name for loop in self.walk.loops if loop.kind == axis]:
                 extent = np.float32(self.walk.launch[axis])
@@ -67,7 +69,7 @@ class Warp:
         self._values |= {loop: np.float32(value) for loop, value in (at or {}).items()}
 
     def request(self, access: Access) -> Request:
-        address = np.zeros((LANES, self.size), np.int32)
+        address = np.zeros(self.shape, np.int32)
         for atom, step in access.address:
             if not self.threads.isdisjoint(self.indices.loops_behind(atom)):
                 stride = np.asarray(step * access.bytes).astype(np.int64).astype(np.int32)
@@ -79,7 +81,7 @@ class Warp:
         position: Column = 0.0
         for index, extent in zip(access.load.indices, access.shape, strict=True):
             position = position * extent + np.float64(self._value(index))
-        return position + np.zeros((LANES, self.size))
+        return position + np.zeros(self.shape)
 
     def _value(self, expr: ir.Expr) -> Column:
         """With every loop but the threads' at its first iteration."""
