@@ -66,6 +66,11 @@ independent_work | count | Active warps times accumulators of a thread
 blocks_per_core | ratio | Blocks over SMs
 waves | ratio | Blocks, over those that the device holds at one time
 wave_fill | ratio | Waves, over that number rounded up
+compiled_registers | count | Registers of a thread by a formula that was fitted to NVRTC's counts, within the same cap as `registers`: 24, 0.85 for each word of its local buffers, 1.5 for each of up to 16 operand_registers, and 0.65 for each of up to 32 copy_cells
+fitting_blocks | count | Blocks that fit on an SM by NVIDIA's own rules, with compiled_registers. Unlike resident_blocks, it counts the 1 KB that sm_80 and later reserve for each block, their units of 128 bytes, and the four partitions of the registers
+fitting_occupancy | ratio | Warps of fitting_blocks, or of the busiest SM's blocks if those are fewer, over the most that an SM holds
+fitting_waves | ratio | Blocks, over fitting_blocks on every SM
+last_wave_share | ratio | Blocks that the busiest SM runs in its last wave, over those of its first. Few warps hide little latency
 wait_per_instruction | cycles | Estimated waiting, over instructions: 500 cycles for each group of 4 to 16 global loads that overlap, 40 for a barrier, and 2 to 10 for a spill
 latency_cover | ratio | Warps of one scheduler that are ready to issue, on average
 

@@ -13,6 +13,7 @@ from cinnpy.features.gpu_memory import (
     global_use,
     shared_use,
 )
+from cinnpy.features.gpu_occupancy import exact_occupancy, occupancy, register_use
 from cinnpy.features.gpu_pipelines import pipeline_features, pipeline_fills
 from cinnpy.features.gpu_roofline import SCHEDULERS, SLOW_ARITHMETIC, roofline_features
 from cinnpy.features.gpu_tensor import copy_registers, tensor_features
@@ -40,8 +41,8 @@ def gpu_features(walk: KernelWalk, target: Target, size: int) -> dict[str, Colum
     f |= pipeline_features(fills, shared) | tensor_features(f, stores, shared)
     has_mma = any(s.intrinsic for s in stores)
     held = sum(map(copy_registers, fills)) if has_mma else _held_registers(shared, stores)
-    f |= _registers(f, shared, BASE_REGISTERS + f["local_bytes"] / 4 + held, target)
-    f |= _occupancy(f, target)
+    f |= register_use(f, shared, BASE_REGISTERS + f["local_bytes"] / 4 + held, target)
+    f |= occupancy(f, target)
     f |= _spills(f, stores, target)
     uses = [
         global_use(s, a, walk, warp, f, target)
@@ -50,6 +51,7 @@ def gpu_features(walk: KernelWalk, target: Target, size: int) -> dict[str, Colum
         if a.scope == "global"
     ]
     f |= _shared_memory(f, shared) | _global_memory(f, uses) | copy_features(f, stores, uses)
+    f |= exact_occupancy(f, target)
     if has_mma:
         return f | tensor_roofline(f, shared, uses, stores, fills, target)
     return f | roofline_features(f, shared, uses, stores, target)
@@ -129,54 +131,6 @@ def _held_registers(shared: list[SharedUse], stores: list[Statement]) -> Column:
         np.minimum(product(s.straight.values()), 32) for s in stores if s.store.scope == "shared"
     )
     return operands + addresses
-
-
-def _registers(
-    f: dict[str, Column], shared: list[SharedUse], wanted: Column, target: Target
-) -> dict[str, Column]:
-    warp_threads = f["warps_per_block"] * target.warp_size
-    cap = np.minimum(
-        target.max_registers, np.floor(target.registers_per_core / warp_threads / 8) * 8
-    )
-    return {
-        "operand_registers": sum(use.held for use in shared),
-        "registers": np.minimum(wanted, cap),
-        "register_pressure": wanted / cap,
-        "accumulator_pressure": f["local_bytes"] / 4 / cap,
-    }
-
-
-def _occupancy(f: dict[str, Column], target: Target) -> dict[str, Column]:
-    warps = f["warps_per_block"]
-    by_threads = np.minimum(
-        np.floor(target.threads_per_core / target.warp_size / warps), target.blocks_per_core
-    )
-    by_shared = np.minimum(
-        np.floor(
-            target.shared_bytes_per_core / np.maximum(np.ceil(f["shared_bytes"] / 256) * 256, 1)
-        ),
-        64,
-    )
-    by_registers = np.floor(
-        target.registers_per_core / (np.ceil(f["registers"] / 8) * 8 * warps * target.warp_size)
-    )
-    resident = np.maximum(smallest([by_threads, by_shared, by_registers]), 1)
-    per_core = f["blocks"] / target.cores
-    active = np.minimum(resident, np.ceil(per_core))
-    waves = per_core / resident
-    return {
-        "blocks_by_shared": by_shared,
-        "blocks_by_registers": by_registers,
-        "resident_blocks": resident,
-        "active_warps": active * warps,
-        "occupancy": active * warps * target.warp_size / target.threads_per_core,
-        "shared_fill": active * f["shared_bytes"] / target.shared_bytes_per_core,
-        "independent_work": active * warps * np.maximum(f["local_bytes"] / 4, 1),
-        "blocks_per_core": per_core,
-        "core_balance": per_core / np.ceil(per_core),
-        "waves": waves,
-        "wave_fill": waves / np.ceil(waves),
-    }
 
 
 def _spills(f: dict[str, Column], stores: list[Statement], target: Target) -> dict[str, Column]:

@@ -25,7 +25,7 @@ def _hardware(walk: Walk) -> dict[str, Column]:
 
 SETS = {
     "cinn": FeatureSet("cinn", 1, cinn.FEATURES, cinn.cinn_features),
-    "hardware": FeatureSet("hardware", 2, catalog.FEATURES, _hardware),
+    "hardware": FeatureSet("hardware", 3, catalog.FEATURES, _hardware),
 }
 BUILT_IN = tuple(SETS)
 

@@ -110,6 +110,12 @@ def matmul_occupancy():
         "blocks_per_core": 12 / 5,
         "waves": 12 / (5 * 6),
         "wave_fill": 0.4 / 1,
+        "compiled_registers": round(24 + 0.85 * 8 + 1.5 * 6 + 0.65 * 6),
+        # A partition's 5120 registers hold 3 warps of 48 x 32, so the SM holds 12 warps.
+        "fitting_blocks": 12 // 2,
+        "fitting_occupancy": 6 / 32,
+        "fitting_waves": 12 / (5 * 6),
+        "last_wave_share": 1,
     }
 
 
