@@ -9,7 +9,8 @@ from scipy.stats import kendalltau, rankdata
 
 RANKING_METRICS = ("top-1", "top-5", "pairwise", "cold top-1", "cold pairwise")
 WEIGHTED_METRICS = ("weighted top-1", "weighted top-5")
-METRICS = (*RANKING_METRICS, "spearman", *WEIGHTED_METRICS, "seconds error")
+METRICS = (*RANKING_METRICS, "clear pairwise", "spearman", *WEIGHTED_METRICS, "seconds error")
+CLEAR_GAP = 1.1  # Noise seldom turns round two times that differ by this factor.
 COLD_RECORDS = 64  # An Ansor search draws this many at random before it has a model.
 
 
@@ -23,11 +24,17 @@ def task_metrics(
         "pairwise": pairwise(seconds, scores),
         "cold top-1": top_k(seconds[cold], scores[cold], 1),
         "cold pairwise": pairwise(seconds[cold], scores[cold]),
+        "clear pairwise": clear_pairwise(seconds, scores),
         "spearman": spearman(seconds, scores),
         "weighted top-1": seconds.min() / picked_seconds(seconds, scores, 1),
         "weighted top-5": seconds.min() / picked_seconds(seconds, scores, 5),
-        "seconds error": float(np.median(np.abs(estimates / seconds - 1))),
+        "seconds error": seconds_error(seconds, estimates),
     }
+
+
+def seconds_error(seconds: np.ndarray, estimates: np.ndarray) -> float:
+    """The median of the estimates' relative errors."""
+    return float(np.median(np.abs(estimates / seconds - 1)))
 
 
 def mean_over_tasks(metric: str, values: np.ndarray, best_seconds: np.ndarray) -> np.ndarray:
@@ -82,6 +89,20 @@ def pairwise(seconds: np.ndarray, scores: np.ndarray) -> float:
     # Kendall's tau-b is (right - wrong) / sqrt(timed_apart * scored_apart), in n log n time.
     tau = kendalltau(seconds, -scores).statistic
     return float(1 + tau * np.sqrt(scored_apart / timed_apart)) / 2
+
+
+def clear_pairwise(seconds: np.ndarray, scores: np.ndarray) -> float:
+    """The share of pairs whose times differ by more than 10% that are in the right order."""
+    order = np.argsort(seconds)
+    seconds, scores = seconds[order], scores[order]
+    first_slower = np.searchsorted(seconds, seconds * CLEAR_GAP, side="right")
+    pairs, lead = np.sum(len(seconds) - first_slower), 0.0
+    for start in range(0, len(seconds), 256):  # Some rows at a time, which bounds memory.
+        rows = slice(start, start + 256)
+        is_slower = np.arange(len(seconds)) >= first_slower[rows, None]
+        lead += np.count_nonzero(is_slower & (scores[rows, None] > scores))
+        lead -= np.count_nonzero(is_slower & (scores[rows, None] < scores))
+    return float(1 + lead / pairs) / 2 if pairs else np.nan
 
 
 def _unequal_pairs(values: np.ndarray) -> float:

@@ -5,6 +5,7 @@ import pytest
 from scipy.stats import spearmanr
 
 from cinnpy.evaluation.metrics import (
+    clear_pairwise,
     mean_over_tasks,
     pairwise,
     picked_seconds,
@@ -25,6 +26,7 @@ def test_metrics_by_hand():
             "top-1": 1 / 4,
             "top-5": 1 / 2,
             "pairwise": 9 / 20,
+            "clear pairwise": 9 / 20,
             "cold top-1": 2 / 4,
             "cold pairwise": 2 / 3,
             "spearman": spearmanr(-seconds, scores).statistic,
@@ -73,3 +75,13 @@ def test_ties_score_the_mean_over_every_way_to_break_them(seed):
     assert spearman(seconds, scores) == pytest.approx(
         np.mean([spearmanr(-seconds, each).statistic for each in broken])
     )
+
+
+def test_clear_pairwise_counts_only_pairs_that_differ_by_a_tenth():
+    seconds = np.array([1, 1.05, 2, 3])
+    # Of the five clear pairs, 1 against 2 is wrong, and 1.05 against 2 is a tie.
+    assert clear_pairwise(seconds, np.array([1.0, 2, 2, 0])) == 3.5 / 5
+    assert np.isnan(clear_pairwise(seconds[:2], seconds[:2]))
+    many = np.random.default_rng(0).random((2, 700))
+    is_clear = 1.1 * many[0, :, None] < many[0]
+    assert clear_pairwise(*many) == pytest.approx((many[1, :, None] > many[1])[is_clear].mean())
