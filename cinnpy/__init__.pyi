@@ -46,6 +46,7 @@ from cinnpy.models import (
     AnalyticalModel as AnalyticalModel,
     CostModel as CostModel,
     FeatureModel as FeatureModel,
+    NetworkModel as NetworkModel,
     RandomModel as RandomModel,
     XGBoostEstimator as XGBoostEstimator,
     load_model as load_model,

@@ -1,7 +1,7 @@
 """Pictures. Each plot draws on the axes that it is given, or on new ones, and returns them."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from matplotlib.ticker import LogFormatter
 from cinnpy.data import Dataset
 from cinnpy.data.purpose import Purpose
 from cinnpy.errors import InputError
+from cinnpy.evaluation.intervals import after_results
 from cinnpy.evaluation.replays import Replay
 from cinnpy.evaluation.result import RANDOM, Evaluation
 from cinnpy.features.work import flops_and_bytes
@@ -25,6 +26,7 @@ from cinnpy.search.result import unit_for
 
 __all__ = [
     "best_so_far",
+    "calibration",
     "feature_against_speed",
     "feature_correlation",
     "feature_importance",
@@ -94,6 +96,23 @@ def predicted_against_measured(
     ax.figure.colorbar(key, ax=ax, label="measured speed, over the workload's best")
     ax.set(xlabel="percentile by measured speed", ylabel="percentile by score")
     ax.set_title(f"{_text(name)} on {len(set(evaluation.data.tasks))} held-out workloads")
+    return ax
+
+
+def calibration(
+    model: Any, data: Dataset, told: Sequence[int] = (0, 32), ax: Axes | None = None
+) -> Axes:
+    """The share of the records that the model's intervals hold, against the share that they claim.
+
+    Give data that it was not trained on. Each curve is after this many random results of each task.
+    """
+    ax, claimed = _axes(ax, (4.6, 4.4)), np.arange(1, 20) / 20
+    table = after_results(model, data, told, claimed)
+    ax.plot([0, 1], [0, 1], "k:")
+    for count, tasks in table.groupby("told"):
+        ax.plot(claimed, tasks[list(claimed)].mean(), ".-", label=f"after {count} results")
+    ax.set(xlabel="coverage that is claimed", ylabel="share of records inside", title="Calibration")
+    ax.legend(frameon=False)
     return ax
 
 

@@ -5,10 +5,16 @@ import argparse
 import cinnpy
 from cinnpy.models.registry import PRETRAINED
 
-DATA = {"cpu": ["cpu"], "gpu": ["roller-v100", "roller-k80", "roller-mi50", "mmperf-sm80"]}
+DATA = {
+    "cpu": ["cpu"],
+    "gpu": [
+        *("roller-v100", "roller-k80", "roller-mi50", "mmperf-sm80"),
+        *("metaschedule-a100", "tensor-core-tiles"),
+    ],
+}
 ESTIMATORS = {
-    "cpu": cinnpy.XGBoostEstimator(rounds=600, depth=6, rate=0.05),
-    "gpu": cinnpy.XGBoostEstimator(rounds=500, rate=0.08, group_size=None),
+    "cpu": cinnpy.XGBoostEstimator(rounds=400, depth=6, rate=0.075),
+    "gpu": cinnpy.XGBoostEstimator(rounds=400, rate=0.1, group_size=None),
 }
 
 

@@ -12,6 +12,7 @@ import pandas as pd
 from cinnpy.errors import InputError
 from cinnpy.features.sets import SETS
 from cinnpy.models import FeatureModel, XGBoostEstimator, get_model
+from cinnpy.models.examples import ESTIMATE
 from cinnpy.models.registry import default_model
 from cinnpy.space import Candidate, Sketch
 
@@ -79,7 +80,8 @@ def explain(
 ) -> Explanation:
     """The features that make a model prefer one candidate to another.
 
-    By XGBoost's own contributions, in the pretrained model unless another is given.
+    It is the pretrained model unless another is given. The features are those of each program's
+    slowest kernel, and the row `kernels` has the effect of its others.
     """
     chosen = default_model(a.sketch.target) if model is None else get_model(model)
     if not (
@@ -88,12 +90,32 @@ def explain(
         and isinstance(chosen.estimator, XGBoostEstimator)
     ):
         raise InputError("explaining needs a fitted XGBoost model")
-    frame = chosen.frame([a, b])[chosen.columns]
+    table, scores = _effects(chosen, a, b)
     definitions = {f.name: f.definition for each in SETS.values() for f in each.features}
-    effect = np.diff(chosen.estimator.contributions(frame), axis=0)[0]
-    table = pd.DataFrame({"a": frame.iloc[0], "b": frame.iloc[1], "effect": effect})
     table["definition"] = [definitions.get(name, "") for name in table.index]
-    first, second = chosen.predict_frame(frame).tolist()
-    return Explanation(
-        a, b, (first, second), table.iloc[np.argsort(-np.abs(effect), kind="stable")]
-    )
+    return Explanation(a, b, scores, table.sort_values("effect", key=abs, ascending=False))
+
+
+def _effects(
+    model: FeatureModel, a: Candidate, b: Candidate
+) -> tuple[pd.DataFrame, tuple[float, float]]:
+    """Each feature's two values and its effect, and the two scores."""
+    kernels, frame = model.kernel_frame([a, b])
+    scores = model.predict_frame(frame)
+    slowest = pd.Series(scores).groupby(kernels.owners).idxmin().to_numpy()
+    pair = frame[model.columns].to_numpy()[slowest]
+    table = pd.DataFrame(pair.T, model.columns, ["a", "b"])
+    if model.times is None:
+        table["effect"] = np.diff(model.estimator.contributions(pair), axis=0)[0]
+        return table, (scores[0], scores[1])
+    table["effect"] = model.times.effects(pair)
+    # What is not learned is the formula's: the anchor, or all of a kernel that is left to it.
+    of_formula = np.diff(scores[slowest])[0] - table["effect"].sum()
+    if ESTIMATE not in table.index:
+        table.loc[ESTIMATE] = [*frame[ESTIMATE].iloc[slowest], 0]
+    table.loc[ESTIMATE, "effect"] += of_formula
+    totals = -np.log(kernels.total(np.exp(-scores)))
+    if kernels.numbers.any():
+        counts = np.bincount(kernels.owners)
+        table.loc["kernels"] = [*counts, np.diff(totals - scores[slowest])[0]]
+    return table, (totals[0], totals[1])

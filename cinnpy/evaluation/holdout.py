@@ -19,6 +19,7 @@ from cinnpy.evaluation.untrained import is_model
 from cinnpy.features.extraction import Described
 from cinnpy.models import FeatureModel
 from cinnpy.models.feature_model import default_features
+from cinnpy.models.neural import TorchModel
 
 DEFAULT_FOLDS = 5
 
@@ -147,8 +148,8 @@ def _thinned(splits: list[Split], size: int, seed: int) -> list[Split]:
 
 def _frozen_scores(name: str, model: Any, data: Dataset, split: Split) -> np.ndarray:
     model, test = model if is_model(model) else model(), data[split.test]
-    if isinstance(model, FeatureModel):
-        known = model.trained_tasks | model.histories.keys()
+    if isinstance(model, FeatureModel | TorchModel):
+        known = model.trained_tasks | getattr(model, "histories", {}).keys()
         if not (model.fitted or known):
             raise InputError(
                 f"{name} is not trained, so it cannot be frozen; give data to train on"

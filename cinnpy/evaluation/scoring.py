@@ -131,7 +131,7 @@ def _settings(model: Any) -> str | None:
     if any(callable(part) for part in vars(model).values()):
         return None
     texts = list(_estimator_settings(model.estimator))
-    return None if None in texts else f"{type(model).__name__} {texts}"
+    return None if None in texts else f"{type(model).__name__} {model.perceptrons} {texts}"
 
 
 def _estimator_settings(value: Any) -> Iterator[str | None]:
@@ -150,13 +150,14 @@ def _estimator_settings(value: Any) -> Iterator[str | None]:
 
 def _key(model: FeatureModel, settings: str, data: Dataset, splits: list[Split]) -> str:
     """It holds the features' values, so it changes with them, whoever wrote their code."""
-    frame = model.frame(data)
+    kernels, frame = model.kernel_frame(data)
     return key_of(
         code_digest(*TRAINING_CODE),
         *(import_module(library).__version__ for library in LIBRARIES),
         settings,
         repr((model.columns, list(frame))),
         *(column.to_numpy() for _, column in frame.items()),
+        kernels.owners,
         data.seconds,
         np.unique(data.tasks, return_inverse=True)[1],
         *(rows for split in splits for rows in (split.train, split.test)),

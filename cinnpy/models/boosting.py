@@ -34,6 +34,8 @@ class XGBoostEstimator(RegressorMixin, BaseEstimator):
         repeats its best candidates, so that costs little accuracy. None learns from every row.
     """
 
+    booster_: xgboost.Booster  # Once it is fitted.
+
     def __init__(
         self,
         objective: str = "centred",
@@ -51,9 +53,19 @@ class XGBoostEstimator(RegressorMixin, BaseEstimator):
         self.group_size = group_size
 
     def fit(
-        self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None
+        self,
+        X: Any,
+        y: Any,
+        groups: Any = None,
+        sample_weight: Any = None,
+        level_weight: Any = None,
+        start: XGBoostEstimator | None = None,
     ) -> XGBoostEstimator:
-        """Train on rows of features. `groups` says which rows' labels compare."""
+        """Train on rows of features. `groups` says which rows' labels compare.
+
+        level_weight: for "centred", how much each row's error counts with nothing forgiven, too.
+        start: fitted trees, to which the new ones are added.
+        """
         if self.objective not in OBJECTIVES:
             raise InputError(
                 f"the objective must be one of {', '.join(OBJECTIVES)}, not {self.objective!r}"
@@ -85,8 +97,14 @@ class XGBoostEstimator(RegressorMixin, BaseEstimator):
             matrix = xgboost.QuantileDMatrix(inputs, labels, qid=group, max_bin=bins)
         else:
             matrix = xgboost.QuantileDMatrix(inputs, labels, weight=weights, max_bin=bins)
-        objective = _centred(group, labels, weights) if self.objective == "centred" else None
-        self.booster_ = xgboost.train(settings, matrix, rounds, obj=objective)
+        objective = None
+        if level_weight is not None:
+            settings["base_score"] = 0
+        if self.objective == "centred":
+            level = None if level_weight is None else np.asarray(level_weight)[kept]
+            objective = _centred(group, labels, weights, level)
+        earlier = None if start is None else start.booster_
+        self.booster_ = xgboost.train(settings, matrix, rounds, obj=objective, xgb_model=earlier)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -108,16 +126,28 @@ class XGBoostEstimator(RegressorMixin, BaseEstimator):
         return gains / max(gains.sum(), 1e-30)
 
 
-def _centred(group: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Objective:
-    """The gradient and Hessian of Huber's loss, once each group's mean error is taken away."""
+def _centred(
+    group: np.ndarray, labels: np.ndarray, weights: np.ndarray, level: np.ndarray | None
+) -> Objective:
+    """The gradient and Hessian of Huber's loss, once each group's constant is taken away."""
     totals = np.bincount(group, weights)
 
-    def without_constant(errors: np.ndarray) -> np.ndarray:
-        return errors - (np.bincount(group, errors * weights) / totals)[group]
+    def mean(errors: np.ndarray) -> np.ndarray:
+        return (np.bincount(group, errors * weights) / totals)[group]
+
+    def clipped(errors: np.ndarray) -> np.ndarray:
+        return np.clip(errors, -LARGEST_ERROR, LARGEST_ERROR)
 
     def objective(scores: np.ndarray, _: object) -> tuple[np.ndarray, np.ndarray]:
-        errors = np.clip(without_constant(scores - labels), -LARGEST_ERROR, LARGEST_ERROR)
-        return without_constant(errors) * weights, weights
+        errors = scores - labels
+        within = errors - mean(errors)
+        if level is None:
+            return (clipped(within) - mean(clipped(within))) * weights, weights
+        # Logarithms of times have long tails, so the constant moves on towards the median.
+        for _step in range(2):
+            within -= mean(clipped(within))
+        pull = clipped(within) - mean(clipped(within)) + level * clipped(errors)
+        return pull * weights, weights
 
     return objective
 

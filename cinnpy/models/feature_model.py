@@ -8,64 +8,67 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
-from sklearn.utils.validation import has_fit_parameter
 
 from cinnpy.data import Dataset, load_dataset
 from cinnpy.errors import InputError
-from cinnpy.features.extraction import extract_columns, extract_features
+from cinnpy.features.extraction import extract_columns, extract_features, kernels_of
 from cinnpy.features.sets import KNOBS, feature_names, unknown_features
-from cinnpy.models import storage
+from cinnpy.models import ranking
+from cinnpy.models.beliefs import FIRST, OWN
 from cinnpy.models.boosting import XGBoostEstimator
-from cinnpy.models.correction import (
-    LABEL_POWER,
-    CorrectedModel,
-    Scorer,
-    TaskHistory,
-    by_task,
-    corrected,
-    relative_speed,
-)
+from cinnpy.models.correction import Scorer
+from cinnpy.models.examples import ESTIMATE, OVER_BOUND, Examples, anchor_seconds, record_weights
+from cinnpy.models.kernel_times import KernelTimes, added_trees
+from cinnpy.models.novelty import card_of
+from cinnpy.models.seconds import NO_IDEA, SecondsModel, program_rows
 from cinnpy.space import Candidate, Candidates
+from cinnpy.space.kernels import Kernels
 
-ANCHOR = "estimated_seconds"  # Times are learned as multiples of this feature.
-CORRECTED_FEATURES = 32  # A task's few measurements cannot weigh more.
-# From a prior's scores to the labels of a task's correction.
-ESTIMATOR_SCALE, FORMULA_SCALE = 0.5, 0.25
-# Trees that never saw a tensor core leave it to the formula, which scores on their labels' scale.
-OVER_BOUND, ON_TENSOR_CORES = "estimate_over_bound", "tensor_share"
-BEST_LABEL, LABEL_PER_LOG_TIME = 0.85, 0.5
-ONLINE_SHARE = 0.5  # Of an unfitted model's score, which comes from its estimator.
+ON_TENSOR_CORES = "tensor_share"
+# Standard deviations in log seconds, of a candidate's own error and of its task's level.
+FORMULA_SPREADS, CLOCK_SPREADS = (0.5, 0.8), (0.3, 0.4)
 
 
-class FeatureModel(CorrectedModel):
+class FeatureModel(SecondsModel):
     """A cost model made of a feature set and an estimator.
 
-    `fit` trains the estimator on many tasks, and `update` then corrects it for one task. A model
-    that was never fitted trains a copy of its estimator on each task's updates instead. Our own
-    trees need many results, so they are then averaged with the corrected roofline formula.
+    `fit` trains it on many tasks, and `update` then corrects it by one task's results. A model that
+    was never fitted starts from the roofline formula, and trains its estimator on the updates.
 
-    The estimator is any scikit-learn regressor; it gets `groups` and `sample_weight` if it takes
-    them. `columns` narrows the set to some of its features. A subclass may add columns in `frame`.
+    By default it learns each kernel's time, with XGBoost and this many small `perceptrons`, and a
+    score is minus the logarithm of the seconds. It learns `labels` in place of time if the
+    estimator is any other scikit-learn regressor, if the features lack the formula's estimate, or
+    if a subclass has its own labels. Its seconds may then be in another order than its scores.
 
-    A model that was fitted to no kernel on tensor cores leaves those to the formula.
+    The estimator gets `groups` and `sample_weight` if it takes them. `columns` narrows the set to
+    some of its features. A subclass may add columns in `frame`. A model that was fitted to no
+    kernel on tensor cores leaves those to the formula.
     """
 
     def __init__(
-        self, features: str = "full", estimator: Any = None, columns: Sequence[str] | None = None
+        self,
+        features: str = "full",
+        estimator: Any = None,
+        columns: Sequence[str] | None = None,
+        perceptrons: int = 4,
     ) -> None:
         super().__init__()
+        if perceptrons < 0:
+            raise InputError(f"perceptrons must be 0 or more, not {perceptrons}")
         self.features = features
         self.estimator = XGBoostEstimator() if estimator is None else estimator
         self.columns: list[str] = list(columns or ())
         if not self.columns and features != KNOBS:
             self.columns = feature_names(features)
+        self.perceptrons = perceptrons
         self.fitted = False
-        self.clock: XGBoostEstimator | None = None  # Learns log(seconds / the anchor).
-        self.card: dict[str, Any] = {}  # What it was trained on.
+        self.times: KernelTimes | None = None  # Once it has learned time.
+        self.clock: XGBoostEstimator | None = None  # Once it has learned labels.
+        self.card = {}
         self.trained_tasks: frozenset[str] = frozenset()
         self.knows_tensor_cores = False
         self._columns_before_fit: list[str] | None = None
+        self.learns_time = False  # `fit` decides.
 
     @property
     def offered_columns(self) -> list[str]:
@@ -76,9 +79,10 @@ class FeatureModel(CorrectedModel):
         """Train on a dataset's records, and forget all that was learned before."""
         data = load_dataset(dataset).own
         self.columns, self._columns_before_fit = self.offered_columns, None
-        frame = self.frame(data)
+        self.learns_time = self._can_learn_time()
+        kernels, frame = self.kernel_frame(data)
         self.columns = self._with_added_columns(frame)
-        return self.fit_frame(frame, data.seconds, data.tasks, _card(data))
+        return self._fit(frame, kernels, data.seconds, data.tasks, card_of(data))
 
     def fit_frame(
         self,
@@ -88,125 +92,147 @@ class FeatureModel(CorrectedModel):
         card: dict | None = None,
         clock: bool = True,
     ) -> Self:
-        """`fit`, from a frame that holds the model's columns."""
-        if not np.isfinite(seconds).any():
-            raise InputError("there is no ok record to learn from")
-        self._columns_before_fit = self.offered_columns
-        names = self.columns or list(frame)
-        _check_has_columns(frame, names)
-        # A column that never varies teaches nothing, and would only slow prediction down.
-        self.columns = [name for name in names if _varies(frame[name])] or names
-        inputs = frame[self.columns]
-        extras = {"groups": tasks, "sample_weight": self.weights(seconds, tasks)}
-        self.estimator = _fit(self.estimator, inputs, self.labels(seconds, tasks), extras)
-        self.clock = None
-        if clock and ANCHOR in frame and (frame[ANCHOR] > 0).all():
-            ok = np.isfinite(seconds)
-            excess = np.log(seconds[ok] / frame[ANCHOR][ok])
-            trees = XGBoostEstimator("regression", rounds=100, depth=6, rate=0.15, group_size=100)
-            self.clock = trees.fit(inputs[ok], excess, groups=np.asarray(tasks)[ok])
-        self.fitted, self.card, self.trained_tasks = True, card or {}, frozenset(tasks)
-        self.knows_tensor_cores = bool(np.any(frame.get(ON_TENSOR_CORES, 0) > 0))
+        """`fit`, from a frame that holds the model's columns, with a row for each program."""
+        self.learns_time = self._can_learn_time()
+        return self._fit(frame, Kernels.undivided(frame), seconds, tasks, card or {}, clock)
+
+    def fine_tune(self, dataset: Dataset | str | Path) -> Self:
+        """Train on from what it has learned, as for a new device. It forgets the tasks' updates."""
+        if not (self.fitted and isinstance(self.estimator, XGBoostEstimator)):
+            raise InputError("fine-tuning needs a fitted XGBoost model, such as pretrained-gpu")
+        data = load_dataset(dataset).own
+        _check_has_times(data.seconds)
+        kernels, frame = self.kernel_frame(data)
+        _check_has_columns(frame, self.columns)
+        inputs, seconds, tasks = frame[self.columns], data.seconds, data.tasks
+        if self.times is not None:
+            examples = self._examples(frame, kernels, seconds, tasks)
+            self.times = self.times.fine_tuned(inputs.to_numpy(), examples)
+            self.estimator = self.times.trees
+        else:
+            trees = added_trees(self.estimator, len(inputs))
+            labels, weights = self.labels(seconds, tasks), self.weights(seconds, tasks)
+            trees.fit(inputs, labels, tasks, weights, start=self.estimator)
+            self.estimator = trees.set_params(**self.estimator.get_params())
+            self.clock = self._clock(frame, seconds, tasks)
+        self.card = card_of(data, earlier=self.card)
+        self.trained_tasks |= frozenset(tasks)
+        self.knows_tensor_cores |= _has_tensor_cores(frame)
         self.forget()
         return self
 
     def labels(self, seconds: np.ndarray, tasks: np.ndarray) -> np.ndarray:
-        """Speed tells the fast apart, its logarithm the slow, and its rank the crowd near the best.
-
-        A failure is a little worse than its task's slowest candidate.
-        """
-        speed = pd.Series(relative_speed(seconds, tasks))
-        label = (
-            0.55 * speed
-            + 0.2 * np.log(speed.clip(1e-3))
-            + 0.3 * speed.groupby(tasks).rank(pct=True)
-        )
-        return label.fillna(label.groupby(tasks).transform("min") - 0.1).fillna(0).to_numpy()
+        """What it learns in place of time: a blend of speed, its logarithm and its rank."""
+        return ranking.rank_labels(seconds, tasks)
 
     def weights(self, seconds: np.ndarray, tasks: np.ndarray) -> np.ndarray:
         """Search logs are short of slow candidates, and some failures are the machine's fault."""
-        speed = relative_speed(seconds, tasks)
-        return np.where(np.isnan(speed), 0.3, np.where(speed < 0.5, 4.0, 1.0))
-
-    def predict_seconds(self, candidates: Iterable[Candidate] | Any) -> np.ndarray:
-        """An estimate, never a measurement. It is far better once the task has some updates."""
-        population = Candidates.of(candidates)
-        seconds = np.empty(len(population))
-        for task, part in by_task(population):
-            if task in self.histories and np.isfinite(best := self.histories[task].best):
-                seconds[part] = best / np.maximum(self.predict(population[part]), 0.02) ** (
-                    1 / LABEL_POWER
-                )
-            elif self.clock is not None:
-                frame = self.frame(population[part])
-                excess = self.clock.predict(frame[self.columns])
-                seconds[part] = frame[ANCHOR] * np.exp(np.where(self._is_new(frame), 0, excess))
-            else:
-                raise InputError(
-                    "to estimate seconds, the model needs fit() on programs, or this task's updates"
-                )
-        return seconds
+        return record_weights(seconds, tasks)
 
     def frame(self, candidates: Iterable[Candidate] | Any) -> pd.DataFrame:
         """The model's features, by name."""
         if self.features != KNOBS:
-            names = dict.fromkeys([*self.offered_columns, *self.columns, ANCHOR])
-            if OVER_BOUND in names:
-                names[ON_TENSOR_CORES] = None
+            names = dict.fromkeys([*self.offered_columns, *self.columns, ESTIMATE])
+            if OVER_BOUND in names or self.learns_time:
+                names |= dict.fromkeys([OVER_BOUND, ON_TENSOR_CORES])
             unknown = unknown_features(names)  # A subclass adds those, or they are an error later.
             return extract_columns(candidates, [name for name in names if name not in unknown])
         frame = extract_features(candidates, KNOBS)
-        if missing := [
-            name for name in self.columns if name not in frame and "=" not in name and len(frame)
-        ]:
+        missing = [name for name in self.columns if name not in frame and "=" not in name]
+        if missing and len(frame):
             raise InputError(
                 f"the model needs the knobs {', '.join(missing)}, which these candidates lack"
             )
         return frame.reindex(columns=self.columns or frame.columns, fill_value=0.0)
 
+    def kernel_frame(self, candidates: Iterable[Candidate] | Any) -> tuple[Kernels, pd.DataFrame]:
+        """The kernels and their features. A subclass's `frame` is asked about whole programs."""
+        if self.learns_time and type(self).frame is FeatureModel.frame:
+            kernels = kernels_of(candidates)
+            return kernels, self.frame(kernels.each)
+        frame = self.frame(candidates)
+        return Kernels.undivided(frame), frame
+
     def predict_frame(self, frame: pd.DataFrame) -> np.ndarray:
-        """The fitted estimator's scores, with no task's correction."""
-        return self._fitted_scores(self._rows_of(frame))
+        """The fitted model's scores, with no task's correction. Each row counts as one kernel."""
+        rows = self._rows_of(frame)
+        if self.learns_time:
+            return -rows[:, FIRST]
+        return ranking.fitted_scores(self.estimator, self.columns, rows)
 
     def importances(self) -> pd.Series:
         """Each feature's share in the fitted estimator, the largest first."""
         if not self.fitted or not hasattr(self.estimator, "feature_importances_"):
             raise InputError("importances need a fitted estimator that has feature_importances_")
-        return pd.Series(self.estimator.feature_importances_, self.columns).sort_values(
-            ascending=False
-        )
+        shares = pd.Series(self.estimator.feature_importances_, self.columns)
+        return shares.sort_values(ascending=False)
 
     def save(self, path: str | Path) -> None:
         """As XGBoost's UBJSON, or a skops archive for other estimators. .xz or .gz compresses."""
-        histories = {
-            task: {
-                "keys": list(h.rows),
-                "rows": h.matrix[:, :-1].tolist(),
-                "left_to_formula": h.matrix[:, -1].tolist(),
-                "seconds": [t if t > 0 else None for t in h.times.values()],
-            }
-            for task, h in self.histories.items()
-        }
-        about = {
-            "features": self.features,
-            "columns": self.columns,
-            "fitted": self.fitted,
-            "card": self.card,
-            "trained_tasks": sorted(map(str, self.trained_tasks)),
-            "knows_tensor_cores": self.knows_tensor_cores,
-        }
-        storage.write(
-            path, storage.Saved(about | {"histories": histories}, self.estimator, self.clock)
-        )
+        from cinnpy.models.saving import save_feature_model
+
+        save_feature_model(self, path)
 
     def __repr__(self) -> str:
-        state = (
-            f"fitted on {self.card.get('records', 'some')} records" if self.fitted else "not fitted"
-        )
+        records = self.card.get("records", "some")
+        state = f"fitted on {records} records" if self.fitted else "not fitted"
+        learners = type(self.estimator).__name__
+        if self.times is not None and self.perceptrons:
+            learners += f" and {self.perceptrons} perceptrons"
+        return f"<model: {len(self.columns)} features of {self.features}, {learners}, {state}>"
+
+    def _can_learn_time(self) -> bool:
         return (
-            f"<model: {len(self.columns)} features of {self.features}, "
-            f"{type(self.estimator).__name__}, {state}>"
+            type(self.estimator) is XGBoostEstimator
+            and self.estimator.objective != "ranking"
+            and {ESTIMATE, OVER_BOUND} <= set(self.offered_columns)
+            and getattr(self.labels, "__func__", None) is FeatureModel.labels
         )
+
+    def _fit(
+        self,
+        frame: pd.DataFrame,
+        kernels: Kernels,
+        seconds: np.ndarray,
+        tasks: np.ndarray,
+        card: dict,
+        clock: bool = True,
+    ) -> Self:
+        _check_has_times(seconds)
+        self._columns_before_fit = self.offered_columns
+        names = self.columns or list(frame)
+        _check_has_columns(frame, names)
+        # A column that never varies teaches nothing, and would only slow prediction down.
+        self.columns = [name for name in names if _varies(frame[name])] or names
+        self.times = self.clock = None
+        if self.learns_time:
+            rows = frame[self.columns].to_numpy(np.float32)
+            examples = self._examples(frame, kernels, seconds, tasks)
+            self.times = KernelTimes.fit(rows, examples, self.estimator, self.perceptrons)
+            self.estimator = self.times.trees
+        else:
+            labels, weights = self.labels(seconds, tasks), self.weights(seconds, tasks)
+            self.estimator = ranking.fit_copy(
+                self.estimator, frame[self.columns], labels, groups=tasks, sample_weight=weights
+            )
+            self.clock = self._clock(frame, seconds, tasks) if clock else None
+        self.fitted, self.card, self.trained_tasks = True, card, frozenset(tasks)
+        self.knows_tensor_cores = _has_tensor_cores(frame)
+        self.forget()
+        return self
+
+    def _examples(
+        self, frame: pd.DataFrame, kernels: Kernels, seconds: np.ndarray, tasks: np.ndarray
+    ) -> Examples:
+        weights = np.asarray(self.weights(seconds, tasks), float)
+        return Examples.of(anchor_seconds(frame), kernels, seconds, tasks, weights)
+
+    def _clock(
+        self, frame: pd.DataFrame, seconds: np.ndarray, tasks: np.ndarray
+    ) -> XGBoostEstimator | None:
+        if ESTIMATE not in frame or not (frame[ESTIMATE] > 0).all():
+            return None
+        return ranking.fit_clock(frame[self.columns], frame[ESTIMATE].to_numpy(), seconds, tasks)
 
     def _with_added_columns(self, frame: pd.DataFrame) -> list[str]:
         """The model's columns, and those that a subclass's `frame` gives beyond them."""
@@ -214,86 +240,49 @@ class FeatureModel(CorrectedModel):
             return self.columns
         return list(dict.fromkeys([*self.columns, *unknown_features(frame)]))
 
-    def _rows(self, population: Candidates) -> np.ndarray:
-        frame = self.frame(population)
+    def _first_rows(self, population: Candidates) -> np.ndarray:
+        kernels, frame = self.kernel_frame(population)
         if not self.fitted and not self.histories:
             self.columns = self._with_added_columns(frame) or list(frame)
         _check_has_columns(frame, self.columns)
-        return self._rows_of(frame)
+        return program_rows(self._rows_of(frame), kernels)
 
     def _rows_of(self, frame: pd.DataFrame) -> np.ndarray:
-        """The model's columns, and then one that says which rows are left to the formula."""
-        return np.column_stack([frame[self.columns].to_numpy(), self._is_new(frame)])
+        """Its columns, whether the row is left to the formula, and the first estimate."""
+        features, is_new = frame[self.columns].to_numpy(float), self._is_new(frame)
+        estimates = np.tile(NO_IDEA, (len(frame), 1))
+        if ESTIMATE in frame:
+            estimates[:, FIRST] = np.log(np.maximum(frame[ESTIMATE], 1e-12))
+            estimates[:, OWN:] = FORMULA_SPREADS
+        known = ~is_new
+        if self.times is not None and known.any():
+            labels, spreads = self.times.predict(features[known])
+            estimates[known, FIRST] = np.log(anchor_seconds(frame)[known]) - labels
+            estimates[known, OWN:] = self.times.calibration.level
+            estimates[known, OWN] = spreads
+        elif self.clock is not None and known.any() and ESTIMATE in frame:
+            estimates[known, FIRST] += self.clock.predict(features[known])
+            estimates[known, OWN:] = CLOCK_SPREADS
+        return np.column_stack([features, is_new, estimates])
 
     def _is_new(self, frame: pd.DataFrame) -> np.ndarray:
         """Which of them use tensor cores, if the estimator was fitted to none that do."""
-        can_tell = OVER_BOUND in self.columns and ON_TENSOR_CORES in frame
+        can_tell = (self.learns_time or OVER_BOUND in self.columns) and ON_TENSOR_CORES in frame
         if self.fitted and can_tell and not self.knows_tensor_cores:
             return frame[ON_TENSOR_CORES].to_numpy() > 0
         return np.zeros(len(frame), bool)
 
-    def _fitted_scores(self, rows: np.ndarray) -> np.ndarray:
-        scores, is_new = self._ask(self.estimator, rows), rows[:, -1] > 0
-        if is_new.any():
-            over_bound = rows[is_new, self.columns.index(OVER_BOUND)]
-            scores[is_new] = BEST_LABEL - LABEL_PER_LOG_TIME * np.log(over_bound)
-        return scores
+    def _feature_weights(self) -> np.ndarray | None:
+        weights = getattr(self.estimator, "feature_importances_", None) if self.fitted else None
+        return None if weights is None else np.append(weights, 0)
 
-    def _ask(self, estimator: Any, rows: np.ndarray) -> np.ndarray:
-        frame = pd.DataFrame(rows[:, :-1], columns=self.columns, copy=False)
-        return np.asarray(estimator.predict(frame), float).ravel()
-
-    @property
-    def _leans_on_formula(self) -> bool:
-        return isinstance(self.estimator, XGBoostEstimator) and ANCHOR in self.columns
-
-    def _first_scores(self, rows: np.ndarray) -> np.ndarray:
+    def _scorer(self, task: str) -> Scorer:
+        if self.learns_time:
+            return super()._scorer(task)
+        history = self.histories.get(task)
         if self.fitted:
-            return self._fitted_scores(rows)
-        if self._leans_on_formula:
-            return -np.log(np.maximum(rows[:, self.columns.index(ANCHOR)], 1e-12))
-        return np.zeros(len(rows))
-
-    def _learn(self, history: TaskHistory) -> Scorer:
-        seen, labels = history.matrix, history.labels
-        scale = ESTIMATOR_SCALE if self.fitted else FORMULA_SCALE
-        estimator = self.estimator if self.fitted else self._fit_online(seen, labels)
-        weights = getattr(estimator, "feature_importances_", np.ones(len(self.columns)))
-        missed = labels - scale * self._first_scores(seen)
-        chosen = _telling_columns(seen[:, :-1], weights, missed)
-        # Features span orders of magnitude, each around a size of its own.
-        sizes = np.abs(seen[:, chosen])
-        unit = np.maximum(np.median(sizes, axis=0), 0.1 * sizes.mean(axis=0))
-        spread = np.maximum(np.arcsinh(seen[:, chosen] / unit).std(axis=0), 0.2)
-
-        def encode(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            inputs = np.arcsinh(rows[:, chosen] / unit) / spread
-            return inputs, scale * self._first_scores(rows)[:, None]
-
-        process = corrected(history, encode)
-
-        def with_estimator(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            mean, deviation = process(rows)
-            share = ONLINE_SHARE if self._leans_on_formula else 1
-            return (1 - share) * mean + share * self._ask(estimator, rows), deviation
-
-        return process if self.fitted else with_estimator
-
-    def _fit_online(self, rows: np.ndarray, labels: np.ndarray) -> Any:
-        estimator = clone(self.estimator)
-        if isinstance(estimator, XGBoostEstimator) and estimator.rounds is None:
-            estimator.set_params(depth=min(estimator.depth, 5), rows=0.8, columns=0.7)
-        frame = pd.DataFrame(rows[:, :-1], columns=self.columns)
-        return _fit(estimator, frame, labels, {"groups": np.zeros(len(rows))})
-
-
-def _telling_columns(rows: np.ndarray, weights: np.ndarray, missed: np.ndarray) -> np.ndarray:
-    """Half are those that the estimator leans on, and half those that follow what it misses."""
-    varied = np.flatnonzero(np.ptp(rows, axis=0) > 0)
-    ranks = pd.DataFrame(rows[:, varied]).rank().to_numpy()
-    follows = np.abs((missed - missed.mean()) @ ranks) / ranks.std(axis=0)
-    orders = [np.argsort(-each, kind="stable") for each in (weights[varied], follows)]
-    return varied[pd.unique(np.column_stack(orders).ravel())[:CORRECTED_FEATURES]]
+            return ranking.fitted_scorer(self.estimator, self.columns, history)
+        return ranking.online_scorer(self.estimator, self.columns, history, self._others(task))
 
 
 def default_features(candidates: Candidates) -> str:
@@ -301,28 +290,20 @@ def default_features(candidates: Candidates) -> str:
     return KNOBS if any(each.features == KNOBS for each in candidates.templates) else "full"
 
 
+def _has_tensor_cores(frame: pd.DataFrame) -> bool:
+    return bool(np.any(frame.get(ON_TENSOR_CORES, 0) > 0))
+
+
 def _varies(column: pd.Series) -> bool:
     """A missing value differs from every number, and trees can learn from that."""
     return column.min() < column.max() or 0 < column.count() < len(column)
 
 
+def _check_has_times(seconds: np.ndarray) -> None:
+    if not np.isfinite(seconds).any():
+        raise InputError("there is no ok record to learn from")
+
+
 def _check_has_columns(frame: pd.DataFrame, names: list[str]) -> None:
     if missing := [name for name in names if name not in frame]:
         raise InputError(f"unknown features: {', '.join(map(str, missing))}")
-
-
-def _fit(estimator: Any, frame: pd.DataFrame, labels: np.ndarray, extras: dict[str, Any]) -> Any:
-    fresh = clone(estimator)
-    fresh.fit(
-        frame,
-        labels,
-        **{name: value for name, value in extras.items() if has_fit_parameter(fresh, name)},
-    )
-    return fresh
-
-
-def _card(data: Dataset) -> dict[str, Any]:
-    devices = sorted(
-        {data.candidates.templates[number].device for number in np.unique(data.candidates.which)}
-    )
-    return {"records": len(data), "tasks": len(set(data.tasks)), "devices": devices}

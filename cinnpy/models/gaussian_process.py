@@ -1,6 +1,7 @@
 """A Gaussian process, for the few measurements of one task. It knows what it does not know."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, solve_triangular
@@ -12,39 +13,49 @@ LENGTH_SPREAD = 0.6
 STEPS = 25
 
 
+class Points(NamedTuple):
+    """Where a process is fitted or asked. Each array has a row for each point."""
+
+    inputs: np.ndarray  # They should vary by about 1.
+    lines: np.ndarray  # What the labels may follow in a straight line, such as a prior's opinion.
+    level: np.ndarray  # How far the one constant that all labels share may move this one.
+
+
 @dataclass(frozen=True)
 class GaussianProcess:
-    """labels = a linear function of the opinions + a smooth function of the inputs + noise.
+    """labels = a constant + a linear function + a smooth function of the inputs + noise.
 
-    Inputs should vary by about 1. Opinions are the priors' scores, on the labels' scale; until
-    there is evidence against it, their mean is believed.
+    The labels should lie around 0, and vary by about 1.
     """
 
-    inputs: np.ndarray
-    opinions: np.ndarray
+    seen: Points
     lengths: np.ndarray
     signal: float
+    noise: float
     slope: float
     factor: np.ndarray
     weights: np.ndarray
-    offset: float
-    scale: float
-    opinion_centre: np.ndarray
 
     @staticmethod
-    def fit(inputs: np.ndarray, opinions: np.ndarray, labels: np.ndarray) -> "GaussianProcess":
-        residuals = labels - _belief(opinions)
-        offset, scale, centre = residuals.mean(), max(residuals.std(), 0.05), opinions.mean(axis=0)
-        y, h = (residuals - offset) / scale, (opinions - centre) / scale
-        lines, width = h @ h.T, inputs.shape[1]
+    def fit(
+        seen: Points, y: np.ndarray, noise_belief: tuple[float, float] = NOISE
+    ) -> "GaussianProcess":
+        """With the variances and the inputs' lengths that make these labels likeliest."""
+        inputs, width = seen.inputs, seen.inputs.shape[1]
+        lines, levels = seen.lines @ seen.lines.T, np.outer(seen.level, seen.level)
         beliefs = np.array(
-            [SIGNAL, NOISE, SLOPE, *[(0.5 * np.log(max(width, 1)) + 0.5, LENGTH_SPREAD)] * width]
+            [
+                SIGNAL,
+                noise_belief,
+                SLOPE,
+                *[(0.5 * np.log(max(width, 1)) + 0.5, LENGTH_SPREAD)] * width,
+            ]
         )
 
         def covariance(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
             (signal, noise, slope), scaled = np.exp(logs[:3]), inputs / np.exp(logs[3:])
             smooth, gradient = _matern(scaled, scaled)
-            whole = signal * smooth + slope * lines + (noise + 1e-6) * np.eye(len(y)) + 1
+            whole = signal * smooth + slope * lines + (noise + 1e-6) * np.eye(len(y)) + levels
             return whole, signal * smooth, signal * gradient, scaled
 
         def loss(logs: np.ndarray) -> tuple[float, np.ndarray]:
@@ -74,33 +85,20 @@ class GaussianProcess:
             options={"maxfun": STEPS},
         ).x
         factor = np.linalg.cholesky(covariance(logs)[0])
-        signal, _, slope = np.exp(logs[:3])
-        return GaussianProcess(
-            inputs,
-            h,
-            np.exp(logs[3:]),
-            signal,
-            slope,
-            factor,
-            cho_solve((factor, True), y),
-            offset,
-            scale,
-            centre,
-        )
+        signal, noise, slope = np.exp(logs[:3])
+        weights = cho_solve((factor, True), y)
+        return GaussianProcess(seen, np.exp(logs[3:]), signal, noise, slope, factor, weights)
 
-    def predict(self, inputs: np.ndarray, opinions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The expected labels, and their standard deviations."""
-        h = (opinions - self.opinion_centre) / self.scale
-        smooth = _matern(inputs / self.lengths, self.inputs / self.lengths)[0]
-        between = self.signal * smooth + self.slope * h @ self.opinions.T + 1
+    def predict(self, points: Points) -> tuple[np.ndarray, np.ndarray]:
+        """The expected labels, and their standard deviations without the noise."""
+        seen = self.seen
+        smooth = _matern(points.inputs / self.lengths, seen.inputs / self.lengths)[0]
+        between = self.signal * smooth + self.slope * points.lines @ seen.lines.T
+        between += np.outer(points.level, seen.level)
         explained = solve_triangular(self.factor, between.T, lower=True, check_finite=False)
-        variance = self.signal + self.slope * (h**2).sum(axis=1) + 1 - (explained**2).sum(axis=0)
-        mean = _belief(opinions) + self.offset + self.scale * (between @ self.weights)
-        return mean, self.scale * np.sqrt(np.maximum(variance, 0))
-
-
-def _belief(opinions: np.ndarray) -> np.ndarray:
-    return opinions.sum(axis=1) / max(opinions.shape[1], 1)
+        before = self.signal + self.slope * (points.lines**2).sum(axis=1) + points.level**2
+        variance = before - (explained**2).sum(axis=0)
+        return between @ self.weights, np.sqrt(np.maximum(variance, 0))
 
 
 def _matern(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -12,7 +12,7 @@ from cinnpy.errors import InputError
 from cinnpy.features.extraction import extract_features
 from cinnpy.features.sets import KNOBS
 from cinnpy.models.boosting import XGBoostEstimator
-from cinnpy.models.correction import CorrectedModel, Scorer, TaskHistory, corrected, speed_labels
+from cinnpy.models.correction import CorrectedModel, Scorer, corrected, speed_labels, uncorrected
 from cinnpy.space import Candidates, Table
 from cinnpy.space.table import Level, are_numbers
 
@@ -43,10 +43,9 @@ class KnobModel(CorrectedModel):
         size = sum(each[values] for each, values in zip(self._size_terms, columns, strict=True))
         return np.column_stack([*knobs, size, *(prior(population) for prior in self.priors)])
 
-    def _first_scores(self, rows: np.ndarray) -> np.ndarray:
-        return rows[:, rows.shape[1] - len(self.priors) :].sum(axis=1)
-
-    def _learn(self, history: TaskHistory) -> Scorer:
+    def _scorer(self, task: str) -> Scorer:
+        if (history := self.histories.get(task)) is None:
+            return uncorrected(lambda rows: rows[:, rows.shape[1] - len(self.priors) :].sum(axis=1))
         self._rounds += 1
         heeds = len(history.rows) < TRUSTING_TRIALS or self._rounds % HEEDED_EVERY == 0
 

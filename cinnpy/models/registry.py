@@ -1,5 +1,6 @@
 """Models by name or by file."""
 
+import inspect
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -8,12 +9,13 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from cinnpy.errors import InputError
-from cinnpy.features.sets import KNOBS, unknown_features
+from cinnpy.files import cause_of
 from cinnpy.models import storage
 from cinnpy.models.boosting import XGBoostEstimator
-from cinnpy.models.correction import TaskHistory
 from cinnpy.models.feature_model import FeatureModel
+from cinnpy.models.neural import NEURAL_MODELS
 from cinnpy.models.protocol import AnalyticalModel, CommonKnobsModel, CostModel, RandomModel
+from cinnpy.models.saving import feature_model_from
 from cinnpy.targets import Target
 
 Factory = TypeVar("Factory", bound=Callable[[], Any])
@@ -60,11 +62,15 @@ MODELS: dict[str, Callable[[], Any]] = {
     "analytical": AnalyticalModel,
     "common-knobs": CommonKnobsModel,
     "cinn": CinnModel,
+    **NEURAL_MODELS,
 }
 
 
 def register_model(factory: Factory) -> Factory:
-    """Make a model's class, or a function that gives a model, available by its name."""
+    """Make a model's class, or a function that gives a model, available by its name.
+
+    If the class has `save(path)` and `load(path)`, its files serve wherever a model's file does.
+    """
     MODELS[factory.__name__] = factory
     return factory
 
@@ -92,7 +98,8 @@ def get_model(model: str | Path | CostModel, features: str = "full") -> Any:
         return get_model(MODELS[str(model)]())
     if model in ESTIMATORS:
         return FeatureModel(features, ESTIMATORS[str(model)]())
-    if not Path(model).exists() and not _pretrained_path(model).exists():
+    names_a_class = str(model).partition(":")[0] in _loaders()
+    if not (Path(model).exists() or _pretrained_path(model).exists() or names_a_class):
         names = ", ".join([*MODELS, *ESTIMATORS, "pretrained-cpu", "pretrained-gpu"])
         raise InputError(f"{model} is neither a model's file nor one of {names}")
     return load_model(model)
@@ -106,29 +113,47 @@ def _pretrained_path(name: str | Path) -> Path:
     return PRETRAINED / f"{name}.ubj.xz"
 
 
-def load_model(path: str | Path) -> FeatureModel:
-    """A saved model, or "pretrained-cpu" or "pretrained-gpu". It finds its features by name."""
-    shipped = not Path(path).exists() and _pretrained_path(path).exists()
-    saved = storage.read(_pretrained_path(path) if shipped else path)
-    about = saved.about
+def load_model(path: str | Path) -> Any:
+    """A saved model, or "pretrained-cpu" or "pretrained-gpu". It finds its features by name.
+
+    A file that is not ours goes to the registered class that has `load(path)`. If several have,
+    write NAME:FILE.
+    """
+    if not Path(path).exists():
+        name, _, file = str(path).partition(":")
+        if name in _loaders():
+            return _load_users(name, file)
+        path = _pretrained_path(path) if _pretrained_path(path).exists() else path
+    elif _loaders() and not storage.MODEL_FILE.recognises(Path(path)):
+        first, *others = _loaders()
+        if others:
+            raise InputError(f"several models could load {path}; name one, as in {first}:{path}")
+        return _load_users(first, path)
+    saved = storage.read(path)
     try:
-        if about["features"] != KNOBS and (unknown := unknown_features(about["columns"])):
-            raise InputError(
-                f"{path} needs features that are unknown here: {', '.join(unknown)}. "
-                "Load their plugin, or upgrade"
-            )
-        model = FeatureModel(about["features"], saved.estimator, about["columns"])
-        model.fitted, model.card, model.clock = about["fitted"], about["card"], saved.clock
-        model.trained_tasks = frozenset(about.get("trained_tasks", ()))
-        model.knows_tensor_cores = about.get("knows_tensor_cores", False)
-        for task, told in about["histories"].items():
-            times = np.array(told["seconds"], float).tolist()
-            left_to_formula = told.get("left_to_formula", np.zeros(len(times)))
-            rows = np.column_stack([np.array(told["rows"], float), left_to_formula])
-            model.histories[task] = TaskHistory(
-                dict(zip(told["keys"], rows, strict=True)),
-                dict(zip(told["keys"], times, strict=True)),
-            )
-    except (AttributeError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is not a cinnpy model: its description lacks {error}") from None
-    return model
+        if "model" in saved.about:
+            return NEURAL_MODELS[saved.about["model"]].from_saved(saved.about)
+        return feature_model_from(saved, path)
+    except InputError:
+        raise
+    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{path} is not a cinnpy model: its description is damaged: {cause_of(error)}"
+        ) from None
+
+
+def _loaders() -> list[str]:
+    """The names of the registered models that can load themselves."""
+    return [name for name, kind in MODELS.items() if callable(getattr(kind, "load", None))]
+
+
+def _load_users(name: str, path: str | Path) -> Any:
+    """`load` may be a class method that returns the model, or a method that fills one in."""
+    kind: Any = MODELS[name]
+    makes_one = isinstance(inspect.getattr_static(kind, "load"), classmethod | staticmethod)
+    owner = kind if makes_one else kind()
+    try:
+        loaded = owner.load(Path(path))
+    except Exception as error:  # It is the user's code, on a file that may not be its own.
+        raise InputError(f"{name}.load cannot read {path}: {cause_of(error)}") from error
+    return get_model(owner if loaded is None else loaded)

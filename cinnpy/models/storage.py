@@ -3,11 +3,13 @@
 import base64
 import json
 import zipfile
+from collections.abc import Iterable
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xgboost
 
 from cinnpy.errors import InputError
@@ -22,7 +24,7 @@ from cinnpy.files import (
 )
 from cinnpy.models.boosting import XGBoostEstimator
 
-FORMAT = 1
+FORMAT = 2
 TRUSTED_MODULES = ("sklearn.", "xgboost.sklearn.", "xgboost.core.", "cinnpy.models.boosting.")
 trusted_types: set[str] = set()  # Classes of the user's own, which they have registered.
 
@@ -32,6 +34,22 @@ class Saved:
     about: dict[str, Any]
     estimator: Any
     clock: XGBoostEstimator | None
+
+
+def arrays_as_text(arrays: Iterable[np.ndarray]) -> list[dict[str, Any]]:
+    """As JSON data: each one's shape, and its float32 cells in base64."""
+    return [
+        {"shape": each.shape, "cells": base64.b64encode(each.astype("<f4").tobytes()).decode()}
+        for each in arrays
+    ]
+
+
+def arrays_from_text(data: list[dict[str, Any]]) -> list[np.ndarray]:
+    """The reverse of `arrays_as_text`."""
+    arrays = [np.frombuffer(base64.b64decode(x["cells"]), "<f4").reshape(x["shape"]) for x in data]
+    if not all(np.isfinite(each).all() for each in arrays):
+        raise ValueError("a weight is not finite")
+    return arrays
 
 
 def _is_model(path: Path) -> bool:
@@ -147,7 +165,9 @@ def _check_ubjson(data: bytes) -> None:
     try:
         skip(take(1) if data.startswith(b"{") else b"", 0)
     except KeyError:
-        raise ValueError("it is neither UBJSON nor a skops archive") from None
+        raise ValueError(
+            "it is neither UBJSON nor a skops archive. If a plugin saved it, load that"
+        ) from None
 
 
 def _read_skops(data: bytes, path: str | Path) -> tuple[dict[str, Any], Any]:

@@ -1,7 +1,7 @@
 """A model for a pick that no measurement will check.
 
-The pretrained trees learned from TVM's convolutions and matmuls on older GPUs. A search that may
-follow them anywhere finds their blind spots, and a measurement would soon show that. Without one,
+The pretrained model learned from other tools' kernels, mostly on older GPUs. A search that may
+follow it anywhere finds its blind spots, and a measurement would soon show that. Without one,
 a candidate must also please the formula, and where both are indifferent, custom decides.
 """
 
@@ -12,8 +12,7 @@ import numpy as np
 from cinnpy.models import AnalyticalModel, FeatureModel
 from cinnpy.space import Candidates, SearchSpace
 
-# In the trees' scores, where half the speed costs about 0.5.
-PER_LOG_SECONDS, PER_UNUSUAL_LOG = 1.0, 0.15
+PER_LOG_SECONDS, PER_UNUSUAL_LOG = 1.4, 0.2  # In the model's scores, which are log seconds.
 
 
 @dataclass(frozen=True)
@@ -26,10 +25,6 @@ class CautiousModel:
     def update(self, candidates: Candidates, seconds: np.ndarray) -> None:
         """Results that are stored already."""
         self.model.update(candidates, seconds)
-
-    def predict_seconds(self, candidates: Candidates) -> np.ndarray:
-        """The model's own estimates."""
-        return self.model.predict_seconds(candidates)
 
     def predict(self, candidates: Candidates) -> np.ndarray:
         """A score for each; higher is a safer bet."""

@@ -3,6 +3,7 @@
 import html
 from collections import Counter
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +13,9 @@ from cinnpy.data import Dataset, Record
 from cinnpy.data.purpose import Purpose
 from cinnpy.errors import InputError, NoKernelError
 from cinnpy.measure import Kernel, Measurer
+from cinnpy.models.novelty import unfamiliar_warning
 from cinnpy.models.protocol import EstimatesSeconds
+from cinnpy.models.seconds import SecondsModel
 from cinnpy.search.caution import CautiousModel
 from cinnpy.search.final import latest_baselines
 from cinnpy.search.study import Study
@@ -48,6 +51,8 @@ class TuneResult:
     rejected: Mapping[str, int]  # Samples that were pruned, by reason.
     predicted_seconds: float | None = None  # The model's estimate, where nothing was measured.
     mode: str = "tune"
+    predicted_interval: tuple[float, float] | None = None  # Of 90%, around that estimate.
+    unfamiliar: tuple[str, ...] = ()  # What the model that made it was not trained on.
 
     @property
     def best(self) -> Contender:
@@ -106,6 +111,8 @@ class TuneResult:
             "seconds": self.seconds,
             "predicted": self.predicted,
             "predicted_seconds": self.predicted_seconds,
+            "predicted_interval": self.predicted_interval,
+            "unfamiliar": self.unfamiliar,
             "trials": self.trials,
             "new_trials": self.new_trials,
             "kernel": self.best.name,
@@ -129,9 +136,14 @@ class TuneResult:
                 notes.append(f"run {c.run}, trial {c.trial}")
             if c.status == "predicted" and self.predicted_seconds:
                 notes.append(f"an estimated {format_seconds(self.predicted_seconds)}")
+            if c.status == "predicted" and self.predicted_interval:
+                low, high = map(format_seconds, self.predicted_interval)
+                notes.append(f"90% from {low} to {high}")
             lines.append(f"  {c.name:8}{format_seconds(c.seconds):>10}  ({', '.join(notes)})")
             if c is self.winner and c.seconds is not None:
                 lines[-1] += "  <- winner"
+        if self.unfamiliar:
+            lines.append(f"  {unfamiliar_warning(self.unfamiliar)}")
         if self.best.kernel is None:
             lines.append(f"  {self.config}")
         return "\n".join(lines)
@@ -164,7 +176,8 @@ def result_of(
         status = "measured" if record.run == study.run else "stored"
         return replace(untried(name, record.candidate, status), seconds=record.measurement.seconds)
 
-    contenders, estimate, history = [], None, study.history
+    contenders, history = [], study.history
+    estimate: dict[str, Any] = {}
     if mode == "tune" and history.ranking:
         best = history.ranking[0]
         found = next(record for record in history if record.candidate.key == best.candidate.key)
@@ -186,8 +199,8 @@ def result_of(
         study.new_trials,
         Dataset.of(study.records),
         study.space.rejected if isinstance(study.space, SearchSpace) else {},
-        estimate,
-        mode,
+        mode=mode,
+        **estimate,
     )
 
 
@@ -216,13 +229,18 @@ def _unmeasured_pick(study: Study) -> Candidates:
     return rivals[[int(study.model.predict(rivals).argmax())]]
 
 
-def _estimate(model: object, pick: Candidates) -> float | None:
-    if not isinstance(model, EstimatesSeconds):
-        return None
-    try:
-        return float(model.predict_seconds(pick)[0])
-    except InputError:  # It has not been fitted on programs.
-        return None
+def _estimate(model: object, pick: Candidates) -> dict[str, Any]:
+    """The fields of a result that say what the model expects of its pick."""
+    found: dict[str, Any] = {}
+    model = model.model if isinstance(model, CautiousModel) else model
+    with suppress(InputError):  # It has not been fitted on programs.
+        if isinstance(model, EstimatesSeconds):
+            found["predicted_seconds"] = float(model.predict_seconds(pick)[0])
+        if isinstance(model, SecondsModel):
+            low, high = model.predict_interval(pick)
+            found["predicted_interval"] = (float(low[0]), float(high[0]))
+            found["unfamiliar"] = tuple(model.unfamiliar(pick))
+    return found
 
 
 def _fastest(contenders: list[Contender]) -> Contender:

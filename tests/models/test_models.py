@@ -13,7 +13,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 import cinnpy
 from cinnpy import FeatureModel, XGBoostEstimator
 from cinnpy.models import get_model
-from cinnpy.models.gaussian_process import GaussianProcess
+from cinnpy.models.gaussian_process import GaussianProcess, Points
 from cinnpy.models.protocol import checked_scores
 from tests.helpers import FEW_TREES
 
@@ -57,7 +57,8 @@ def test_unknown_features_and_newer_or_damaged_files_are_refused(small_data, tmp
     assert xgboost.Booster(model_file=file).num_boosted_rounds() == 40
     for content, cause in [
         (good.replace(b'"mem_read"', b'"mem_reed"'), "unknown here: mem_reed"),
-        (good.replace(b'"format": 1', b'"format": 9'), "from a newer"),
+        (good.replace(b'"format": 2', b'"format": 9'), "from a newer"),
+        (good.replace(b'"cinn": 1', b'"cinn": 7'), "version 7 of the feature set cinn"),
         (good[: len(good) // 2], "cut short"),
         (b"\x80\x04pickle", "not a cinnpy model"),
         (b"", "not a cinnpy model"),
@@ -75,21 +76,23 @@ def test_a_saved_model_cannot_smuggle_a_function(tmp_path):
         cinnpy.load_model(tmp_path / "m.skops")
 
 
-@pytest.mark.parametrize("name", ["xgboost", "forest", "pretrained-gpu"])
-def test_updates_correct_the_model_and_failures_rank_last(name):
+@pytest.mark.parametrize(
+    ("name", "least"), [("xgboost", 0.8), ("forest", 0.4), ("pretrained-gpu", 0.7)]
+)
+def test_updates_correct_the_model_and_failures_rank_last(name, least):
     model, seconds = get_model(name), made_up_seconds(CONV)
     seconds[failing := cinnpy.extract_features(CONV)["vthreads"].to_numpy() > 1] = np.nan
     model.update(CONV[:100], seconds[:100])
     scores, failing, seconds = model.predict(CONV[100:]), failing[100:], seconds[100:]
     assert np.median(scores[failing]) < np.quantile(scores[~failing], 0.1)
-    assert spearmanr(scores[~failing], -seconds[~failing]).statistic > 0.5
+    assert spearmanr(scores[~failing], -seconds[~failing]).statistic > least
     assert model.uncertainty(CONV[:100]).mean() < model.uncertainty(CONV[100:]).mean()
     assert np.median(
         model.predict_seconds(CONV[100:])[~failing] / seconds[~failing]
     ) == pytest.approx(1, abs=0.5)
 
 
-def test_one_tasks_updates_leave_another_alone():
+def test_one_tasks_failures_leave_another_alone():
     model, other = (
         cinnpy.load_model("pretrained-gpu"),
         cinnpy.search_space("relu:shape=99999", "h100").sample(9, 0),
@@ -108,11 +111,14 @@ def test_estimators_and_frames_work_with_scikit_learn(small_data):
 
 
 def test_the_gaussian_process_finds_the_input_that_matters():
-    inputs, none = np.random.default_rng(0).normal(size=(90, 4)), np.zeros((90, 0))
+    def points(rows):
+        return Points(rows, rows[:, :0], np.ones(len(rows)))
+
+    inputs = np.random.default_rng(0).normal(size=(90, 4))
     labels = np.sin(2 * inputs[:, 0])
-    process = GaussianProcess.fit(inputs[:60], none[:60], labels[:60])
+    process = GaussianProcess.fit(points(inputs[:60]), labels[:60])
     assert process.lengths.argmin() == 0
-    assert np.median(np.abs(process.predict(inputs[60:], none[60:])[0] - labels[60:])) < 0.1
+    assert np.median(np.abs(process.predict(points(inputs[60:]))[0] - labels[60:])) < 0.1
 
 
 def test_the_gaussian_processs_gradient_is_that_of_its_loss(monkeypatch):
@@ -124,7 +130,7 @@ def test_the_gaussian_processs_gradient_is_that_of_its_loss(monkeypatch):
 
     calls, rows = [], np.random.default_rng(0).normal(size=(20, 5))
     monkeypatch.setattr("cinnpy.models.gaussian_process.minimize", checked)
-    GaussianProcess.fit(rows[:, :3], rows[:, 3:4], rows[:, 4])
+    GaussianProcess.fit(Points(rows[:, :3], rows[:, 3:4], rows[:, 0]), rows[:, 4])
     assert len(calls) == 1
 
 

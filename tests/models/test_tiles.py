@@ -96,7 +96,7 @@ def test_the_shipped_dataset_is_whole_and_credited(tiles):
 def test_a_model_that_never_saw_tensor_cores_leaves_them_to_the_formula(tmp_path):
     candidates = cinnpy.Candidates.of(on_tensor_cores(LARGE, block_m=m) for m in (32, 64, 128))
     formula = cinnpy.AnalyticalModel().predict_seconds(candidates)
-    model = cinnpy.load_model("pretrained-gpu")
+    model = cinnpy.FeatureModel().fit(cinnpy.load_dataset("mmperf-sm80")[::50])
     assert model.predict_seconds(candidates) == pytest.approx(formula)
     assert (np.argsort(-model.predict(candidates)) == np.argsort(formula)).all()
 
