@@ -1,5 +1,6 @@
 """The commands that train and use models."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,6 +23,7 @@ from cinnpy.cli.common import (
     writable,
     write_csv,
 )
+from cinnpy.errors import InputError
 from cinnpy.files import FileKind, start_of
 
 
@@ -32,8 +34,14 @@ def train(
     data: ManyData = None,
     features: FeaturesOption = None,
     model: Annotated[
-        str, typer.Option(help="xgboost, xgboost-ranking, forest, cinn, or a plugin's.")
+        str, typer.Option(help="xgboost, xgboost-ranking, forest, cinn, network, or a plugin's.")
     ] = "xgboost",
+    fine_tune: Annotated[
+        bool,
+        typer.Option(
+            "--fine-tune", help="Train on from --model, such as pretrained-gpu or a file."
+        ),
+    ] = False,
     plugin: Plugins = None,
 ) -> None:
     """Train a cost model and save it."""
@@ -42,13 +50,14 @@ def train(
 
     dataset = load(data)
     fresh = get_model(model, features or default_features(dataset.candidates))
-    if not (hasattr(fresh, "fit") and hasattr(fresh, "save")):
+    method = "fine_tune" if fine_tune else "fit"
+    if not (hasattr(fresh, method) and hasattr(fresh, "save")):
         raise cinnpy.InputError(
-            f"the model {model} has no fit and save, so it cannot be trained here"
+            f"the model {model} has no {method} and save, so it cannot be trained here"
         )
     writable(output, _kind_saved_by(fresh), [*(data or ()), *(plugin or ()), model])
     note(f"training on {dataset!r}")
-    fresh.fit(dataset)
+    getattr(fresh, method)(dataset)
     fresh.save(output)
     print(f"{output}: {fresh!r}")
 
@@ -59,7 +68,7 @@ def _kind_saved_by(model: Any) -> FileKind:
     from cinnpy.data.dataset import PARQUET_SIGNATURE
     from cinnpy.models.storage import MODEL_FILE
 
-    if getattr(type(model), "save", None) is cinnpy.FeatureModel.save:
+    if model.save.__module__.startswith("cinnpy."):
         return MODEL_FILE
     measurements = (SQLITE_SIGNATURE, PARQUET_SIGNATURE)
     return FileKind(
@@ -73,22 +82,27 @@ def predict(
     output: Output,
     plugin: Plugins = None,
 ) -> None:
-    """Write a score for every ok record as CSV. Higher is faster."""
+    """Write a score for every ok record as CSV, and any estimate in seconds with its interval."""
     import pandas as pd
 
     from cinnpy.models import get_model
+    from cinnpy.models.novelty import unfamiliar_warning
     from cinnpy.models.protocol import checked_scores
+    from cinnpy.models.seconds import SecondsModel
 
     writable(output, CSV_FILE, [model, data])
     loaded = get_model(model)
-    if isinstance(loaded, cinnpy.FeatureModel) and not (loaded.fitted or loaded.histories):
+    if not (getattr(loaded, "fitted", True) or getattr(loaded, "histories", None)):
         raise cinnpy.InputError(f"{model} is not trained; give a file that cinnpy train wrote")
     ok = load([data]).ok
-    write_csv(
-        ok,
-        pd.DataFrame({"score": checked_scores(loaded, ok.candidates) if len(ok) else []}),
-        output,
-    )
+    columns: dict[str, Any] = {"score": checked_scores(loaded, ok.candidates) if len(ok) else []}
+    if isinstance(loaded, SecondsModel):
+        if new := loaded.unfamiliar(ok.candidates):
+            note(f"warning: {unfamiliar_warning(new)}")
+        with suppress(InputError):  # It has no estimate for these, such as a table's rows.
+            columns["estimated_seconds"] = loaded.predict_seconds(ok.candidates)
+            columns["low_seconds"], columns["high_seconds"] = loaded.predict_interval(ok.candidates)
+    write_csv(ok, pd.DataFrame(columns), output)
 
 
 def replay(

@@ -1,11 +1,13 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import cinnpy
+from cinnpy.models import registry
 from tests.helpers import log_line, tiled_steps
 
 
@@ -170,3 +172,32 @@ def test_a_test_set_and_frozen_models(run, cpu_data, small_data):
     assert frozen["records"] == trained["records"] == len(cpu_data[-60:].ok)
     assert list(trained["models"]) == ["xgboost, 20 records", "xgboost, 90 records", "random"]
     assert "not both" in run("evaluate train.parquet --test test.parquet --frozen", 1).err
+
+
+def test_fine_tuning_ends_the_warning_about_a_new_device(run):
+    new = cinnpy.load_dataset("cpu-matmul-space")[:200]
+    new.save("new.parquet")
+    assert (
+        "not trained on the device cpu:Intel"
+        in run("predict pretrained-cpu new.parquet -o a.csv").err
+    )
+    run("train new.parquet --model pretrained-cpu --fine-tune -o m.ubj")
+    assert "not trained" not in run("predict m.ubj new.parquet -o b.csv").err
+    table = pd.read_csv("b.csv")
+    assert table["estimated_seconds"].between(table["low_seconds"], table["high_seconds"]).all()
+
+
+def test_a_pick_for_an_unseen_gpu_has_an_interval_and_a_warning(run):
+    printed = run("tune relu:shape=4096 --target t4 --trials 0").out
+    assert "90% from" in printed and "not trained on the device cuda:t4" in printed
+
+
+def test_a_users_own_file_goes_through_the_commands(run, small_data, monkeypatch):
+    monkeypatch.setattr(registry, "MODELS", dict(registry.MODELS))
+    plugin = f"--plugin {Path(__file__).parents[2] / 'docs/examples/my_whole_model.py'}"
+    small_data.save("runs.parquet")
+    run(f"train runs.parquet --model Line -o line.json {plugin}")
+    assert "line.json" in run(f"evaluate runs.parquet --frozen --model line.json {plugin}").out
+    assert "line.json" in run(f"evaluate runs.parquet --folds 2 --model line.json {plugin}").out
+    assert "2 trials" in run(f"tune relu:shape=64 --trials 2 --model line.json {plugin}").out
+    assert run(f"replay cpu-matmul-space --trials 8 --seeds 1 --model line.json {plugin}").out
