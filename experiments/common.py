@@ -13,7 +13,7 @@ def markdown(frame, digits=3):
     frame = frame.reset_index()
     cells = frame.map(
         lambda value: f"{value:.{digits}f}" if isinstance(value, float) else str(value)
-    )
+    ).mask(frame.isna(), "")
     for row in (map(str, frame.columns), ["---"] * frame.shape[1], *cells.to_numpy()):
         print("| " + " | ".join(row) + " |")
     print(flush=True)

@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+import numpy as np
+
 import cinnpy
 from cinnpy.evaluation.metrics import RANKING_METRICS
 from cinnpy.evaluation.splits import TRAINING_ONLY, assign_folds
@@ -10,7 +12,7 @@ from experiments.common import markdown, progress
 from experiments.tvm_features import tvm_frame
 
 BASELINES = ["common-knobs", "analytical", "cinn"]
-METRICS = list(RANKING_METRICS)
+METRICS = [*RANKING_METRICS, "clear pairwise"]
 
 
 def show(evaluation, first=None):
@@ -20,25 +22,31 @@ def show(evaluation, first=None):
         leads = evaluation.against(first).xs(metric, level="metric")
         table[f"{metric}, lead"] = leads.apply("{0.low:+.3f} to {0.high:+.3f}".format, axis=1)
     print(evaluation.caption, "\n")
-    markdown(table.fillna(""))
+    markdown(table)
 
 
 def models(data, options):
     rows = {
         "default": "xgboost",
-        "every record, 600 rounds": cinnpy.XGBoostEstimator(
-            rounds=600, rate=0.067, group_size=None
-        ),
-        "squared error": "xgboost-regression",
+        "trees alone": cinnpy.FeatureModel(perceptrons=0),
         "ranking loss": "xgboost-ranking",
         "CINN's features, our trees": cinnpy.FeatureModel("cinn"),
     }
     evaluation = evaluate(data, rows | {name: name for name in BASELINES}, options)
     show(evaluation)
     shown = ["default", "common-knobs", "random"]
-    markdown(evaluation.means.drop(columns=METRICS).loc[[*shown, "analytical"]].fillna(""))
+    markdown(evaluation.means.drop(columns=METRICS).loc[[*shown, "analytical"]])
     by_operator = evaluation.by("operator")[["workloads", *METRICS]]
     markdown(by_operator[by_operator.index.isin(shown, level="model")])
+
+
+def neural(data, options):
+    """It needs PyTorch. The ensemble's score is the mean of two log times."""
+    rows = {"default": "xgboost", "network": "network", "tenset-mlp": "tenset-mlp"}
+    found = evaluate(data, rows, options)
+    runs = {name: found.runs[name] for name in rows}
+    runs["default and network"] = list(np.mean([runs["default"], runs["network"]], axis=0))
+    show(cinnpy.Evaluation.of(found.data, runs))
 
 
 def families(data, options):
@@ -65,7 +73,9 @@ def tvm(data, options):
         raise SystemExit("this table needs --tvm-python")
     data = data[assign_folds(data, "roller") != TRAINING_ONLY].ok
     theirs = tvm_frame(data, options.tvm_python, Path("build/tvm-features"))
-    features = {"cinnpy's features": "full", "TVM's features": theirs}
+    # Under other names our columns hold no formula to start from, so both rows learn alike.
+    ours = cinnpy.extract_features(data).add_prefix("our ")
+    features = {"cinnpy's features": ours, "TVM's features": theirs}
     show(evaluate(data, ["xgboost", "common-knobs"], options, features=features))
 
 
@@ -75,7 +85,7 @@ def evaluate(data, rows, options, **arguments):
     )
 
 
-TABLES = {table.__name__: table for table in (models, families, curve, ablation, tvm)}
+TABLES = {table.__name__: table for table in (models, neural, families, curve, ablation, tvm)}
 
 
 def main():

@@ -49,8 +49,7 @@ def ranking():
         learned = cinnpy.FeatureModel().fit(other)
         scores = {
             "the formula": cinnpy.AnalyticalModel().predict(data.candidates),
-            "corrected by the other source": -learned.predict_seconds(data.candidates),
-            "trees on the other source": learned.predict(data.candidates),
+            "a model of the other source": learned.predict(data.candidates),
             "best config of the other shapes": fixed_config_scores(data),
             "random": np.zeros(len(data)),
         }
