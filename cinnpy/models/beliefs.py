@@ -27,6 +27,7 @@ SHARED_TREES = XGBoostEstimator(rounds=60, depth=4, rate=0.15, rows=0.8, columns
 
 USUAL_SPREAD = 0.2
 SLOPE_SPREAD = 0.1  # How far the first estimate may overstate or understate a task's differences.
+LEVEL_LEFT = 0.5  # Of its spread, once the error that the results share is taken out.
 NOISE = (-2.0, 1.0)  # As `gaussian_process.NOISE`.
 # Larger means more local. A search's first results are slow, and say little of the fast ones.
 FEATURE_STRETCH, ESTIMATE_STRETCH = 3, 32
@@ -101,9 +102,9 @@ def _timed_belief(
     level = np.median(errors)
     reach = FARTHEST_ERROR * np.maximum(_sizes(seen), np.median(np.abs(errors - level)))
     errors = errors.clip(level - reach, level + reach)
-    # A level far beyond its spread is still a level, and must not pass for many local errors.
-    surprise = max(abs(level) - np.median(np.hypot(seen[:, LEVEL], seen[:, OWN])), 0)
-    surprise *= max(1 - 2 / len(seen), 0)  # One or two results may be outliers.
+    # A search's first results are often slow for reasons of their own. So only the error that
+    # nearly all of them share counts as the level at once, and the process must earn the rest.
+    shared = np.clip(0, *np.quantile(errors, [0.1, 0.9])) * (len(seen) - 1) / (len(seen) + 1)
     # The features are chosen by what a level and a slope leave unexplained.
     lines = np.column_stack([np.ones(len(seen)), expected - fastest])
     unexplained = errors - lines @ np.linalg.lstsq(lines, errors)[0]
@@ -112,15 +113,15 @@ def _timed_belief(
     def points(rows: np.ndarray, first: np.ndarray) -> Points:
         inputs = np.column_stack([FEATURE_STRETCH * features(rows), ESTIMATE_STRETCH * first])
         slope = SLOPE_SPREAD * (first - fastest) / _sizes(rows)
-        return Points(inputs, slope[:, None], np.hypot(rows[:, LEVEL], surprise) / _sizes(rows))
+        return Points(inputs, slope[:, None], LEVEL_LEFT * rows[:, LEVEL] / _sizes(rows))
 
-    process = GaussianProcess.fit(points(seen, expected), errors / _sizes(seen), NOISE)
+    process = GaussianProcess.fit(points(seen, expected), (errors - shared) / _sizes(seen), NOISE)
 
     def believe(rows: np.ndarray) -> Belief:
         first, sizes = prior(rows), _sizes(rows)
         mean, deviation = process.predict(points(rows, first))
         whole = np.sqrt(deviation**2 + process.noise)
-        return Belief(first + sizes * mean, sizes * deviation, sizes * whole)
+        return Belief(first + shared + sizes * mean, sizes * deviation, sizes * whole)
 
     return believe
 
