@@ -198,6 +198,8 @@ def test_a_users_own_file_goes_through_the_commands(run, small_data, monkeypatch
     small_data.save("runs.parquet")
     run(f"train runs.parquet --model Line -o line.json {plugin}")
     assert "line.json" in run(f"evaluate runs.parquet --frozen --model line.json {plugin}").out
-    assert "line.json" in run(f"evaluate runs.parquet --folds 2 --model line.json {plugin}").out
+    assert "Line" in run(f"evaluate runs.parquet --folds 2 --model Line {plugin}").out
+    trained = run(f"evaluate runs.parquet --folds 2 --model line.json {plugin}", status=1)
+    assert "may have seen them" in trained.err
     assert "2 trials" in run(f"tune relu:shape=64 --trials 2 --model line.json {plugin}").out
     assert run(f"replay cpu-matmul-space --trials 8 --seeds 1 --model line.json {plugin}").out
