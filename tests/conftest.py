@@ -17,6 +17,11 @@ os.environ.setdefault("OMP_NUM_THREADS", "2")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
+def pytest_collection_modifyitems(items):
+    """The notebooks take longest. If they came last, the other workers would stand idle."""
+    items.sort(key=lambda item: "test_a_notebook_runs" not in item.name)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def cache_of_shared_fixtures(tmp_path_factory):
     os.environ["CINNPY_CACHE"] = str(tmp_path_factory.mktemp("cache"))
