@@ -26,6 +26,8 @@ from cinnpy.files import replacing
 MOST_CACHED_BYTES = 2 << 30
 # Their versions describe them. A function from any other package is taken for a user's.
 LIBRARIES = ("numpy", "pandas", "scipy", "sklearn", "threadpoolctl", "xgboost")
+# These modules import an extra, which may not be installed. Nothing cached is computed by them.
+NEEDING_EXTRAS = ("cinnpy.models.networks",)
 
 
 def cache_folder() -> Path:
@@ -82,9 +84,10 @@ def code_digest(*packages: str) -> str:
     for package in packages:
         # Every module, so that the digest does not depend on what has been imported so far.
         for found in iter_modules(import_module(f"cinnpy.{package}").__path__):
-            module = import_module(f"cinnpy.{package}.{found.name}")
-            for attribute, value in sorted(vars(module).items()):
-                texts += _describe(attribute, value, module.__name__)
+            module = f"cinnpy.{package}.{found.name}"
+            if module not in NEEDING_EXTRAS:
+                for attribute, value in sorted(vars(import_module(module)).items()):
+                    texts += _describe(attribute, value, module)
     return key_of(*texts)
 
 

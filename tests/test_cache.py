@@ -52,6 +52,21 @@ def test_another_process_finds_the_results(data, tmp_path):
     assert sorted(cache.cache_folder().rglob("*.npz")) == files
 
 
+def test_an_evaluation_needs_no_extra(data, tmp_path):
+    data.save(tmp_path / "d.parquet")
+    code = f"""
+import sys
+class Bare:
+    def find_spec(self, name, *_):
+        if name in ("torch", "tvm", "triton", "onnx", "onnxruntime", "ray", "cuda", "cupy"):
+            raise ModuleNotFoundError(name)
+sys.meta_path.insert(0, Bare())
+from cinnpy import *
+evaluate("d.parquet", {FEW_TREES}, folds=2)
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+
+
 def test_a_users_feature_is_computed_anew_when_its_code_changes(data, monkeypatch):
     monkeypatch.setattr(sets, "SETS", dict(sets.SETS))
     for value in (1, 2):
