@@ -35,7 +35,7 @@ RESERVED = frozenset(
     linux unix errno stdin stdout stderr assert math_errhandling omp parallel num_threads schedule
     unroll min max abs exp expf log logf sqrt sqrtf rsqrt rsqrtf tanh tanhf erf erff fabs fabsf
     pow powf fmod fmodf rint rintf all_reduce bfloat16 hip_bfloat16 from_bfloat16 to_bfloat16
-    dyn_shared_buffer""".split()
+    dyn_shared_buffer sin sinf cos cosf floor floorf""".split()
 )
 # Vector types, and the helpers that are named after a type.
 HELPER_NAME = re.compile(r"(float|double|int|longlong)[24]|(.*_)?b?[fiu](8|16|32|64)(x\d+)?|.*_t")
@@ -89,6 +89,8 @@ class Printer:
 
     types: Mapping[str, str] = {
         "bool": "bool",
+        "int8": "signed char",
+        "uint8": "unsigned char",
         "int32": "int",
         "int64": "long long",
         "float32": "float",

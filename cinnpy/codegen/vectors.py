@@ -26,7 +26,7 @@ def lane_step(access: ir.Load, lane: str) -> int | None:
 
 def moves_whole(cell: ir.Load, lane: str, width: int, local: Container[str]) -> bool:
     """Whether a GPU can load or store the lanes' cells with one instruction."""
-    if cell.buffer in local or cell.dtype == "bool" or width * BYTES[cell.dtype] > 16:
+    if cell.buffer in local or BYTES[cell.dtype] == 1 or width * BYTES[cell.dtype] > 16:
         return False
     form = linear(cell.indices[0])
     rest = [form.offset, *(c for atom, c in form.terms.items() if atom != ir.Var(lane))]

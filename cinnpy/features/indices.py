@@ -48,6 +48,8 @@ class Indices:
 
     def _split(self, expr: ir.Expr) -> tuple[Terms, Column]:
         match expr:
+            case _ if expr.reads_memory:
+                pass
             case _ if not expr.variables:
                 return [], self.walk.number(expr) * 1.0
             case ir.Binary("+" | "-" as op, a, b):

@@ -29,7 +29,7 @@ CLASS_OF = {
     "abs": "math_func",
 }
 CLASS_OF |= dict.fromkeys(("/", "//", "%"), "div_or_mod") | dict.fromkeys(ir.COMPARISONS, "cmp")
-CLASS_OF |= dict.fromkeys(("**", *ir.MATH_FUNCTIONS), "math_func")
+CLASS_OF |= dict.fromkeys(("**", *ir.ROUNDINGS, *ir.MATH_FUNCTIONS), "math_func")
 CLASS_OF |= dict.fromkeys(("&", "|", "^", "<<", ">>"), "add_or_sub")  # They cost as much.
 UNTYPED = {
     "and": "bool_op",

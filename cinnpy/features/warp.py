@@ -14,6 +14,7 @@ from cinnpy.ir.evaluate import Evaluator, apply
 from cinnpy.ir.swizzle import Swizzle
 
 LANES = BANKS = 32
+SCATTER = np.float32(33)  # Steps between the cells that neighbours gather: a new line and bank.
 SECTOR_BYTES, LINE_BYTES = 32, 128
 
 
@@ -86,13 +87,16 @@ class Warp:
     def _value(self, expr: ir.Expr) -> Column:
         """With every loop but the threads' at its first iteration."""
         match expr:
-            case _ if not expr.variables:
+            case _ if not (expr.variables or expr.reads_memory):
                 return np.float32(self.walk.number(expr))
             case ir.Var(name):
                 if name not in self._values:
                     value = self.walk.lets.get(name)
                     self._values[name] = np.float32(0) if value is None else self._value(value)
                 return self._values[name]
+            case _ if expr.reads_memory:  # Unknown, so each place that it is read from is far off.
+                places = sum(self._value(ir.Var(name)) for name in expr.variables)
+                return places * SCATTER
             case _ if expr.is_data:  # Such as i ^ 1, which needs true integers.
                 integers = {v: np.int64(self._value(ir.Var(v))) for v in expr.variables}
                 with np.errstate(all="ignore"):

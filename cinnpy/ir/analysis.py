@@ -191,3 +191,21 @@ def _as_written(node: Node) -> Iterator[Node | int]:
             huge[top] = len(huge)
         yield top
         stack.extend(reversed(list(children(top))))
+
+
+def clamped(index: ir.Expr, extent: ir.Expr) -> ir.Expr:
+    """The nearest index that lies inside an axis of this extent."""
+    return ir.Binary("max", ir.Binary("min", index, extent - 1), ir.ZERO)
+
+
+def is_clamped(index: ir.Expr, extent: ir.Expr) -> bool:
+    """Whether it has the form that `clamped` gives."""
+    match index:
+        case ir.Binary("max", ir.Binary("min", inner, _), _):
+            return index == clamped(inner, extent)
+    return False
+
+
+def is_gathered(load: ir.Load) -> bool:
+    """Whether the cell that it reads depends on data."""
+    return any(index.reads_memory for index in load.indices)

@@ -1,4 +1,5 @@
-"""Element types. The 16-bit floats are for storage: arithmetic on them is done in float32."""
+"""Element types. The narrow ones are for storage: arithmetic on 16-bit floats is done in float32,
+and on 8-bit integers in int32."""
 
 from functools import cache
 from typing import Any
@@ -10,6 +11,8 @@ from cinnpy.errors import InputError
 # In promotion order: an operation on two types takes the later one.
 BYTES = {
     "bool": 1,
+    "int8": 1,
+    "uint8": 1,
     "int32": 4,
     "int64": 8,
     "float16": 2,
@@ -37,7 +40,7 @@ def is_half(dtype: str) -> bool:
 @cache
 def arithmetic_type(*dtypes: str) -> str:
     widest = max(dtypes, key=list(BYTES).index)
-    return "float32" if is_half(widest) else widest
+    return "float32" if is_half(widest) else "int32" if widest in ("int8", "uint8") else widest
 
 
 def numpy_dtype(dtype: str) -> np.dtype:
@@ -59,8 +62,8 @@ def integer_range(dtype: str) -> tuple[int, int]:
     """The lowest and the highest value of an integer type, or of bool."""
     if dtype == "bool":
         return 0, 1
-    half = 2 ** (8 * BYTES[dtype] - 1)
-    return -half, half - 1
+    limits = np.iinfo(dtype)
+    return limits.min, limits.max
 
 
 def wrap_around(number: int, dtype: str) -> int:

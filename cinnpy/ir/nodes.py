@@ -52,8 +52,9 @@ OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "or": operator.or_,
 }
 DATA_OPERATORS = ("**", "&", "|", "^", "<<", ">>")  # Never index arithmetic, and never folded.
-MATH_FUNCTIONS = ("exp", "log", "sqrt", "rsqrt", "tanh", "erf")
-FUNCTIONS = ("neg", "not", "abs", *MATH_FUNCTIONS)
+MATH_FUNCTIONS = ("exp", "log", "sqrt", "rsqrt", "tanh", "erf", "sin", "cos")
+ROUNDINGS = ("floor", "rint")
+FUNCTIONS = ("neg", "not", "abs", *ROUNDINGS, *MATH_FUNCTIONS)
 # Only what is associative and commutative, so that no schedule can change a result.
 REDUCTIONS = {"sum": "+", "prod": "*", "max": "max", "min": "min"}
 NO_TRUTH_VALUE = "an expression has no truth value; use where, maximum, minimum, & or |"

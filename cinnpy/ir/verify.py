@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from cinnpy.errors import InputError
 from cinnpy.ir import nodes as ir
-from cinnpy.ir.analysis import contains
-from cinnpy.ir.dtypes import INDEX, is_half
+from cinnpy.ir.analysis import contains, is_clamped
+from cinnpy.ir.dtypes import INDEX, arithmetic_type
 from cinnpy.ir.printer import show
 from cinnpy.ir.visitor import children, walk
 
@@ -74,12 +74,15 @@ def _fault(expr: ir.Expr, buffers: Mapping[str, ir.Buffer]) -> str | None:
         case ir.Load(name, indices, dtype):
             if len(indices) != len(buffers[name].shape) or dtype != buffers[name].dtype:
                 return f"does not fit {show(buffers[name])}"
-            if any(index.dtype != INDEX or index.reads_memory for index in indices):
-                return "an index must be an integer that does not depend on data"
+            if any(index.dtype != INDEX for index in indices):
+                return "an index must be an integer"
+            for index, extent in zip(indices, buffers[name].shape, strict=True):
+                if index.reads_memory and not is_clamped(index, extent):
+                    return "an index that depends on data must be clamped to its axis"
         case ir.Binary(_, a, b) | ir.Select(_, a, b) if a.dtype != b.dtype:
             return f"mixes {a.dtype} and {b.dtype}"
-        case ir.Binary(_, a) | ir.Call(_, a) if is_half(a.dtype):
-            return "16-bit floats must be cast to float32 first"
+        case ir.Binary(_, a) | ir.Call(_, a) if a.dtype != arithmetic_type(a.dtype):
+            return f"a {a.dtype} must be cast to {arithmetic_type(a.dtype)} first"
         case ir.Binary("//" | "%", _, b) if b.variables and not expr.is_data:
             return "the divisor of an index must be a number or a size"
         case ir.Binary("&" | "|" | "^" | "<<" | ">>", a) if a.dtype not in ("int32", INDEX):

@@ -46,6 +46,8 @@ inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); 
 extern "C" {
 float expf(float), logf(float), sqrtf(float), tanhf(float), erff(float), fabsf(float);
 double exp(double), log(double), sqrt(double), tanh(double), erf(double), fabs(double);
+float sinf(float), cosf(float), floorf(float);
+double sin(double), cos(double), floor(double);
 float fmaxf(float, float), fminf(float, float);
 double fmax(double, double), fmin(double, double);
 float powf(float, float), fmodf(float, float), rintf(float);

@@ -25,6 +25,7 @@ CALLS: dict[str, Callable[..., Value]] = {
     "likely": lambda condition: condition,
     "fabs": abs,
     "sigmoid": lambda x: 1 / (1 + language.exp(-x)),
+    "floor": language.floor,
     "exp2": lambda x: 2.0**x,
     "isnan": lambda x: x != x,
     "pow": partial(operate, "**"),

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from cinnpy.errors import ScheduleError
 from cinnpy.ir import nodes as ir
+from cinnpy.ir.analysis import is_gathered
 from cinnpy.ir.serial import unique_name
 from cinnpy.ir.simplify import is_index
 from cinnpy.ir.visitor import rewrite, substitute
@@ -28,6 +29,9 @@ def cache_read(state: State, tensor: str, scope: str, readers: Sequence[str]) ->
     source = state.buffer(tensor)
     if not readers or any(tensor not in state.stage(name).definition.reads for name in readers):
         raise ScheduleError(f"each of the readers must read {tensor}")
+    loads = [load for name in readers for load in state.stage(name).definition.loads]
+    if any(load.buffer == tensor and is_gathered(load) for load in loads):
+        raise ScheduleError(f"data decides which cells of {tensor} are read, so it has no tile")
     buffer = _cache(state, source, scope)
     axes = tuple(f"d{number}" for number in range(len(source.shape)))
     copy = Definition(buffer, axes, ir.Load(tensor, tuple(map(ir.Var, axes)), source.dtype))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from cinnpy.ir import nodes as ir
-from cinnpy.ir.analysis import needs_multi_level_tiling
+from cinnpy.ir.analysis import is_gathered, needs_multi_level_tiling
 from cinnpy.ir.evaluate import Evaluator
 from cinnpy.ir.serial import unique_name
 from cinnpy.schedule import Schedule
@@ -86,6 +86,8 @@ class Draft:
 
 def has_reuse(definition: Definition) -> bool:
     """Whether it is a reduction whose neighbouring outputs read the same inputs."""
+    if any(map(is_gathered, definition.loads)):  # Which inputs those are is not known.
+        return False
     nest: ir.Stmt = ir.Store(definition.target, definition.term)
     for axis, extent in reversed(definition.all_axes):
         nest = ir.For(axis, extent, "serial", nest)
@@ -164,7 +166,11 @@ def reducing_rows(state: State, stage: str) -> tuple[int, list[str]] | None:
 
 def transposed_reads(definition: Definition) -> list[str]:
     """The tensors whose rows run down the columns of an elementwise stage."""
-    if definition.reduce_axes or len(definition.axes) < 2:
+    if (
+        definition.reduce_axes
+        or len(definition.axes) < 2
+        or any(map(is_gathered, definition.loads))
+    ):
         return []
     rows, cols = map(ir.Var, definition.axes[-2:])
     crossed = {load.buffer for load in definition.loads if load.indices[-2:] == (cols, rows)}

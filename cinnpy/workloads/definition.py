@@ -10,7 +10,7 @@ from functools import cached_property, lru_cache
 
 from cinnpy.errors import InputError
 from cinnpy.ir import nodes as ir
-from cinnpy.ir.analysis import dynamic_sizes, structural_key
+from cinnpy.ir.analysis import dynamic_sizes, is_gathered, structural_key
 from cinnpy.ir.dtypes import check_dtype, is_float
 from cinnpy.ir.evaluate import Evaluator
 from cinnpy.ir.linear import linear
@@ -102,6 +102,9 @@ class Workload:
             declare(buffer)
         for stage in self.stages:
             _check_stage(stage, buffers)
+            for load in filter(is_gathered, stage.loads):
+                if buffers[load.buffer] not in self.inputs:
+                    raise InputError(f"{show(load)}: only an input may have an index that is data")
             declare(stage.buffer)
         computed = {stage.name for stage in self.stages}
         if not self.output_names or len(computed & set(self.output_names)) < len(self.output_names):

@@ -17,6 +17,7 @@ from typing import Any, NoReturn
 
 from cinnpy.errors import InputError
 from cinnpy.ir import nodes as ir
+from cinnpy.ir.analysis import clamped
 from cinnpy.ir.dtypes import INDEX, arithmetic_type, check_dtype, is_float
 from cinnpy.ir.serial import unique_name
 from cinnpy.ir.visitor import bottom_up, find, map_children, rewrite
@@ -53,9 +54,10 @@ class Tensor:
     domain: Domain | None = field(default=None, repr=False)
 
     def __getitem__(self, index: Operand | tuple[Operand, ...]) -> Value:
-        indices = tuple(map(ir.as_expr, index if isinstance(index, tuple) else (index,)))
-        if len(indices) != len(self.shape):
-            raise InputError(f"{self.name} has {len(self.shape)} dimensions, not {len(indices)}")
+        given = index if isinstance(index, tuple) else (index,)
+        if len(given) != len(self.shape):
+            raise InputError(f"{self.name} has {len(self.shape)} dimensions, not {len(given)}")
+        indices = tuple(map(_index, given, self.shape))
         cell = ir.cast(_Read(self.name, indices, self.dtype, self), arithmetic_type(self.dtype))
         return Value(cell, self.precise[index].expr if self.precise else None)
 
@@ -68,6 +70,15 @@ class Tensor:
         return self is other
 
     __hash__ = object.__hash__
+
+
+def _index(given: Operand, extent: Value) -> ir.Expr:
+    """One that is data counts from the end if it is negative, and never leaves its axis."""
+    index = ir.as_expr(given)
+    if not index.reads_memory or is_float(index.dtype) or index.dtype == "bool":
+        return index
+    wide = cast(given, INDEX)
+    return clamped(where(wide < 0, wide + extent, wide).expr, extent.expr)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,8 +117,8 @@ def compute(
 ) -> Tensor:
     """The tensor whose cell (i, j, ...) is `element(i, j, ...)`.
 
-    Arithmetic on 16-bit floats is done in float32, which is also the result's type unless
-    `dtype` says otherwise.
+    Arithmetic on 16-bit floats is done in float32, and on 8-bit integers in int32. That is also
+    the result's type, unless `dtype` says otherwise.
     """
     axes, value = _call(element, shape, "i")
 
@@ -137,6 +148,26 @@ def reduce(op: str, extents: Shape, term: Callable[..., Operand]) -> Value:
     counts = value.dtype == "bool" and op in ("sum", "prod")
     dtype = "int32" if counts else common_type(value)
     return build(lambda each: ir.Reduce(op, axes, each) if axes else each, dtype, value)
+
+
+def argmax(extent: Operand, term: Callable[[Value], Operand]) -> Value:
+    """The first k within `extent` at which `term(k)` is largest, or is NaN.
+
+    The term must be a cell of an input or of a reduction. It is read twice and compared, and
+    arithmetic need not round alike both times.
+    """
+
+    def cell(k: Value) -> Value:
+        value = as_value(term(k))
+        read = value.expr.value if isinstance(value.expr, ir.Cast) else value.expr
+        if not (isinstance(read, _Read) and isinstance(read.tensor.body, ir.Reduce | None)):
+            raise InputError("argmax takes a cell of an input or of a reduction, and no arithmetic")
+        return value
+
+    largest = reduce("max", [extent], cell)
+    return reduce(
+        "min", [extent], lambda k: where((cell(k) == largest) | (cell(k) != cell(k)), k, extent)
+    )
 
 
 def where(condition: Operand, then: Operand, otherwise: Operand) -> Value:
@@ -184,6 +215,18 @@ sqrt = _math("sqrt", "The square root.")
 rsqrt = _math("rsqrt", "One over the square root.")
 tanh = _math("tanh", "The hyperbolic tangent.")
 erf = _math("erf", "The error function.")
+sin = _math("sin", "The sine of an angle in radians.")
+cos = _math("cos", "The cosine of an angle in radians.")
+
+
+def floor(value: Operand) -> Value:
+    """The largest whole number that is no greater, in the value's own type."""
+    return as_value(value).rounded("floor")
+
+
+def sigmoid(value: Operand) -> Value:
+    """`1 / (1 + exp(-value))`."""
+    return 1 / (1 + exp(0.0 - as_value(value)))
 
 
 def define(name: str, inputs: Sequence[Tensor], outputs: Tensor | Sequence[Tensor]) -> Workload:

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from cinnpy.errors import InputError
 from cinnpy.ir import nodes as ir
+from cinnpy.ir.dtypes import check_dtype, is_float
 from cinnpy.workloads.language import (
     Tensor,
     compute,
@@ -174,7 +175,7 @@ def avg_pool2d(
 
 
 def _floating(dtype: str) -> str:
-    if dtype in ("bool", "int32", "int64"):
+    if not is_float(check_dtype(dtype)):
         raise InputError(f"this operator needs a float dtype, not {dtype}")
     return dtype
 

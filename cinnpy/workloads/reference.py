@@ -5,7 +5,7 @@ a box of cells those are an open grid. For scattered cells, the spatial axes sha
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -73,7 +73,7 @@ class Reference:
             if loads and stage.name in needed:
                 for _, axes in self._by_cells(stage, np.flatnonzero(needed[stage.name])):
                     for load in loads:
-                        mark(load.buffer, self._position(load, Evaluator(axes))[0])
+                        mark(load.buffer, self._position(load, Evaluator(axes), {})[0])
         return needed
 
     def _by_cells(self, stage: Definition, cells: np.ndarray) -> Iterator[tuple[Any, Axes]]:
@@ -141,8 +141,10 @@ class Reference:
                 case _ if not node.is_data:
                     results[node] = Estimate(np.asarray(index(node)))
                 case ir.Load(name):
-                    cells, astray[node] = self._position(node, index)
-                    results[node] = self._read(name, cells)
+                    data = {i: results[i] for i in node.indices if i.reads_memory}
+                    cells, outside = self._position(node, index, data)
+                    astray[node] = astray[node] | outside
+                    results[node] = _with_doubts(self._read(name, cells), data.values())
                 case ir.Select(condition, then, otherwise):
                     results[node] = rounding.select(*operands)
                     if np.any(astray[node]):
@@ -159,13 +161,18 @@ class Reference:
             raise InputError(f"the definition reads {show(culprit)} out of bounds")
         return results[expr]
 
-    def _position(self, load: ir.Load, index: Evaluator) -> tuple[np.ndarray, Any]:
-        """The cells that a load reads, moved inside the tensor, and where they were outside it."""
+    def _position(
+        self, load: ir.Load, index: Evaluator, data: Mapping[ir.Expr, Estimate]
+    ) -> tuple[np.ndarray, Any]:
+        """The cells that a load reads, moved inside the tensor, and where they were outside it.
+
+        `data` holds those of its indices that read memory.
+        """
         cells = np.zeros((), int)
         outside: Any = False
         for expr, extent in zip(load.indices, self._shapes[load.buffer], strict=True):
             with np.errstate(all="ignore"):
-                place = np.asarray(index(expr))
+                place = np.asarray(data[expr].value if expr in data else index(expr))
             if place.min() < 0 or place.max() >= extent:
                 outside = outside | (place < 0) | (place >= extent)
                 place = np.clip(place, 0, extent - 1)
@@ -209,7 +216,17 @@ def _length(extent: ir.Expr) -> int:
 
 
 def _data_operands(expr: ir.Expr) -> tuple[ir.Expr, ...]:
-    return expr.operands if expr.is_data and not isinstance(expr, ir.Load) else ()
+    if isinstance(expr, ir.Load):
+        return tuple(index for index in expr.indices if index.reads_memory)
+    return expr.operands if expr.is_data else ()
+
+
+def _with_doubts(cells: Estimate, indices: Iterable[Estimate]) -> Estimate:
+    """Where rounding leaves an index in doubt, the cell is undecided."""
+    for index in indices:
+        if not index.is_exact:
+            cells = Estimate(cells.value, np.where(index.error == 0, cells.error, np.inf))
+    return cells
 
 
 def _factors(stage: Definition) -> tuple[ir.Expr, ir.Expr] | None:

@@ -29,7 +29,7 @@ from cinnpy.ir.evaluate import apply
 
 FUNCTION_ROUNDINGS = 4  # Vector and GPU math functions are a few units in the last place off.
 MARGIN = 4  # Where a result can jump, an operand counts as this many times its error off.
-NEVER_ROUND = ("min", "max", "neg", "abs")
+NEVER_ROUND = ("min", "max", "neg", "abs", *ir.ROUNDINGS)
 KEEP_WHOLE = ("+", "-", "*", *NEVER_ROUND)
 
 
@@ -198,6 +198,10 @@ def _carried(expr: ir.Expr, op: str, operands: Sequence[Estimate], result: Any) 
         room = np.maximum(np.abs(b.value) - MARGIN * b.error, 0)  # None, if b could be 0.
         return (a.error + np.abs(result) * b.error) / room
     error = _moved(lambda *moved: apply(expr, list(moved)), operands, result)
+    if op in ir.ROUNDINGS:  # It jumps by a whole step, or not at all.
+        return MARGIN * error
+    if op in ("sin", "cos"):  # Both sides of a wide error may happen to be level.
+        return np.minimum(a.error, 2)
     if op in ("//", "%"):
         steps = _moved(np.floor_divide, operands, a.value // b.value)
         return np.where(steps == 0, error, np.inf)

@@ -84,6 +84,20 @@ class Value(ir.Wrapper):
             return self
         return build(partial(ir.Call, "abs"), common_type(self), self)
 
+    def __round__(self, digits: int | None = None) -> Value:
+        if digits:
+            raise InputError("round gives whole numbers only; scale the value first")
+        return self.rounded("rint")
+
+    def rounded(self, function: str) -> Value:
+        """By "floor", or by "rint", which takes a tie to the even side. An integer stays."""
+        if not is_float(self.dtype):
+            return self
+        dtype = "float64" if self.precise is not None else common_type(self)
+        whole = ir.Call(function, self.to(dtype))
+        # A weak float is rounded in float64, where i / 3 is exact enough to tell.
+        return Value(whole) if self.precise is None else Value(ir.cast(whole, "float32"), whole)
+
     def __invert__(self) -> Value:
         if is_float(self.dtype):
             raise InputError(f"~ takes an integer or a bool, not a {self.dtype}")

@@ -57,7 +57,7 @@ index = placeholder((8,), "int64", "index")
     [
         (lambda i: x[i + 1], "from 1 to 8, outside"),
         (lambda i: x[i, i], "1 dimensions"),
-        (lambda i: x[index[i]], "does not depend on data"),
+        (lambda i: x[x[i]], "must be an integer"),
         (lambda i: max(x[i], 0), "no truth value"),
         (lambda i: 1 if i == 0 else 2, "no truth value"),
         (lambda i: i in {0, 1}, "set or a dict"),
