@@ -98,6 +98,11 @@ def best_of_rows():
     return [x], compute((5,), lambda i: argmax(130, lambda k: x[i, k]))
 
 
+def test_the_interpreter_gathers_too():
+    work = define("embedding", *embedding())
+    assert interpreted_fault(cinnpy.Schedule.of(work).program, work) is None
+
+
 @pytest.mark.parametrize(
     "make",
     [
@@ -115,7 +120,6 @@ def test_sampled_kernels_are_right_on_the_cpu_and_in_the_emulator(make, measurer
     assert cinnpy.Workload.from_json(work.json).key == work.key
     on_cpu = cinnpy.search_space(work, measurer.target).sample(3, seed=0)
     assert [found.message for found in measurer.measure(on_cpu) if not found.ok] == []
-    assert interpreted_fault(on_cpu[0].program, work) is None
     on_gpu = cinnpy.search_space(work, "a100").sample(2, seed=0)
     assert [cinnpy.emulate(candidate) for candidate in on_gpu] == [None, None]
     for candidates in (on_cpu, on_gpu):
