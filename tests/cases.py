@@ -25,6 +25,7 @@ AWKWARD = [
     "bias_gelu:rows=9,cols=43",
     "swiglu:rows=5,cols=39",
     "transpose:rows=37,cols=21",
+    "attention:heads=2,queries=5,keys=7,depth=3,causal=true",
 ]
 ROUND = [
     "matmul:m=64,n=64,k=32",

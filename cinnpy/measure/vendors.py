@@ -8,6 +8,7 @@ would write, and are slower than cuDNN or oneDNN. CuPy computes a float16 matmul
 dimensions, and so every float16 convolution here, in float32.
 """
 
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -18,6 +19,7 @@ from cinnpy.workloads import Workload
 
 # Takes the array module, the workload, and the inputs followed by the outputs to fill.
 Vendor = Callable[..., object]
+BEYOND_IM2COL = r"\b(groups|dilation|layout)="  # The options of conv2d that `_conv2d` lacks.
 
 
 def _matmul(xp: Any, work: Workload, a: Any, b: Any, out: Any) -> None:
@@ -132,4 +134,6 @@ def call_vendor(xp: Any, vendor: Vendor, work: Workload, arrays: list[Any], time
 
 def has_vendor(work: Workload) -> bool:
     """Whether a library can be timed for this workload. None is for bfloat16, which NumPy lacks."""
+    if VENDORS.get(work.operator) is _conv2d and re.search(BEYOND_IM2COL, work.name):
+        return False
     return work.operator in VENDORS and all(b.dtype != "bfloat16" for b in work.inputs)

@@ -19,12 +19,14 @@ from cinnpy.workloads.language import (
     rsqrt,
     where,
 )
-from cinnpy.workloads.values import Size, Value
+from cinnpy.workloads.values import Size, Value, as_value
+from cinnpy.workloads.windows import Slide, padded
 
 Graph = tuple[list[Tensor], Tensor]  # The inputs and the output.
 Extent = int | Size
 Padding = int | str  # Cells on each side, or "same": kernel - 1 in all, the larger half first.
 LAYOUTS = ("nn", "nt", "tn", "tt")
+IMAGE_LAYOUTS = ("nchw", "nhwc")
 T = TypeVar("T")
 
 
@@ -81,55 +83,84 @@ def _product(a: Tensor, b: Tensor, name: str, dtype: str | None, layout: str = "
 
 
 def _windows(
-    x: Tensor, kh: int, kw: int, stride: int, pad: Padding, fill: float = 0
-) -> tuple[Callable[..., Value], Value, Value]:
+    x: Tensor, kernel: tuple[int, int], stride: int, pad: Padding,
+    fill: float = 0, dilation: int = 1, layout: str = "nchw",
+) -> tuple[Callable[..., Value], Value, Value]:  # fmt: skip
     """Element (n, c, i, j, r, s) of the sliding windows over x, and how many fit each way."""
     if pad != "same" and not (isinstance(pad, int) and pad >= 0):
         raise InputError(f"pad must be 'same' or a count from 0 up, not {pad!r}")
-    if min(kh, kw, stride) < 1:
-        raise InputError("kh, kw and stride must be at least 1")
-    batch, channels, height, width = x.shape
-    tall, wide = (2 * pad, 2 * pad) if isinstance(pad, int) else (kh - 1, kw - 1)
-    top, left = (tall + 1) // 2, (wide + 1) // 2
+    if min(*kernel, stride, dilation) < 1:
+        raise InputError("kh, kw and stride must be at least 1, and so must a dilation")
 
-    def element(n: Value, c: Value, h: Value, w: Value) -> Value:
-        inside = (h >= top) & (h < height + top) & (w >= left) & (w < width + left)
-        return where(inside, x[n, c, h - top, w - left], fill)
+    def slide(size: int) -> Slide:
+        total = 2 * pad if isinstance(pad, int) else (size - 1) * dilation
+        return Slide(size, stride, dilation, before=(total + 1) // 2, after=total // 2)
 
-    shape = (batch, channels, height + tall, width + wide)
-    source = compute(shape, element, "padded", x.dtype) if tall or wide else x
-    rows, cols = (shape[2] - kh) // stride + 1, (shape[3] - kw) // stride + 1
+    down, across = map(slide, kernel)
+    slides = {layout.index("h"): down, layout.index("w"): across}
+    source = padded(x, slides, fill, axes=layout)
+    rows, cols = (each.count(x.shape[d]) for d, each in slides.items())
     if any(isinstance(count.expr, ir.Const) and count < 1 for count in (rows, cols)):
-        raise InputError(f"a {kh}x{kw} window does not fit the padded input")
-    return lambda n, c, i, j, r, s: source[n, c, i * stride + r, j * stride + s], rows, cols
+        raise InputError(f"a {down.span}x{across.span} window does not fit the padded input")
+
+    def element(n: Value, c: Value, i: Value, j: Value, r: Value, s: Value) -> Value:
+        return source[_laid_out(layout, n, c, down.position(i, r), across.position(j, s))]
+
+    return element, rows, cols
 
 
-def _convolve(
-    x: Tensor, f: int, kh: int, kw: int, stride: int, pad: Padding, dtype: str | None
-) -> Graph:
-    weight = placeholder((f, x.shape[1], kh, kw), x.dtype, "weight")
-    window, rows, cols = _windows(x, kh, kw, stride, pad)
-
-    def element(n: Value, f: Value, h: Value, w: Value) -> Value:
-        return reduce(
-            "sum", weight.shape[1:], lambda c, r, s: window(n, c, h, w, r, s) * weight[f, c, r, s]
-        )
-
-    return [x, weight], compute((x.shape[0], f, rows, cols), element, "y", dtype)
+def _laid_out(layout: str, n: T, c: T, h: T, w: T) -> tuple[T, ...]:
+    if layout not in IMAGE_LAYOUTS:
+        raise InputError(f"layout must be one of {', '.join(IMAGE_LAYOUTS)}, not {layout!r}")
+    return (n, c, h, w) if layout == "nchw" else (n, h, w, c)
 
 
 def conv2d(
     n: int, c: int, h: int, w: int, f: int, kh: int, kw: int,
     stride: int = 1, pad: Padding = 0, dtype: str = "float32",
+    groups: int = 1, dilation: int = 1, layout: str = "nchw",
 ) -> Graph:  # fmt: skip
-    return _convolve(placeholder((n, c, h, w), dtype, "x"), f, kh, kw, stride, pad, dtype)
+    """The weight is [f, c / groups, kh, kw]. With the layout nhwc it is [kh, kw, c / groups, f]."""
+    x = placeholder(_laid_out(layout, n, c, h, w), dtype, "x")
+    return _convolve(x, f, (kh, kw), stride, pad, dtype, groups, dilation, layout)
+
+
+def _convolve(
+    x: Tensor, filters: int, kernel: tuple[int, int], stride: int, pad: Padding,
+    dtype: str | None, groups: int = 1, dilation: int = 1, layout: str = "nchw",
+) -> Graph:  # fmt: skip
+    channels = int(x.shape[layout.index("c")])
+    if groups < 1 or channels % groups or filters % groups:
+        raise InputError(f"c and f must both be multiples of groups, which is {groups}")
+    depth = channels // groups
+    window, rows, cols = _windows(x, kernel, stride, pad, dilation=dilation, layout=layout)
+    weight_shape = (filters, depth, *kernel) if layout == "nchw" else (*kernel, depth, filters)
+    weight = placeholder(weight_shape, x.dtype, "weight")
+
+    def pixel(n: Value, f: Value, h: Value, w: Value, c: Value, r: Value, s: Value) -> Value:
+        first_of_group = f // (filters // groups) * depth if groups > 1 else 0
+        return window(n, first_of_group + c, h, w, r, s)
+
+    def channels_first(n: Value, f: Value, h: Value, w: Value) -> Value:
+        return reduce(
+            "sum", [depth, *kernel], lambda c, r, s: pixel(n, f, h, w, c, r, s) * weight[f, c, r, s]
+        )
+
+    def channels_last(n: Value, h: Value, w: Value, f: Value) -> Value:
+        return reduce(
+            "sum", [*kernel, depth], lambda r, s, c: pixel(n, f, h, w, c, r, s) * weight[r, s, c, f]
+        )
+
+    shape = _laid_out(layout, x.shape[0], as_value(filters), rows, cols)
+    element = channels_first if layout == "nchw" else channels_last
+    return [x, weight], compute(shape, element, "y", dtype)
 
 
 def conv2d_bias_relu(
     n: int, c: int, h: int, w: int, f: int, kh: int, kw: int,
     stride: int = 1, pad: Padding = 0, dtype: str = "float32",
 ) -> Graph:  # fmt: skip
-    inputs, y = _convolve(placeholder((n, c, h, w), dtype, "x"), f, kh, kw, stride, pad, None)
+    inputs, y = _convolve(placeholder((n, c, h, w), dtype, "x"), f, (kh, kw), stride, pad, None)
     bias = placeholder((f,), dtype, "bias")
     out = compute(y.shape, lambda n, f, h, w: maximum(y[n, f, h, w] + bias[f], 0), "out", dtype)
     return [*inputs, bias], out
@@ -140,7 +171,7 @@ def depthwise_conv2d(
     stride: int = 1, pad: Padding = 0, dtype: str = "float32",
 ) -> Graph:  # fmt: skip
     x, weight = placeholder((n, c, h, w), dtype, "x"), placeholder((c, 1, kh, kw), dtype, "weight")
-    window, rows, cols = _windows(x, kh, kw, stride, pad)
+    window, rows, cols = _windows(x, (kh, kw), stride, pad)
 
     def element(n: Value, c: Value, h: Value, w: Value) -> Value:
         return reduce("sum", [kh, kw], lambda r, s: window(n, c, h, w, r, s) * weight[c, 0, r, s])
@@ -150,7 +181,7 @@ def depthwise_conv2d(
 
 def _pool(op: str, x: Tensor, kh: int, kw: int, stride: int, pad: Padding) -> Graph:
     fill = ir.identity(op, x.dtype).value
-    window, rows, cols = _windows(x, kh, kw, stride, pad, fill)
+    window, rows, cols = _windows(x, (kh, kw), stride, pad, fill)
 
     def element(n: Value, c: Value, h: Value, w: Value) -> Value:
         pooled = reduce(op, [kh, kw], lambda r, s: window(n, c, h, w, r, s))
@@ -187,6 +218,30 @@ def softmax(rows: Extent, cols: Extent, dtype: str = "float32") -> Graph:
     total = compute((rows,), lambda i: reduce("sum", [cols], lambda k: power[i, k]), "total")
     scale = compute((rows,), lambda i: 1 / total[i], "scale")
     return [x], compute((rows, cols), lambda i, j: power[i, j] * scale[i], "y", dtype)
+
+
+def attention(
+    heads: Extent, queries: Extent, keys: Extent, depth: int,
+    causal: bool = False, dtype: str = "float32",
+) -> Graph:  # fmt: skip
+    """softmax(q @ k.T / sqrt(depth)) @ v, for each head. Count a batch among the heads.
+
+    With `causal`, query i sees the keys up to i. The scores are written out between kernels.
+    """
+    q = placeholder((heads, queries, depth), _floating(dtype), "q")
+    k, v = (placeholder((heads, keys, depth), dtype, name) for name in "kv")
+    dots = _product(q, k, "dots", None, "nt")
+
+    def score(p: Value, i: Value, j: Value) -> Value:
+        scaled = dots[p, i, j] * depth**-0.5
+        return where(j <= i, scaled, -math.inf) if causal else scaled
+
+    scores, rows = compute(dots.shape, score, "scores"), (heads, queries)
+    top = compute(rows, lambda p, i: reduce("max", [keys], lambda j: scores[p, i, j]), "top")
+    power = compute(dots.shape, lambda p, i, j: exp(scores[p, i, j] - top[p, i]), "power")
+    scale = compute(rows, lambda p, i: 1 / reduce("sum", [keys], lambda j: power[p, i, j]), "scale")
+    shares = compute(dots.shape, lambda p, i, j: power[p, i, j] * scale[p, i], "shares", dtype)
+    return [q, k, v], _product(shares, v, "y", dtype)
 
 
 def layer_norm(
@@ -290,5 +345,5 @@ def transpose(rows: Extent, cols: Extent, dtype: str = "float32") -> Graph:
 OPERATORS: tuple[Callable[..., Graph], ...] = (
     matmul, matmul_bias_relu, linear, batch_matmul, conv2d, conv2d_bias_relu, depthwise_conv2d,
     max_pool2d, avg_pool2d, softmax, layer_norm, rms_norm, row_sum, reduction,
-    relu, add, bias_gelu, swiglu, transpose,
+    relu, add, bias_gelu, swiglu, transpose, attention,
 )  # fmt: skip

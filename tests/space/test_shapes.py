@@ -27,7 +27,8 @@ def grid(operator):
         extras = [{"axes": axes} for axes in ((0,), (1,), (0, 1))] if "axes" in names else [{}]
         shapes = itertools.product(SIDES, repeat=2)
         return [{"shape": shape, **extra} for shape in shapes for extra in extras]
-    sides = [name for name in names if name in ("batch", *"mnkchwf", "rows", "cols")]
+    extents = ("batch", *"mnkchwf", "rows", "cols", "heads", "queries", "keys", "depth")
+    sides = [name for name in names if name in extents]
     return [
         {**dict(zip(sides, values, strict=True)), **window}
         for values in itertools.product(SIDES, repeat=len(sides))

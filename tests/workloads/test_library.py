@@ -34,6 +34,20 @@ FORMULAS = {
         + bias[:, None, None],
         0,
     ),
+    "conv2d:n=1,c=4,h=5,w=6,f=6,kh=3,kw=3,pad=1,groups=2": lambda x, w: np.einsum(
+        "gchwrs,gfcrs->gfhw",
+        windows(x.reshape(2, 2, 5, 6), (3, 3), 1, ONE),
+        w.reshape(2, 3, 2, 3, 3),
+    ).reshape(1, 6, 5, 6),
+    "conv2d:n=2,c=3,h=7,w=8,f=4,kh=2,kw=3,pad=same,dilation=2,layout=nhwc": lambda x, w: np.einsum(
+        "nchwrs,rscf->nhwf",
+        windows(x.transpose(0, 3, 1, 2), (3, 5), 1, [(1, 1), (2, 2)])[..., ::2, ::2],
+        w,
+    ),
+    "attention:heads=2,queries=3,keys=5,depth=4": lambda q, k, v: softmax(q @ k.mT / 2, -1) @ v,
+    "attention:heads=2,queries=4,keys=4,depth=4,causal=true": lambda q, k, v: (
+        softmax(np.where(np.tri(4), q @ k.mT / 2, -np.inf), -1) @ v
+    ),
     # More cells than NumPy's iterators buffer at once.
     "depthwise_conv2d:n=2,c=7,h=27,w=25,kh=3,kw=3,pad=1": lambda x, w: np.einsum(
         "nchwrs,crs->nchw", windows(x, (3, 3), 1, ONE), w[:, 0]
