@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -114,6 +114,8 @@ def tune_tasks(
     # What is given by name or file is read first, so that a mistake costs no time.
     model = None if model is None else get_model(model)
     get_strategy(strategy)
+    if not trials:  # Trying what the model is unsure of pays only if a measurement follows.
+        settings = replace(settings or SearchSettings(), optimism=0)
     with ExitStack() as stack:
         if not isinstance(database, Database):
             database = stack.enter_context(Database(database))

@@ -59,6 +59,22 @@ def test_zero_trials_predict_with_no_device():
     assert "__global__" in result.source and "predicted" in repr(result)
 
 
+def test_a_pick_that_no_trial_follows_gains_nothing_by_being_uncertain():
+    class Unsure:
+        """It likes one candidate in three, and is most unsure of the others."""
+
+        def update(self, candidates, seconds):
+            pass
+
+        def predict(self, candidates):
+            return (candidates.keys % 3 == 0) * 1.0
+
+        def uncertainty(self, candidates):
+            return (candidates.keys % 3 == 1) * 9.0
+
+    assert cinnpy.tune(MATMUL, trials=0, model=Unsure()).candidate.key % 3 == 0
+
+
 def test_records_of_an_older_compiler_are_timed_again_before_they_win(tmp_path):
     with cinnpy.Tuner(MATMUL, database=tmp_path / "db", model="random") as tuner:
         tuner.tell(tuner.ask(3), [1e-12] * 3)
