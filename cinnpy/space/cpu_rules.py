@@ -16,58 +16,58 @@ from cinnpy.space.draft import (
     transposed_reads,
 )
 from cinnpy.space.tiling import tile_levels, widest_axis
+from cinnpy.workloads import Definition
 
 UNROLL_LIMITS = (0, 32, 128)  # More would only slow the compiler down.
 ROWS_AT_A_TIME = (1, 4, 16, 64, 256)
+PANEL_CELLS = 48  # Rows this short gain nothing by being packed.
 
 
-def multi_level_tile(draft: Draft, stage: str, pattern: str, pack: bool) -> bool:
+def multi_level_tile(
+    draft: Draft, stage: str, pattern: str, pack: bool, channels: bool = False
+) -> bool:
     """Parallel tiles around an unrolled, vectorised register tile.
 
     With `pack`, the operands that the vector runs along are copied into a dense panel, which the
-    loops that they do not depend on then reuse.
+    loops that they do not depend on then reuse. With `channels`, the vector runs along another
+    axis than the last, and the tile is turned around as it is stored.
     """
     if (core := tiled_stage(draft, stage)) is None:
         return False
     definition, lanes = draft.definition(core), _lanes(draft, core)
-    outer = [Level(lean=0.3, extras=())] * (pattern.count("S") - 2)
-    rows = Level(most=14, extras=(2, 3, 4, 5, 6, 8, 12))
-    vector = Level(
-        8 * lanes,
-        -0.5,
-        tuple(lanes * n for n in (1, 2, 3, 4, 7)),
-        only_extras=True,
-        usual=2 * lanes,
-    )
-    spatial = [[*outer, rows] for _ in definition.axes[1:]] + [[*outer, vector]]
-    if len(spatial) > 1:
-        tall = widest_axis(draft, definition)
-        spatial[tall] = [replace(outer[0], usual=64), *outer[1:], replace(rows, usual=6)]
+    along = _channel_axis(draft, definition, lanes) if channels else len(definition.axes) - 1
+    if along is None:
+        return False
+    spatial = _spatial_levels(draft, definition, along, lanes, outer=pattern.count("S") - 2)
     reduce = [Level(lean=1, extras=(64, 256), usual=256)] * (pattern.count("R") - 1)
     levels, knobs = tile_levels(draft, core, pattern, spatial, reduce)
     parallel, *_, middle, registers = levels["S"]
 
-    packed = [
-        x for x in definition.loads if any(definition.axes[-1] in i.variables for i in x.indices)
-    ]
-    moves = {v for load in packed for index in load.indices for v in index.variables}
+    packed = [load for load in definition.loads if definition.axes[along] in load.variables]
+    moves = {v for load in packed for v in load.variables}
     panel = [loop for loop, axis in zip(middle, definition.axes, strict=True) if axis in moves]
     if pack and not 0 < len(panel) < len(middle):
+        return False
+    if pack and all(_is_panel(draft, load, definition, along) for load in packed):
         return False
     order = panel + [loop for loop in middle if loop not in panel] if pack else middle
     draft.schedule = draft.schedule.reorder(order)
     tile_end = order[-1] if middle is levels["S"][1] else levels["S"][1][-1]
     draft.schedule = draft.schedule.reverse_compute_at(stage, tile_end)
     loop = draft.fuse(parallel, f"{stage}.tile")
-    draft.schedule = draft.schedule.parallel(loop).vectorize(registers[-1])
-    for loop in registers[:-1]:
-        draft.schedule = draft.schedule.unroll(loop)
-    width = knobs[-1][-1]
+    rows = [d for d in range(len(registers)) if d != along]
+    if channels:
+        turned = [registers[d] for d in (*rows, along)]
+        draft.schedule = draft.schedule.layout(core, [*rows, along]).reorder(turned)
+    draft.schedule = draft.schedule.parallel(loop).vectorize(registers[along])
+    for d in rows:
+        draft.schedule = draft.schedule.unroll(registers[d])
+    width = knobs[along][-1]
     draft.schedule = draft.schedule.vectorize(draft.schedule.loops(stage)[-1])
     for load in {load.buffer: load for load in packed if pack}.values():
-        _pack(draft, load, core, panel[-1], width)
+        _pack(draft, load, core, definition.axes[along], panel[-1], width)
 
-    accumulators = ir.product(k[-1] for k in knobs[:-1]) * ir.ceil_div(width, lanes)
+    accumulators = ir.product(knobs[d][-1] for d in rows) * ir.ceil_div(width, lanes)
     draft.prefer(accumulators <= draft.target.max_registers, "too many accumulators")
     # A multiply-add waits several cycles for the last one, so a tile needs a few side by side.
     if draft.estimate(*definition.buffer.shape) >= 1024 * lanes:
@@ -76,12 +76,66 @@ def multi_level_tile(draft: Draft, stage: str, pattern: str, pack: bool) -> bool
     return True
 
 
-def _pack(draft: Draft, load: ir.Load, reader: str, loop: str, width: ir.Expr) -> None:
+def _spatial_levels(
+    draft: Draft, definition: Definition, along: int, lanes: int, outer: int
+) -> list[list[Level]]:
+    """For each axis, `outer` levels around its side of the register tile."""
+    around = [Level(lean=0.3, extras=())] * outer
+    rows = Level(most=14, extras=(2, 3, 4, 5, 6, 8, 12))
+    widths = tuple(lanes * n for n in (1, 2, 3, 4, 7))
+    vector = Level(most=8 * lanes, lean=-0.5, extras=widths, only_extras=True, usual=2 * lanes)
+    levels = [[*around, vector if d == along else rows] for d in range(len(definition.axes))]
+    # A batch axis moves every operand, so a register tile along it would reuse nothing.
+    batch = [all(axis in load.variables for load in definition.loads) for axis in definition.axes]
+    others = [d for d in range(len(levels)) if d != along]
+    if not all(batch[d] for d in others):
+        for d in (d for d in others if batch[d]):
+            levels[d] = [*around, Level(most=1)]
+    if len(levels) > 1:
+        tall = widest_axis(draft, definition) if along == len(levels) - 1 else -1
+        levels[tall] = [
+            replace(around[0], usual=64),
+            *around[1:],
+            replace(levels[tall][-1], usual=6),
+        ]
+    return levels
+
+
+def _channel_axis(draft: Draft, definition: Definition, lanes: int) -> int | None:
+    """An axis to vectorise along in place of the last, where that is short or has windows.
+
+    It must fill a vector, and move no operand that the last axis moves.
+    """
+    *others, last = definition.axes
+    terms, shape = dict(definition.reduce_axes), definition.buffer.shape
+    moved = [load for load in definition.loads if last in load.variables]
+    indices = [i.variables for load in moved for i in load.indices if last in i.variables]
+    if draft.estimate(shape[-1]) >= lanes and all(each.isdisjoint(terms) for each in indices):
+        return None
+    free = [d for d, axis in enumerate(others) if all(axis not in x.variables for x in moved)]
+    longest = max(free, key=lambda d: draft.estimate(shape[d]), default=None)
+    return longest if longest is not None and draft.estimate(shape[longest]) >= lanes else None
+
+
+def _is_panel(draft: Draft, load: ir.Load, reader: Definition, along: int) -> bool:
+    """Whether it lies as `_pack` would lay it already: in blocks of a few vectors for each term."""
+    is_input = any(buffer.name == load.buffer for buffer in draft.state.workload.inputs)
+    is_blocked = len(load.indices) > len(reader.reduce_axes) + 1
+    has_plain_rows = all(isinstance(index, ir.Var) for index in load.indices) and (
+        load.indices[-1] == ir.Var(reader.axes[along])
+    )
+    row = draft.estimate(draft.state.buffer(load.buffer).shape[-1])
+    return is_input and is_blocked and has_plain_rows and row <= PANEL_CELLS
+
+
+def _pack(
+    draft: Draft, load: ir.Load, reader: str, vector_axis: str, loop: str, width: ir.Expr
+) -> None:
     """Copy an operand into a panel whose rows the reader's vectors run along.
 
     For x @ w.T that turns w around, so its cells are gathered once, and not at each use.
     """
-    tensor, vector_axis = load.buffer, draft.definition(reader).axes[-1]
+    tensor = load.buffer
     copy = draft.cache_read(tensor, "local", reader)
     if is_private(draft.state, tensor, copy) and not draft.definition(tensor).reduce_axes:
         draft.schedule = draft.schedule.inline(tensor)

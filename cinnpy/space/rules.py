@@ -49,9 +49,10 @@ GPU_RULES: tuple[Sequence[Rule], Sequence[Rule]] = (
 )
 CPU_RULES: tuple[Sequence[Rule], Sequence[Rule]] = (
     [
-        partial(cpu_rules.multi_level_tile, pattern=pattern, pack=pack)
+        partial(cpu_rules.multi_level_tile, pattern=pattern, pack=pack, channels=channels)
+        for channels, packing in ((False, (True, False)), (True, (True,)))
         for pattern in ("SSRS", "SSRSRS")
-        for pack in (True, False)
+        for pack in packing
     ],
     [cpu_rules.fuse_rows, cpu_rules.vector_loops, cpu_rules.blocked_copy],
 )
