@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import struct
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -30,6 +31,25 @@ NEGLIGIBLE_SHARE = 0.05  # Of a first run's time, the most that may have been Py
 os.register_at_fork(before=end_waiting_threads)
 
 
+class Library:
+    """A CPU's binary, loaded. Calling it ties the kernel to its arguments."""
+
+    def __init__(self, binary: Binary) -> None:
+        with tempfile.NamedTemporaryFile(prefix="cinnpy-", suffix=".so") as file:
+            file.write(binary.image)
+            file.flush()
+            self.repeat = ctypes.CDLL(file.name).cinnpy_repeat
+        # The arrays' addresses and the sizes, both packed as bytes, and how often to call.
+        self.repeat.argtypes = [ctypes.c_char_p, ctypes.c_char_p, ctypes.c_longlong]
+        self.repeat.restype = None
+
+    def __call__(self, arrays: Sequence[np.ndarray], sizes: Mapping[str, int]) -> Run:
+        addresses = struct.pack(f"{len(arrays)}P", *(array.ctypes.data for array in arrays))
+        run: Any = partial(self.repeat, addresses, struct.pack(f"{len(sizes)}q", *sizes.values()))
+        run.owners = tuple(arrays)  # A bare address does not keep its memory alive.
+        return run
+
+
 class Cpu:
     """This machine's processor, with NumPy for its arrays."""
 
@@ -43,8 +63,7 @@ class Cpu:
     def empty(self, cells: int, dtype: np.dtype) -> Any:
         """On a cache line's boundary, so that times do not depend on the allocator's mood."""
         raw = np.empty(cells * dtype.itemsize + CACHE_LINE_BYTES, np.uint8)
-        start = -raw.ctypes.data % CACHE_LINE_BYTES
-        return raw[start : start + cells * dtype.itemsize].view(dtype)
+        return np.ndarray(cells, dtype, raw, offset=-raw.ctypes.data % CACHE_LINE_BYTES)
 
     def dense(self, array: Any) -> Any:
         """The array, or a copy of it, laid out as kernels expect."""
@@ -52,22 +71,7 @@ class Cpu:
 
     def load(self, binary: Binary) -> Bind:
         """Load the code. What is returned ties it to its arguments."""
-        with tempfile.NamedTemporaryFile(prefix="cinnpy-", suffix=".so") as file:
-            file.write(binary.image)
-            file.flush()
-            repeat = ctypes.CDLL(file.name).cinnpy_repeat
-        repeat.argtypes, repeat.restype = (
-            [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_longlong],
-            None,
-        )
-
-        def bind(arrays: Sequence[np.ndarray], sizes: Mapping[str, int]) -> Run:
-            pointers: Any = (ctypes.c_void_p * len(arrays))(*(a.ctypes.data for a in arrays))
-            pointers.owners = tuple(arrays)  # A bare address does not keep its memory alive.
-            numbers = (ctypes.c_longlong * len(sizes))(*sizes.values())
-            return partial(repeat, pointers, numbers)
-
-        return bind
+        return Library(binary)
 
     def first_run(self, run: Run) -> float | None:
         """Call the kernel exactly once. Returns the seconds, or None if they cannot be trusted."""

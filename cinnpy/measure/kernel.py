@@ -1,36 +1,36 @@
 """A candidate as a function of arrays."""
 
-import math
 import platform
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from cinnpy.codegen import Generated, generate
-from cinnpy.errors import InputError
-from cinnpy.ir.dtypes import numpy_dtype
-from cinnpy.ir.nodes import Buffer, Size
-from cinnpy.ir.printer import show
 from cinnpy.measure.build import Binary, build
-from cinnpy.measure.devices import Bind, device_for
-from cinnpy.measure.vendors import VENDORS
+from cinnpy.measure.calling import call
+from cinnpy.measure.devices import Bind, Library, Run, device_for
+from cinnpy.measure.saved import candidate_as_data, candidate_from, read_saved, write_saved
+from cinnpy.measure.shortcut import Shortcut, shortcut_after
+from cinnpy.measure.vendors import VENDORS, call_vendor
 from cinnpy.space import Candidate
 from cinnpy.targets import Target
 from cinnpy.targets.host import host_cpu
-from cinnpy.workloads import Workload, static_shape
+from cinnpy.workloads import Workload
 
 
 class Kernel:
     """A candidate, compiled at its first call and then called like a function.
 
     It takes the workload's inputs in any memory order and returns its output, or a tuple of them.
-    On a GPU, CuPy arrays give CuPy arrays; NumPy arrays are copied there and back.
+    They may be NumPy's, PyTorch's, or anything with DLPack; PyTorch's tensors give tensors. `out`
+    is an array to write the output to, or a tuple of them. On a GPU, arrays that are on it give
+    arrays on it, and others are copied there and back.
 
     It can be copied and pickled at any time. A copy on another machine is compiled again there.
     """
+
+    _shortcut: Shortcut | None = None  # For the shapes of the last call.
 
     def __init__(self, candidate: Candidate, binary: Binary | None = None) -> None:
         self.candidate = candidate
@@ -68,6 +68,10 @@ class Kernel:
         """
         generate(self._program, self.candidate.sketch.target, name).write(path)
 
+    def save(self, path: str | Path) -> None:
+        """Write a file that `load_kernel` opens with no search and no model."""
+        write_saved(path, "kernel", {"candidate": candidate_as_data(self.candidate)})
+
     @cached_property
     def _bind(self) -> Bind:
         target = self.candidate.sketch.target
@@ -76,14 +80,15 @@ class Kernel:
             self._binary = build(self._program, target)
         return device.load(self._binary)
 
-    def __call__(self, *inputs: Any) -> Any:
-        def run_once(arrays: list[Any], sizes: dict[str, int]) -> None:
-            run = self._bind(arrays, sizes)
-            run(1)
-
-        sketch = self.candidate.sketch
+    def __call__(self, *inputs: Any, out: Any = None) -> Any:
+        if self._shortcut and (result := self._shortcut(inputs, out)) is not None:
+            return result
+        work, device = self.candidate.sketch.workload, device_for(self.candidate.sketch.target)
         written = (*self._program.outputs, *self._program.temporaries)
-        return _call(sketch.workload, sketch.target, inputs, written, run_once)
+        result = call(work, device, written, lambda *given: self._bind(*given), inputs, out)
+        if isinstance(self._bind, Library):
+            self._shortcut = shortcut_after(self._bind, work, written, inputs, result)
+        return result
 
     def __repr__(self) -> str:
         return f"<kernel of {self.candidate.template.name} on {self.candidate.template.device}>"
@@ -95,63 +100,22 @@ class VendorKernel:
     def __init__(self, work: Workload, target: Target) -> None:
         self.workload, self.target = work, target
 
-    def __call__(self, *inputs: Any) -> Any:
-        def run(arrays: list[Any], sizes: dict[str, int]) -> None:
-            VENDORS[self.workload.operator](
-                device_for(self.target).arrays, self.workload.at(sizes), *arrays
-            )
+    def __call__(self, *inputs: Any, out: Any = None) -> Any:
+        work, device = self.workload, device_for(self.target)
 
-        return _call(self.workload, self.target, inputs, self.workload.outputs, run)
+        def bind(arrays: Sequence[Any], sizes: Mapping[str, int]) -> Run:
+            vendor = VENDORS[work.operator]
+            return partial(call_vendor, device.arrays, vendor, work.at(sizes), list(arrays))
+
+        return call(work, device, work.outputs, bind, inputs, out)
+
+
+def load_kernel(path: str | Path) -> Kernel:
+    """The kernel that `Kernel.save` wrote. It is compiled at its first call."""
+    return read_saved(path, "kernel", lambda about, _: Kernel(candidate_from(about["candidate"])))
 
 
 def _this_machine() -> tuple[str, str, str]:
     """The host's name does not settle it: containers on different processors may share one."""
     processor = host_cpu(1)
     return platform.node(), processor.name, processor.arch
-
-
-def _call(
-    work: Workload,
-    target: Target,
-    inputs: tuple[Any, ...],
-    written: Sequence[Buffer],
-    run: Callable[..., object],
-) -> Any:
-    """Check the inputs, allocate what is written, run, and return the outputs."""
-    sizes = sizes_of(work, inputs)
-    device = device_for(target)
-    arrays = [device.dense(array) for array in inputs]
-    for buffer in written:
-        shape = static_shape(buffer, sizes)
-        arrays.append(device.empty(math.prod(shape), numpy_dtype(buffer.dtype)).reshape(shape))
-    run(arrays, sizes)
-    outputs = arrays[len(inputs) : len(inputs) + len(work.outputs)]
-    if target.is_gpu and all(isinstance(array, np.ndarray) for array in inputs):
-        outputs = [output.get() for output in outputs]
-    return outputs[0] if len(outputs) == 1 else tuple(outputs)
-
-
-def sizes_of(work: Workload, inputs: tuple[Any, ...]) -> dict[str, int]:
-    """The dynamic sizes that these arrays have. Refuses arrays that the kernel cannot take."""
-    if len(inputs) != len(work.inputs):
-        wanted = ", ".join(map(show, work.inputs))
-        raise InputError(
-            f"the kernel takes {len(work.inputs)} arrays ({wanted}), not {len(inputs)}"
-        )
-    sizes: dict[str, int] = {}
-    for buffer, array in zip(work.inputs, inputs, strict=True):
-        if getattr(array, "dtype", None) is None or array.dtype != numpy_dtype(buffer.dtype):
-            got = getattr(array, "dtype", type(array).__name__)
-            raise InputError(f"{buffer.name} must be an array of dtype {buffer.dtype}, not {got}")
-        for extent, given in zip(buffer.shape, array.shape, strict=False):
-            if (
-                isinstance(extent, Size)
-                and not extent.low <= sizes.setdefault(extent.name, given) <= extent.high
-            ):
-                raise InputError(
-                    f"{extent.name} must be from {extent.low} to {extent.high}, not {given}"
-                )
-    for buffer, array in zip(work.inputs, inputs, strict=True):
-        if array.shape != static_shape(buffer, sizes):
-            raise InputError(f"{show(buffer)} cannot take an array of shape {array.shape}")
-    return {size.name: sizes[size.name] for size in work.sizes}
