@@ -33,6 +33,8 @@ from cinnpy.features import (
     loop_tensors as loop_tensors,
     register_features as register_features,
 )
+from cinnpy.graphs.graph import Graph as Graph, load_graph as load_graph
+from cinnpy.graphs.network import Network as Network, load_network as load_network
 from cinnpy.ir.nodes import Knob as Knob
 from cinnpy.measure import (
     Kernel as Kernel,
@@ -40,6 +42,7 @@ from cinnpy.measure import (
     Measurer as Measurer,
     Timing as Timing,
     emulate as emulate,
+    load_kernel as load_kernel,
     register_vendor as register_vendor,
 )
 from cinnpy.models import (

@@ -21,6 +21,7 @@ TOPICS = {
     "Measuring": ("measure",),
     "Data": ("data",),
     "Tuning": ("search",),
+    "Networks": ("graphs",),
     "Evaluation and reports": ("evaluation", "report"),
     "Errors": ("errors",),
     "cinnpy.plots": ("plots",),

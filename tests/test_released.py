@@ -56,6 +56,14 @@ def test_stored_files_open_whole(folder, tmp_path):
         assert row[list(features)].to_dict() == pytest.approx(features), target
 
 
+def test_a_saved_kernel_and_network_open_and_run():
+    folder = ROOT / "tests" / "fixtures" / "saved-v1"
+    x = np.array([[1, -1]], "float32")
+    assert cinnpy.load_kernel(folder / "kernel.npz")(x).tolist() == [[1, 0]]
+    (y,) = cinnpy.load_network(folder / "network.npz")({"x": x})
+    assert y.tolist() == [[0, 0, 9]]
+
+
 def test_a_wheel_trains_and_tunes_outside_the_checkout(tmp_path):
     pip = [sys.executable, "-m", "pip", "--quiet"]
     subprocess.run(

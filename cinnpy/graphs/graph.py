@@ -1,0 +1,125 @@
+"""A network that has been read, as the workloads that there are to tune."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cinnpy.data import Database
+from cinnpy.errors import InputError
+from cinnpy.graphs.dataflow import Dataflow, buffer_of
+from cinnpy.graphs.estimate import Estimate, estimate_of
+from cinnpy.graphs.fusion import groups_of, with_chains_merged
+from cinnpy.graphs.layer import Layer, layer_of
+from cinnpy.graphs.layouts import with_layouts
+from cinnpy.graphs.network import Network
+from cinnpy.graphs.onnx_file import Port, read_onnx
+from cinnpy.graphs.operators import OPERATORS
+from cinnpy.graphs.packing import packed, with_whole_blocks
+from cinnpy.graphs.plan import Call, Plan
+from cinnpy.graphs.tracing import trace
+from cinnpy.graphs.views import without_views
+from cinnpy.models import CostModel
+from cinnpy.search import Task, TuneResult, tune_tasks
+from cinnpy.targets import Target
+from cinnpy.workloads import Workload
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Graph:
+    """A network as layers that run in order, each of them a fused workload. It has no target yet.
+
+    `inputs` and `outputs` have the `name`, `shape` and `dtype` that the file gives each.
+    """
+
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    layers: tuple[Layer, ...]
+    constants: Mapping[str, np.ndarray]  # Folded and packed, by the layers' names for them.
+    input_tensors: tuple[str, ...]  # The layers' names for the inputs.
+    output_tensors: tuple[str, ...]
+
+    @property
+    def tasks(self) -> list[Task]:
+        """Each distinct workload once, weighted by how many layers it is. For `tune_tasks`."""
+        counts = Counter(layer.workload for layer in self.layers)
+        return [Task(work, count) for work, count in counts.items()]
+
+    def compile(
+        self,
+        target: Target | str = "cpu",
+        database: Database | str | Path | None = None,
+        *,
+        model: CostModel | str | Path | None = None,
+    ) -> Network:
+        """The network with each workload's best kernel in `database`, or else the model's pick."""
+        if isinstance(database, str | Path) and not Path(database).exists():
+            warnings.warn(f"there is no {database} yet, so no kernel is tuned", stacklevel=2)
+            database = None
+        return self.network(tune_tasks(self.tasks, target, 0, database=database, model=model))
+
+    def network(self, results: Sequence[TuneResult]) -> Network:
+        """The network with the kernels that `tune_tasks` returned for `tasks`."""
+        best = {result.candidate.sketch.workload_key: result for result in results}
+        if missing := [each.workload for each in self.layers if each.workload.key not in best]:
+            raise InputError(f"there is no result for {missing[0].name}")
+        calls = [Call(best[x.workload.key].candidate, x.reads, x.writes) for x in self.layers]
+        inputs = tuple(zip(self.inputs, self.input_tensors, strict=True))
+        outputs = tuple(zip(self.outputs, self.output_tensors, strict=True))
+        return Network(Plan(inputs, outputs, tuple(calls), self.constants))
+
+    def estimate(
+        self, target: Target | str, *, model: CostModel | str | Path | None = None
+    ) -> Estimate:
+        """What the model expects of the kernels that it would pick. It needs no device."""
+        return estimate_of(self.tasks, tune_tasks(self.tasks, target, 0, model=model))
+
+    def __repr__(self) -> str:
+        lines = [f"graph of {len(self.layers)} layers, {len(self.tasks)} of them distinct"]
+        lines += [f"  in   {port}" for port in self.inputs]
+        lines += [f"  out  {port}" for port in self.outputs]
+        lines += [
+            f"  {n:3} x {work.name}" for work, n in Counter(x.workload for x in self.layers).items()
+        ]
+        return "\n".join(lines)
+
+
+def load_graph(
+    path: str | Path | Any, dims: Mapping[str, int] | None = None, *, winograd: bool = True
+) -> Graph:
+    """Read an ONNX file, or a `ModelProto`, and fuse its operators into workloads.
+
+    `dims` gives each dynamic dimension of the inputs its value, by name. With `winograd`, large
+    3 x 3 convolutions take fewer multiplications, and round a little differently.
+    """
+    try:
+        model = read_onnx(path, dims or {}, supported=OPERATORS)
+        flow, outputs = trace(model, winograd)
+        for rewrite in (without_views, with_layouts, with_whole_blocks, with_chains_merged):
+            flow = rewrite(flow)
+        layers, constants = _layers(flow)
+    except InputError as error:
+        name = path if isinstance(path, str | Path) else "the model"
+        raise InputError(f"{name}: {error}") from None
+    input_tensors = tuple(buffer.name for buffer in flow.inputs)
+    return Graph(model.inputs, outputs, layers, constants, input_tensors, flow.outputs)
+
+
+def _layers(flow: Dataflow) -> tuple[tuple[Layer, ...], dict[str, np.ndarray]]:
+    """The layers, of which equal ones share one workload, and the constants that they read."""
+    layers, constants = [], dict(flow.constants)
+    workloads: dict[str, Workload] = {}
+    for unpacked in groups_of(flow):
+        group, panels = packed(unpacked, flow.constants)
+        constants |= panels
+        layer = layer_of(group, flow.buffers | {n: buffer_of(n, a) for n, a in panels.items()})
+        shared = workloads.setdefault(layer.workload.key, layer.workload)
+        layers.append(replace(layer, workload=shared))
+    read = {name for layer in layers for name in layer.reads}
+    return tuple(layers), {name: array for name, array in constants.items() if name in read}

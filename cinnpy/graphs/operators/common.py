@@ -1,0 +1,76 @@
+"""What operators share: the table of them, broadcasting, and constants of one cell."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from cinnpy.errors import InputError
+from cinnpy.ir import nodes as ir
+from cinnpy.ir.dtypes import arithmetic_type
+from cinnpy.workloads.language import Tensor, compute
+from cinnpy.workloads.values import Operand, Value
+
+Ints = Sequence[int]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+OPERATORS: dict[str, Callable[..., Any]] = {}
+
+
+def operator(*names: str) -> Callable[[Function], Function]:
+    """Enter a function in the table, under ONNX's names for it."""
+
+    def enter(function: Function) -> Function:
+        OPERATORS.update(dict.fromkeys(names, function))
+        return function
+
+    return enter
+
+
+@dataclass(frozen=True, eq=False)
+class Literal(Tensor):
+    """A constant of one cell. Its number is written into the kernels that read it."""
+
+    number: float = 0
+
+    def __getitem__(self, index: Operand | tuple[Operand, ...]) -> Value:
+        return Value(ir.Const(self.number, arithmetic_type(self.dtype)))
+
+
+def shape_of(x: Tensor) -> tuple[int, ...]:
+    """In plain numbers, since a graph's shapes are all fixed."""
+    return tuple(map(int, x.shape))
+
+
+def axis_of(axis: int, rank: int) -> int:
+    """ONNX counts a negative axis from the end."""
+    if not -rank <= axis < rank:
+        raise InputError(f"there is no axis {axis} among {rank}")
+    return axis % rank
+
+
+def broadcast(x: Tensor, index: Sequence[Operand]) -> Value:
+    """The cell that NumPy's broadcasting pairs with an index into a larger tensor."""
+    own = index[len(index) - len(x.shape) :]
+    return x[tuple(0 if extent == 1 else i for i, extent in zip(own, shape_of(x), strict=True))]
+
+
+def cellwise(function: Callable[..., Operand], *xs: Tensor, dtype: str | None = None) -> Tensor:
+    """`function` of the tensors' cells, with broadcasting. By default in the first one's type."""
+    shape = np.broadcast_shapes(*map(shape_of, xs))
+    return compute(
+        shape, lambda *i: function(*(broadcast(x, i) for x in xs)), dtype=dtype or xs[0].dtype
+    )
+
+
+def narrowed(x: Tensor, dtype: str) -> Tensor:
+    """A sum is kept in the type of its arithmetic until it is whole, and only then rounded."""
+    return x if x.dtype == dtype else cellwise(lambda value: value, x, dtype=dtype)
+
+
+def with_index(index: Sequence[Operand], axis: int, *new: Operand) -> tuple[Operand, ...]:
+    """An index or a shape with one entry replaced by any number of others."""
+    return (*index[:axis], *new, *index[axis + 1 :])

@@ -1,0 +1,255 @@
+"""The operators that make constants, and those that only move cells."""
+
+import math
+from itertools import accumulate
+
+import numpy as np
+
+from cinnpy.errors import InputError
+from cinnpy.graphs.operators.common import (
+    Ints,
+    Literal,
+    axis_of,
+    broadcast,
+    operator,
+    shape_of,
+    with_index,
+)
+from cinnpy.workloads.language import Tensor, compute, maximum, minimum, where
+from cinnpy.workloads.values import Operand, Value, as_value
+
+
+@operator("Constant")
+def constant(
+    value: np.ndarray | None = None,
+    value_float: float | None = None, value_floats: list[float] | None = None,
+    value_int: int | None = None, value_ints: Ints | None = None,
+) -> np.ndarray:  # fmt: skip
+    if value is not None:
+        return value
+    if value_float is not None or value_floats is not None:
+        return np.array(value_floats if value_float is None else value_float, "float32")
+    return np.array(value_ints if value_int is None else value_int, "int64")
+
+
+@operator("ConstantOfShape")
+def constant_of_shape(shape: Ints, value: np.ndarray | None = None) -> np.ndarray:
+    return np.broadcast_to(np.float32(0) if value is None else value.reshape(()), shape)
+
+
+@operator("Shape")
+def shape(x: Tensor, start: int = 0, end: int | None = None) -> np.ndarray:
+    return np.array(shape_of(x)[start:end], "int64")
+
+
+@operator("Size")
+def size(x: Tensor) -> np.ndarray:
+    return np.array(math.prod(shape_of(x)), "int64")
+
+
+@operator("Range")
+def count(start: Tensor, limit: float, delta: float, stash_type: int = 1) -> Tensor:
+    if not isinstance(start, Literal):
+        raise InputError("its start must be a constant")
+    length = max(math.ceil((limit - start.number) / delta), 0)
+    return compute([length], lambda i: start.number + i * delta, dtype=start.dtype)
+
+
+@operator("Reshape")
+def reshape(x: Tensor, shape: Ints, allowzero: int = 0) -> Tensor:
+    """An extent of 0 is copied from x, and one of -1 takes what is left."""
+    old = shape_of(x)
+    new = [old[d] if n == 0 and not allowzero else n for d, n in enumerate(shape)]
+    if new.count(-1) == 1:
+        new[new.index(-1)] = math.prod(old) // -math.prod(new)
+    if math.prod(new) != math.prod(old) or min(new, default=0) < 0:
+        raise InputError(f"the shape {old} cannot become {tuple(shape)}")
+
+    def element(*index: Value) -> Value:
+        if 0 in old:
+            return as_value(0)
+        flat = sum(i * math.prod(new[d + 1 :]) for d, i in enumerate(index))
+        return x[tuple(flat // math.prod(old[d + 1 :]) % n for d, n in enumerate(old))]
+
+    return compute(new, element, dtype=x.dtype)
+
+
+@operator("Flatten")
+def flatten(x: Tensor, axis: int = 1) -> Tensor:
+    return reshape(x, [math.prod(shape_of(x)[:axis]), math.prod(shape_of(x)[axis:])], allowzero=1)
+
+
+@operator("Squeeze")
+def squeeze(x: Tensor, axes: Ints | None = None) -> Tensor:
+    old = shape_of(x)
+    units = [d for d, extent in enumerate(old) if extent == 1]
+    gone = units if axes is None else [axis_of(axis, len(old)) for axis in axes]
+    return reshape(x, [extent for d, extent in enumerate(old) if d not in gone], allowzero=1)
+
+
+@operator("Unsqueeze")
+def unsqueeze(x: Tensor, axes: Ints) -> Tensor:
+    new, listed = list(shape_of(x)), np.ravel(axes).tolist()
+    for axis in sorted(axis_of(axis, len(new) + len(listed)) for axis in listed):
+        new.insert(axis, 1)
+    return reshape(x, new, allowzero=1)
+
+
+@operator("Transpose")
+def transpose(x: Tensor, perm: Ints | None = None) -> Tensor:
+    order = list(perm or reversed(range(len(x.shape))))
+    if sorted(order) != list(range(len(x.shape))):
+        raise InputError(f"{order} is no order of {len(x.shape)} axes")
+
+    def element(*i: Value) -> Value:
+        return x[tuple(i[order.index(d)] for d in range(len(order)))]
+
+    return compute([x.shape[d] for d in order], element, dtype=x.dtype)
+
+
+@operator("Expand")
+def expand(x: Tensor, shape: Ints) -> Tensor:
+    new = np.broadcast_shapes(shape_of(x), tuple(shape))
+    return compute(new, lambda *i: broadcast(x, i), dtype=x.dtype)
+
+
+@operator("Tile")
+def tile(x: Tensor, repeats: Ints) -> Tensor:
+    old = shape_of(x)
+    new = [extent * times for extent, times in zip(old, repeats, strict=True)]
+    return compute(new, lambda *i: x[tuple(i[d] % n for d, n in enumerate(old))], dtype=x.dtype)
+
+
+@operator("Concat")
+def concat(*xs: Tensor, axis: int) -> Tensor:
+    d = axis_of(axis, len(xs[0].shape))
+    parts = [x for x in xs if shape_of(x)[d]] or [xs[0]]
+    if len({with_index(shape_of(x), d) for x in parts}) > 1:
+        raise InputError(f"the shapes {[shape_of(x) for x in xs]} differ beside axis {axis}")
+    starts = [0, *accumulate(shape_of(x)[d] for x in parts)]
+
+    def element(*i: Value) -> Value:
+        cells = [x[with_index(i, d, i[d] - start)] for x, start in zip(parts, starts, strict=False)]
+        chosen = cells[-1]
+        for number in reversed(range(len(parts) - 1)):
+            chosen = where(i[d] < starts[number + 1], cells[number], chosen)
+        return chosen
+
+    return compute(with_index(xs[0].shape, d, starts[-1]), element, dtype=xs[0].dtype)
+
+
+@operator("Slice")
+def sliced(
+    x: Tensor, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None
+) -> Tensor:
+    """Python's ranges clamp a slice to their ends, as ONNX does."""
+    taken = [range(extent) for extent in shape_of(x)]
+    for number, axis in enumerate(range(len(starts)) if axes is None else axes):
+        taken[axis] = taken[axis][starts[number] : ends[number] : steps[number] if steps else 1]
+
+    def element(*i: Value) -> Value:
+        return x[tuple(cells.start + i[d] * cells.step for d, cells in enumerate(taken))]
+
+    return compute([len(cells) for cells in taken], element, dtype=x.dtype)
+
+
+@operator("Split")
+def split(
+    x: Tensor, split: Ints | None = None, axis: int = 0, num_outputs: int = 0, *, outputs: int
+) -> list[Tensor]:
+    """Into equal parts by default, of which the last may be shorter."""
+    lengths = split or [math.ceil(shape_of(x)[axis] / outputs)] * outputs
+    ends = list(accumulate(lengths))
+    return [sliced(x, [end - n], [end], [axis]) for n, end in zip(lengths, ends, strict=True)]
+
+
+@operator("Pad")
+def pad(
+    x: Tensor, pads: Ints, value: Tensor | float | None = None, axes: Ints | None = None,
+    mode: str = "constant",
+) -> Tensor:  # fmt: skip
+    """A negative pad crops the axis, before the others are added."""
+    padded_axes = range(len(x.shape)) if axes is None else axes
+    starts, ends = pads[: len(padded_axes)], pads[len(padded_axes) :]
+    if mode != "constant" and min(pads) < 0:
+        stops = [
+            end if end < 0 else shape_of(x)[d] for d, end in zip(padded_axes, ends, strict=True)
+        ]
+        cropped = sliced(x, [max(-start, 0) for start in starts], stops, padded_axes)
+        return pad(cropped, [max(each, 0) for each in pads], value, axes, mode)
+    old = shape_of(x)
+    before, new = [0] * len(old), list(old)
+    for axis, start, end in zip(padded_axes, starts, ends, strict=True):
+        before[axis] = start
+        new[axis] += start + end
+
+    def element(*index: Value) -> Value:
+        places = [i - shift for i, shift in zip(index, before, strict=True)]
+        if mode != "constant":
+            return x[tuple(_folded_back(i, n, mode) for i, n in zip(places, old, strict=True))]
+        inside = as_value(True)
+        for place, extent in zip(places, old, strict=True):
+            inside &= (place >= 0) & (place < extent)
+        fill = value[(0,) * len(value.shape)] if isinstance(value, Tensor) else value or 0
+        return where(inside, x[tuple(places)], fill)
+
+    return compute(new, element, dtype=x.dtype)
+
+
+def _folded_back(place: Value, extent: int, mode: str) -> Value:
+    """The cell that stands for a place outside the axis."""
+    if mode == "wrap":
+        return place % extent
+    if mode == "edge" or extent == 1:
+        return minimum(maximum(place, 0), extent - 1)
+    period = 2 * (extent - 1)  # Of the mirror images.
+    return minimum(place % period, period - place % period)
+
+
+@operator("Trilu")
+def triangle(x: Tensor, k: Tensor | None = None, upper: int = 1) -> Tensor:
+    def element(*i: Value) -> Value:
+        above = i[-1] - i[-2] - (k[(0,) * len(k.shape)] if k else 0)
+        return where(above >= 0 if upper else above <= 0, x[i], False if x.dtype == "bool" else 0)
+
+    return compute(x.shape, element, dtype=x.dtype)
+
+
+@operator("Gather")
+def gather(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
+    d, rank = axis_of(axis, len(x.shape)), len(indices.shape)
+
+    def element(*i: Value) -> Value:
+        return x[(*i[:d], _place(indices, i[d : d + rank], x.shape[d]), *i[d + rank :])]
+
+    return compute(with_index(x.shape, d, *indices.shape), element, dtype=x.dtype)
+
+
+@operator("GatherElements")
+def gather_elements(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
+    d = axis_of(axis, len(x.shape))
+    return compute(
+        indices.shape,
+        lambda *i: x[with_index(i, d, _place(indices, i, x.shape[d]))],
+        dtype=x.dtype,
+    )
+
+
+@operator("GatherND")
+def gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
+    """The last axis of `indices` holds an index into several of x's."""
+    *outer, depth = shape_of(indices)
+
+    def element(*i: Value) -> Value:
+        own, rest = i[: len(outer)], i[len(outer) :]
+        places = [_place(indices, (*own, n), x.shape[batch_dims + n]) for n in range(depth)]
+        return x[(*own[:batch_dims], *places, *rest)]
+
+    return compute((*outer, *x.shape[batch_dims + depth :]), element, dtype=x.dtype)
+
+
+def _place(indices: Tensor, index: tuple[Operand, ...], extent: Value) -> Operand:
+    """The language counts a negative index from the end only if it is data."""
+    if isinstance(indices, Literal):
+        return axis_of(int(indices.number), int(extent))
+    return indices[index]

@@ -1,0 +1,175 @@
+"""The operators that reduce along axes, and the normalisations that are made of those."""
+
+import math
+from collections.abc import Callable
+
+from cinnpy.graphs.operators.common import (
+    Ints,
+    axis_of,
+    cellwise,
+    narrowed,
+    operator,
+    shape_of,
+    with_index,
+)
+from cinnpy.graphs.operators.movement import squeeze
+from cinnpy.ir.dtypes import arithmetic_type
+from cinnpy.workloads.language import Tensor, argmax, compute, exp, log, reduce, rsqrt, sqrt, where
+from cinnpy.workloads.values import Operand, Value
+
+
+def reduced(op: str, x: Tensor, axes: Ints) -> Tensor:
+    """`x` reduced along some axes, which stay with an extent of 1 so that it broadcasts."""
+    old = shape_of(x)
+    gone = sorted({axis_of(axis, len(old)) for axis in axes})
+
+    def element(*outer: Value) -> Value:
+        def term(*inner: Value) -> Value:
+            return x[tuple(inner[gone.index(d)] if d in gone else i for d, i in enumerate(outer))]
+
+        return reduce(op, [old[d] for d in gone], term)
+
+    return compute([1 if d in gone else n for d, n in enumerate(old)], element)
+
+
+def mean(x: Tensor, axes: Ints) -> Tensor:
+    """As `reduced`."""
+    count = math.prod(shape_of(x)[axis] for axis in axes)
+    return _widely(lambda total: total / count, reduced("sum", x, axes))
+
+
+def _widely(function: Callable[..., Operand], *xs: Tensor) -> Tensor:
+    """As `cellwise`, for an intermediate result: one of 16-bit floats is not rounded."""
+    return cellwise(function, *xs, dtype=arithmetic_type(xs[0].dtype))
+
+
+def _squares(x: Tensor) -> Tensor:
+    return _widely(lambda value: value * value, x)
+
+
+REDUCTIONS: dict[str, Callable[[Tensor, Ints], Tensor]] = {
+    "ReduceSum": lambda x, axes: reduced("sum", x, axes),
+    "ReduceProd": lambda x, axes: reduced("prod", x, axes),
+    "ReduceMax": lambda x, axes: reduced("max", x, axes),
+    "ReduceMin": lambda x, axes: reduced("min", x, axes),
+    "ReduceMean": mean,
+    "ReduceL2": lambda x, axes: _widely(sqrt, reduced("sum", _squares(x), axes)),
+}
+
+
+def _enter(name: str) -> None:
+    @operator(name)
+    def apply(
+        x: Tensor, axes: Ints | None = None, keepdims: int = 1, noop_with_empty_axes: int = 0
+    ) -> Tensor:
+        chosen = axes or ([] if noop_with_empty_axes else range(len(x.shape)))
+        y = narrowed(REDUCTIONS[name](x, chosen), x.dtype)
+        return y if keepdims else squeeze(y, chosen)
+
+
+for _name in REDUCTIONS:
+    _enter(_name)
+
+
+@operator("GlobalAveragePool")
+def global_average_pool(x: Tensor) -> Tensor:
+    return narrowed(mean(x, range(2, len(x.shape))), x.dtype)
+
+
+@operator("GlobalMaxPool")
+def global_max_pool(x: Tensor) -> Tensor:
+    return narrowed(reduced("max", x, range(2, len(x.shape))), x.dtype)
+
+
+@operator("ArgMax")
+def arg_max(x: Tensor, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
+    d = axis_of(axis, len(x.shape))
+    length = shape_of(x)[d]
+
+    def place(k: Value) -> Value:
+        """The last of several is the first, when they are read backwards."""
+        return length - 1 - k if select_last_index else k
+
+    def element(*i: Value) -> Value:
+        return place(argmax(length, lambda k: x[with_index(i, d, place(k))]))
+
+    y = compute(with_index(x.shape, d, 1), element, dtype="int64")
+    return y if keepdims else squeeze(y, [d])
+
+
+@operator("CumSum")
+def cumulative_sum(x: Tensor, axis: int, exclusive: int = 0, reverse: int = 0) -> Tensor:
+    """Each cell has a sum of its own, so it suits short axes, such as those of a mask."""
+    d = axis_of(axis, len(x.shape))
+
+    def element(*i: Value) -> Value:
+        def term(k: Value) -> Value:
+            behind = k - i[d] if reverse else i[d] - k
+            return where(behind >= (1 if exclusive else 0), x[with_index(i, d, k)], 0)
+
+        return reduce("sum", [x.shape[d]], term)
+
+    return narrowed(compute(x.shape, element), x.dtype)
+
+
+def _softmax_axes(x: Tensor, axis: int | None, opset: int) -> Ints:
+    """Before opset 13 it runs over all the axes from `axis` on."""
+    if opset >= 13:
+        return [-1 if axis is None else axis]
+    return _from_axis(x, 1 if axis is None else axis)
+
+
+def _from_axis(x: Tensor, axis: int) -> Ints:
+    return range(axis_of(axis, len(x.shape)), len(x.shape))
+
+
+@operator("Softmax")
+def softmax(x: Tensor, axis: int | None = None, *, opset: int) -> Tensor:
+    axes = _softmax_axes(x, axis, opset)
+    power = _widely(lambda value, top: exp(value - top), x, reduced("max", x, axes))
+    scale = _widely(lambda total: 1 / total, reduced("sum", power, axes))
+    return cellwise(lambda a, b: a * b, power, scale, dtype=x.dtype)
+
+
+@operator("LogSoftmax")
+def log_softmax(x: Tensor, axis: int | None = None, *, opset: int) -> Tensor:
+    """The largest cell adds 1 to the sum, which would swallow the small terms if they met."""
+    axes = _softmax_axes(x, axis, opset)
+    shifted = _widely(lambda value, top: value - top, x, reduced("max", x, axes))
+    small = reduced("sum", _widely(lambda value: where(value < 0, exp(value), 0), shifted), axes)
+    ties = reduced("sum", _widely(lambda value: where(value < 0, 0.0, 1.0), shifted), axes)
+    log_total = _widely(lambda rest, ones: _log_of_one_plus(rest + (ones - 1)), small, ties)
+    return cellwise(lambda a, b: a - b, shifted, log_total, dtype=x.dtype)
+
+
+def _log_of_one_plus(x: Value) -> Value:
+    """Below the limit, the series' next term is lost in rounding."""
+    limit = 1e-6 if x.dtype == "float64" else 1e-3
+    return where(x < limit, x - x * x / 2 + x * x * x / 3, log(1 + x))
+
+
+def _inverse_spread(x: Tensor, axes: Ints, epsilon: float) -> Tensor:
+    return _widely(lambda square: rsqrt(square + epsilon), mean(_squares(x), axes))
+
+
+@operator("LayerNormalization")
+def layer_norm(
+    x: Tensor, scale: Tensor, bias: Tensor | None = None,
+    axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1,
+) -> list[Tensor]:  # fmt: skip
+    axes = _from_axis(x, axis)
+    average = mean(x, axes)
+    centred = _widely(lambda value, middle: value - middle, x, average)
+    factor = _inverse_spread(centred, axes, epsilon)
+    y = _widely(lambda a, b, c: a * b * c, centred, factor, scale)
+    if bias:
+        y = _widely(lambda a, b: a + b, y, bias)
+    return [narrowed(y, x.dtype), average, factor]
+
+
+@operator("RMSNormalization")
+def rms_norm(
+    x: Tensor, scale: Tensor, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Tensor:
+    factor = _inverse_spread(x, _from_axis(x, axis), epsilon)
+    return cellwise(lambda a, b, c: a * b * c, x, factor, scale, dtype=scale.dtype)
