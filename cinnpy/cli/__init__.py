@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from cinnpy.cli import data, evaluating, learning, tiles, tuning
+from cinnpy.cli import data, evaluating, learning, networks, tiles, tuning
 from cinnpy.cli.common import note
 from cinnpy.errors import CinnpyError
 
@@ -17,8 +17,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    tuning.tune, tuning.collect, data.datasets, data.features, learning.train, learning.predict,
-    evaluating.evaluate, learning.replay, learning.explain, evaluating.report,
+    tuning.tune, networks.estimate, tuning.collect, data.datasets, data.features, learning.train,
+    learning.predict, evaluating.evaluate, learning.replay, learning.explain, evaluating.report,
 ):  # fmt: skip
     app.command()(command)
 app.add_typer(data.importers, name="import")
