@@ -6,7 +6,7 @@ import cinnpy
 from cinnpy.models.registry import PRETRAINED
 
 DATA = {
-    "cpu": ["cpu"],
+    "cpu": ["cpu", "cpu-layers"],
     "gpu": [
         *("roller-v100", "roller-k80", "roller-mi50", "mmperf-sm80"),
         *("metaschedule-a100", "tensor-core-tiles"),
