@@ -1,0 +1,154 @@
+"""Real networks on the CPU: beside ONNX Runtime, layer by layer beside PyTorch, and estimated."""
+
+import argparse
+import math
+import statistics
+import tempfile
+import time
+import timeit
+from functools import partial
+from pathlib import Path
+
+import onnx
+import pandas as pd
+import torch
+from torch.nn import functional
+
+import cinnpy
+from cinnpy.graphs import comparison
+from cinnpy.graphs.comparison import compare, in_turns, made_up_inputs
+from cinnpy.measure.timing import typical
+from experiments.common import markdown
+from experiments.real_networks import NETWORKS
+
+THREADS, ESTIMATE_TURNS = 2, 400
+TARGET = f"cpu:{THREADS}"
+COMPARED = ("Conv", "MaxPool", "MatMul", "Gemm", "Softmax", "GlobalAveragePool", "ReduceMean")
+
+
+def whole(network, path):
+    found = compare(network, path, THREADS, rounds=15)
+    return {
+        "ms": 1e3 * found.seconds,
+        "ONNX Runtime ms": 1e3 * found.onnxruntime_seconds,
+        "speed over it": found.speed_ratio,
+        "error": f"{found.error:.0e}",
+    }
+
+
+def estimated(graph, network):
+    """The estimate beside the whole network's time, and beside the sum of its layers' alone.
+
+    Both are lower quartiles over many turns, as the times that the model learned from are.
+    """
+    inputs, (_, runs) = made_up_inputs(graph.inputs), network._loaded
+
+    def warm(function):
+        function()
+        return timeit.timeit(function, number=1)
+
+    turns = [
+        (warm(partial(network, inputs)), sum(warm(partial(run, 1)) for run in runs))
+        for _ in range(ESTIMATE_TURNS)
+    ]
+    together, alone = map(typical, zip(*turns, strict=True))
+    estimate = graph.estimate(TARGET)
+    seconds = {"estimate": estimate.seconds, "measured": together, "layers alone": alone}
+    seconds |= dict(zip(("low", "high"), estimate.interval, strict=True))
+    row = {f"{name} ms": 1e3 * value for name, value in seconds.items()}
+    return pd.DataFrame([row | {"error": estimate.seconds / together - 1}])
+
+
+def shapes_in(path, graph):
+    """Of every tensor of the file, from one run of ONNX Runtime."""
+    model = onnx.load(path)
+    names = [name for node in model.graph.node for name in node.output]
+    del model.graph.output[:]
+    model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, names))
+    with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
+        onnx.save(model, file.name)
+        session = comparison.onnxruntime_session(file.name, 1)
+        arrays = session.run(names, made_up_inputs(graph.inputs))
+    shapes = {name: array.shape for name, array in zip(names, arrays, strict=True)}
+    shapes |= {tensor.name: tuple(tensor.dims) for tensor in model.graph.initializer}
+    return model.graph.node, shapes | {port.name: port.shape for port in graph.inputs}
+
+
+def in_pytorch(node, shapes):
+    """A label, and the ways for PyTorch to do the node alone. It is spared every epilogue."""
+    x, *rest = (torch.randn(shapes[name]) for name in node.input[:2])
+    given = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+    label = f"{node.op_type} {' by '.join('x'.join(map(str, t.shape)) for t in (x, *rest))}"
+    formats = (torch.contiguous_format, torch.channels_last)
+    match node.op_type:
+        case "Conv":
+            options = {"stride": given["strides"], "padding": given["pads"][:2]}
+            pairs = [[t.contiguous(memory_format=f) for t in (x, *rest)] for f in formats]
+            ways = [partial(functional.conv2d, *pair, **options) for pair in pairs]
+            return f"{label}, stride {given['strides'][0]}", ways
+        case "MaxPool":
+            window = given["kernel_shape"], given["strides"], given["pads"][:2]
+            images = [x.contiguous(memory_format=f) for f in formats]
+            return label, [partial(functional.max_pool2d, image, *window) for image in images]
+        case "MatMul":
+            return label, [partial(torch.matmul, x, *rest)]
+        case "Gemm":
+            return label, [partial(functional.linear, x, *rest)]
+        case "Softmax":
+            return label, [partial(torch.softmax, x, -1)]
+        case "GlobalAveragePool":
+            return label, [partial(functional.adaptive_avg_pool2d, x, 1)]
+        case "ReduceMean":  # This export spells out its layer norms.
+            scale = torch.randn(x.shape[-1])
+            way = partial(functional.layer_norm, x, scale.shape, scale, scale)
+            return label.replace("ReduceMean", "LayerNorm"), [way]
+    return label, []
+
+
+def by_layer(network, graph, path):
+    """Our side is every kernel that has a part in the node, with all else that is fused into it."""
+    nodes, shapes = shapes_in(path, graph)
+    _, runs = network._loaded
+    rows = {}
+    for node in nodes:
+        if node.op_type not in COMPARED:
+            continue
+        own = [run for run, x in zip(runs, graph.layers, strict=True) if node.name in x.nodes]
+        label, ways = in_pytorch(node, shapes)
+        if own and label not in rows:
+            ours, *theirs = in_turns([lambda own=own: [run(1) for run in own], *ways], rounds=5)
+            best = min(theirs, key=statistics.median)
+            rows[label] = {
+                "us": 1e6 * statistics.median(ours),
+                "PyTorch us": 1e6 * statistics.median(best),
+                "speed over it": statistics.median(b / a for a, b in zip(ours, best, strict=True)),
+            }
+    return pd.DataFrame(rows).T.rename_axis("layer")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(NETWORKS))
+    parser.add_argument("--trials", type=int, default=1000)
+    parser.add_argument("--no-winograd", dest="winograd", action="store_false")
+    parser.add_argument("--folder", type=Path, default=Path("build"), help="for files and records")
+    options = parser.parse_args()
+    options.folder.mkdir(exist_ok=True)
+    torch.set_num_threads(THREADS)
+    for name in options.names:
+        path, dims = NETWORKS[name](options.folder)
+        graph = cinnpy.load_graph(path, dims, winograd=options.winograd)
+        untuned = graph.compile(TARGET)
+        rows = {"0": whole(untuned, path)}
+        markdown(estimated(graph, untuned), 2)
+        start, database = time.perf_counter(), options.folder / f"{name}-{options.winograd}.db"
+        results = cinnpy.tune_tasks(graph.tasks, TARGET, options.trials, database=database)
+        print(f"{len(graph.tasks)} tasks, tuned in {math.ceil(time.perf_counter() - start)} s\n")
+        network = graph.network(results)
+        rows[str(options.trials)] = whole(network, path)
+        markdown(pd.DataFrame(rows).T.rename_axis("trials"), 2)
+        markdown(by_layer(network, graph, path), 2)
+
+
+if __name__ == "__main__":
+    main()
