@@ -66,14 +66,15 @@ def test_a_new_users_script_plots_their_strategy_against_ours():
     assert Path("strategies.png").stat().st_size
 
 
-@pytest.mark.parametrize(
-    "file", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda file: file.stem
-)
-def test_a_notebook_runs_and_is_committed_with_its_output(file):
-    notebook = nbformat.read(file, 4)
-    assert any(cell.get("outputs") for cell in notebook.cells)
-    shutil.copytree(file.parent, Path.cwd(), dirs_exist_ok=True)  # Some read files beside them.
-    nbclient.execute(notebook, timeout=300)
+@pytest.mark.parametrize("numbers", ["1", "2", "34", "5", "6"])  # 4 finds 3's folds in the cache.
+def test_a_notebook_runs_and_is_committed_with_its_output(numbers):
+    shutil.copytree(ROOT / "notebooks", Path.cwd(), dirs_exist_ok=True)  # Some read files there.
+    files = sorted(Path.cwd().glob("*.ipynb"))
+    assert len(files) == 6
+    for number in numbers:
+        notebook = nbformat.read(files[int(number) - 1], 4)
+        assert any(cell.get("outputs") for cell in notebook.cells)
+        nbclient.execute(notebook, timeout=300)
 
 
 @pytest.mark.parametrize(
