@@ -89,7 +89,7 @@ def as_array(given: Any, device: Cpu) -> Any:
         if isinstance(given, device.arrays.ndarray) or not hasattr(given, "__dlpack__"):
             return given
         return _from_dlpack(given, device)
-    except (BufferError, RuntimeError, TypeError) as error:
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"cannot read this {type(given).__name__}: {cause_of(error)}") from None
 
 

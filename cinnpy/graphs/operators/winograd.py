@@ -21,7 +21,7 @@ from cinnpy.workloads.values import Value, as_value
 from cinnpy.workloads.windows import Slide, padded
 
 SECOND_CELL_SIGNS = [[-1], [1], [-1], [-1]]
-WEIGHT_MIXES = [[1, 0, 0], [0.5, 0.5, 0.5], [-0.5, 0.5, -0.5], [0, 0, 1]]
+WEIGHT_MIXES = [[1.0, 0.0, 0.0], [0.5, 0.5, 0.5], [-0.5, 0.5, -0.5], [0.0, 0.0, 1.0]]
 LATER_PRODUCT_SIGNS = [[1], [-1]]  # Output i is m[i], plus or minus the next two.
 FEWEST_CHANNELS = (
     64  # With fewer, the transforms cost more than the multiplications that they save.
