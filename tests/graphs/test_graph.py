@@ -8,6 +8,7 @@ import cinnpy
 from cinnpy.graphs import packing
 from cinnpy.workloads import static_shape
 from tests.graphs.models import Builder, encoder, interpreted, random_inputs, residual_network
+from tests.graphs.random_models import random_model
 
 
 def checked(model, dims=None, **options):
@@ -114,3 +115,8 @@ def test_an_estimate_adds_up_its_layers_and_warns_of_what_is_new():
     assert "not measured" in repr(estimate) and "int64" in estimate.summary()["warnings"][0]
     with pytest.raises(cinnpy.InputError, match="a model of seconds"):
         graph.estimate("cuda:a100", model="random")
+
+
+def test_random_graphs_keep_their_results():
+    for seed in range(40):
+        checked(random_model(seed))
