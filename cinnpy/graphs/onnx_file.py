@@ -84,10 +84,8 @@ def read_onnx(source: Any, dims: Mapping[str, int], supported: Container[str]) -
 def _loaded(path: Path) -> Any:
     onnx = _onnx()
     model = onnx.load(path, format="protobuf", load_external_data=False)
-    try:
-        onnx.load_external_data_for_model(
-            model, str(path.parent)
-        )  # It refuses to leave the folder.
+    try:  # This loader refuses to leave the folder.
+        onnx.load_external_data_for_model(model, str(path.parent))
     except (onnx.checker.ValidationError, OSError, ValueError) as error:
         raise InputError(
             f"its external data must lie whole in plain files inside its folder: {cause_of(error)}"

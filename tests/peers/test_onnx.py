@@ -1,5 +1,8 @@
 """Compiled networks against ONNX's own cases, and against ONNX Runtime."""
 
+import shutil
+import subprocess
+
 import numpy as np
 import pytest
 import torch
@@ -86,6 +89,18 @@ def test_what_pytorch_exports_gives_pytorchs_results(module, example, target, tm
     right = model(x)
     for ours, theirs in zip(outputs, right if isinstance(right, tuple) else [right], strict=True):
         assert relative_error(np.asarray(ours), theirs.detach().numpy()) < 1e-5
+
+
+@pytest.mark.parametrize(("target", "compiler"), [("cuda:a100", "nvcc"), ("mi50", "hipcc")])
+def test_a_gpus_export_builds_with_its_makefile(target, compiler, tmp_path, monkeypatch):
+    if not shutil.which(compiler):
+        pytest.skip(f"{compiler} is not installed")
+    monkeypatch.setenv("HIP_PLATFORM", "amd")  # Where nvcc is installed, hipcc would call that.
+    file = export(Decoder(), (torch.zeros(2, 5, dtype=torch.long),), tmp_path / "m.onnx")
+    cinnpy.load_graph(file).compile(target).export(tmp_path / "out", "decoder")
+    subprocess.run(["make", "-s"], cwd=tmp_path / "out", check=True)
+    (library,) = (tmp_path / "out").glob("libdecoder.*")
+    assert " T decoder\n" in subprocess.check_output(["nm", library], text=True)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
