@@ -14,8 +14,9 @@ static inline $V $name($V x) {
   const $V r = x - n * 0.693359375f + n * 2.12194440e-4f;
   const $V tail = 1.0f / 6 + r * (1.0f / 24 + r * (1.0f / 120 + r * (1.0f / 720)));
   const $I power = ($I)shifted - 0x4b400000, half = power >> 1;
-  return (1 + r * (1 + r * (0.5f + r * tail))) * ($V)((half + 127) << 23) *
-         ($V)((power - half + 127) << 23);
+  // A product that underflows is slow, and a masked softmax is full of them. A factor 0 is not.
+  const $I last = ((power - half + 127) << 23) & ($I)(x > -104.0f);
+  return (1 + r * (1 + r * (0.5f + r * tail))) * ($V)((half + 127) << 23) * ($V)last;
 }"""
 SATURATING = """\
 // x P(x^2) / Q(x^2), within 4e-7 of $function(x) in relative terms.
