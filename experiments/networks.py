@@ -16,24 +16,31 @@ from torch.nn import functional
 
 import cinnpy
 from cinnpy.graphs import comparison
-from cinnpy.graphs.comparison import compare, in_turns, made_up_inputs
+from cinnpy.graphs.comparison import in_turns, made_up_inputs, relative_error
 from cinnpy.measure.timing import typical
 from experiments.common import markdown
 from experiments.real_networks import NETWORKS
 
-THREADS, ESTIMATE_TURNS = 2, 400
+THREADS, ROUNDS, ESTIMATE_TURNS = 2, 25, 400
 TARGET = f"cpu:{THREADS}"
 COMPARED = ("Conv", "MaxPool", "MatMul", "Gemm", "Softmax", "GlobalAveragePool", "ReduceMean")
 
 
-def whole(network, path):
-    found = compare(network, path, THREADS, rounds=15)
-    return {
-        "ms": 1e3 * found.seconds,
-        "ONNX Runtime ms": 1e3 * found.onnxruntime_seconds,
-        "speed over it": found.speed_ratio,
-        "error": f"{found.error:.0e}",
+def whole(networks, path):
+    """Each of the named networks beside ONNX Runtime, all of them in the same turns."""
+    session = comparison.onnxruntime_session(path, THREADS)
+    inputs = made_up_inputs(next(iter(networks.values())).inputs)
+    right = session.run(None, inputs)
+    calls = {name: partial(network, inputs) for name, network in networks.items()}
+    calls["ONNX Runtime"] = partial(session.run, None, inputs)
+    seconds = pd.DataFrame(dict(zip(calls, in_turns(list(calls.values()), ROUNDS), strict=True)))
+    errors = {name: max(map(relative_error, call(), right)) for name, call in calls.items()}
+    columns = {
+        "ms": 1e3 * seconds.median(),
+        "speed over ONNX Runtime": seconds.rdiv(seconds["ONNX Runtime"], axis="rows").median(),
+        "error": {name: f"{error:.0e}" for name, error in errors.items()},
     }
+    return pd.DataFrame(columns).rename_axis("network")
 
 
 def estimated(graph, network):
@@ -130,24 +137,25 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(NETWORKS))
     parser.add_argument("--trials", type=int, default=1000)
-    parser.add_argument("--no-winograd", dest="winograd", action="store_false")
     parser.add_argument("--folder", type=Path, default=Path("build"), help="for files and records")
     options = parser.parse_args()
     options.folder.mkdir(exist_ok=True)
     torch.set_num_threads(THREADS)
     for name in options.names:
         path, dims = NETWORKS[name](options.folder)
-        graph = cinnpy.load_graph(path, dims, winograd=options.winograd)
-        untuned = graph.compile(TARGET)
-        rows = {"0": whole(untuned, path)}
-        markdown(estimated(graph, untuned), 2)
-        start, database = time.perf_counter(), options.folder / f"{name}-{options.winograd}.db"
+        graph = cinnpy.load_graph(path, dims)
+        networks = {"no trials": graph.compile(TARGET)}
+        markdown(estimated(graph, networks["no trials"]), 2)
+        direct = cinnpy.load_graph(path, dims, winograd=False)
+        if len(direct.layers) < len(graph.layers):
+            networks["no trials, no Winograd"] = direct.compile(TARGET)
+
+        start, database = time.perf_counter(), options.folder / f"{name}.db"
         results = cinnpy.tune_tasks(graph.tasks, TARGET, options.trials, database=database)
         print(f"{len(graph.tasks)} tasks, tuned in {math.ceil(time.perf_counter() - start)} s\n")
-        network = graph.network(results)
-        rows[str(options.trials)] = whole(network, path)
-        markdown(pd.DataFrame(rows).T.rename_axis("trials"), 2)
-        markdown(by_layer(network, graph, path), 2)
+        tuned = graph.network(results)
+        markdown(whole(networks | {f"{options.trials} trials": tuned}, path), 2)
+        markdown(by_layer(tuned, graph, path), 2)
 
 
 if __name__ == "__main__":
