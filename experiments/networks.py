@@ -1,7 +1,6 @@
 """Real networks on the CPU: beside ONNX Runtime, layer by layer beside PyTorch, and estimated."""
 
 import argparse
-import math
 import statistics
 import tempfile
 import time
@@ -21,9 +20,16 @@ from cinnpy.measure.timing import typical
 from experiments.common import markdown
 from experiments.real_networks import NETWORKS
 
-THREADS, ROUNDS, ESTIMATE_TURNS = 2, 25, 400
+THREADS, ROUNDS, LAYER_ROUNDS, ESTIMATE_TURNS = 2, 40, 15, 400
 TARGET = f"cpu:{THREADS}"
 COMPARED = ("Conv", "MaxPool", "MatMul", "Gemm", "Softmax", "GlobalAveragePool", "ReduceMean")
+
+
+def tuned(graph, trials, cache, database):
+    start, timing = time.perf_counter(), cinnpy.Timing(cache=cache)
+    results = cinnpy.tune_tasks(graph.tasks, TARGET, trials, database=database, timing=timing)
+    print(f"{len(results)} tasks, tuned {cache} in {time.perf_counter() - start:.0f} s\n")
+    return graph.network(results)
 
 
 def whole(networks, path):
@@ -123,7 +129,8 @@ def by_layer(network, graph, path):
         own = [run for run, x in zip(runs, graph.layers, strict=True) if node.name in x.nodes]
         label, ways = in_pytorch(node, shapes)
         if own and label not in rows:
-            ours, *theirs = in_turns([lambda own=own: [run(1) for run in own], *ways], rounds=5)
+            calls = [lambda own=own: [run(1) for run in own], *ways]
+            ours, *theirs = in_turns(calls, LAYER_ROUNDS)
             best = min(theirs, key=statistics.median)
             rows[label] = {
                 "us": 1e6 * statistics.median(ours),
@@ -150,12 +157,11 @@ def main():
         if len(direct.layers) < len(graph.layers):
             networks["no trials, no Winograd"] = direct.compile(TARGET)
 
-        start, database = time.perf_counter(), options.folder / f"{name}.db"
-        results = cinnpy.tune_tasks(graph.tasks, TARGET, options.trials, database=database)
-        print(f"{len(graph.tasks)} tasks, tuned in {math.ceil(time.perf_counter() - start)} s\n")
-        tuned = graph.network(results)
-        markdown(whole(networks | {f"{options.trials} trials": tuned}, path), 2)
-        markdown(by_layer(tuned, graph, path), 2)
+        for cache in ("warm", "cold"):
+            database = options.folder / f"{name}-{cache}.db"
+            networks[f"tuned {cache}"] = tuned(graph, options.trials, cache, database)
+        markdown(whole(networks, path), 2)
+        markdown(by_layer(networks["tuned warm"], graph, path), 2)
 
 
 if __name__ == "__main__":
