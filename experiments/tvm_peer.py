@@ -6,7 +6,7 @@
     build/tvm/bin/python experiments/tvm_peer.py throughput
     build/tvm/bin/python experiments/tvm_peer.py tune build/tvm-kernels
 
-Keep the apache-tvm-ffi pin: with 0.1.16, serialising a module crashes. The last line on stdout
+Keep the apache-tvm-ffi pin: from 0.1.15 on, this TVM release crashes. The last line on stdout
 is the result, as JSON.
 
 `tune` departs from TVM's defaults twice, both in TVM's favour. Its builder skips the slow import
