@@ -53,7 +53,7 @@ class Comparison:
         )
 
 
-def compare(network: Network, path: str | Path, threads: int, rounds: int = ROUNDS) -> Comparison:
+def compare(network: Network, path: str | Path, threads: int) -> Comparison:
     """Run both on the same made-up inputs. ONNX Runtime has its defaults, and `threads` threads."""
     inputs = made_up_inputs(network.inputs)
     outputs = network(inputs)
@@ -61,9 +61,9 @@ def compare(network: Network, path: str | Path, threads: int, rounds: int = ROUN
         session = onnxruntime_session(path, threads)
         right = session.run(None, inputs)
     except Exception as error:  # It is not installed, or refuses. Its errors have no common base.
-        (seconds,) = in_turns([lambda: network(inputs)], rounds)
+        (seconds,) = in_turns([lambda: network(inputs)], ROUNDS)
         return Comparison(statistics.median(seconds), unchecked=f"onnxruntime: {cause_of(error)}")
-    ours, theirs = in_turns([lambda: network(inputs), lambda: session.run(None, inputs)], rounds)
+    ours, theirs = in_turns([lambda: network(inputs), lambda: session.run(None, inputs)], ROUNDS)
     has_halves = any(is_half(port.dtype) for port in (*network.inputs, *network.outputs))
     return Comparison(
         statistics.median(ours),
