@@ -4,13 +4,14 @@ Start with `study.py`, and then `loop.py` and `final.py`. `tasks.py` puts them t
 """
 
 from cinnpy.search.campaign import collect
+from cinnpy.search.functions import tune_function
 from cinnpy.search.history import History
 from cinnpy.search.networks import network
 from cinnpy.search.progress import Progress
 from cinnpy.search.result import TuneResult
 from cinnpy.search.settings import SearchSettings
 from cinnpy.search.strategies import Strategy, register_strategy
-from cinnpy.search.tasks import Task, tune, tune_function, tune_tasks
+from cinnpy.search.tasks import Task, tune, tune_tasks
 from cinnpy.search.tuner import Tuner
 
 __all__ = [
