@@ -75,7 +75,7 @@ def estimate(
     target: TargetOption = "cpu",
     dim: Dims = None,
     model: ModelOption = None,
-    winograd: Winograd = True,
+    winograd: Winograd = False,
     as_json: Json = False,
     plugin: Plugins = None,
 ) -> None:

@@ -40,7 +40,7 @@ def _tasks(names: list[str], dims: list[str] | None) -> list:
 
     def tasks_of(name: str) -> list:
         if is_onnx_file(name):
-            return read_graph(name, dims, winograd=True).tasks
+            return read_graph(name, dims, winograd=False).tasks
         return cinnpy.network(name) if name in NETWORKS else [cinnpy.Task(name)]
 
     if dims and not any(map(is_onnx_file, names)):
@@ -77,7 +77,7 @@ def tune(
         str | None, typer.Option(help="The exported function's name, such as matmul_512.")
     ] = None,
     dim: Dims = None,
-    winograd: Winograd = True,
+    winograd: Winograd = False,
     cache: Cache = "warm",
     timeout: Timeout = None,
     ray: Ray = None,
@@ -86,8 +86,8 @@ def tune(
 ) -> None:
     """Find a fast kernel for a workload, or for a network's layers under one budget."""
     is_network = len(workloads) == 1 and is_onnx_file(workloads[0])
-    if not (is_network or winograd):
-        raise cinnpy.InputError("--no-winograd is for one ONNX file")
+    if winograd and not is_network:
+        raise cinnpy.InputError("--winograd is for one ONNX file")
     graph = read_graph(workloads[0], dim, winograd) if is_network else None
     tasks = graph.tasks if graph else _tasks(workloads, dim)
     if (export or save) and len(tasks) > 1 and not graph:

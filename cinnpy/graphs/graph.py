@@ -91,12 +91,13 @@ class Graph:
 
 
 def load_graph(
-    path: str | Path | Any, dims: Mapping[str, int] | None = None, *, winograd: bool = True
+    path: str | Path | Any, dims: Mapping[str, int] | None = None, *, winograd: bool = False
 ) -> Graph:
     """Read an ONNX file, or a `ModelProto`, and fuse its operators into workloads.
 
     `dims` gives each dynamic dimension of the inputs its value, by name. With `winograd`, large
-    3 x 3 convolutions take fewer multiplications, and round a little differently.
+    3 x 3 convolutions take fewer multiplications. That algorithm mixes neighbouring cells, so
+    ask for it only if they are all finite and of like size.
     """
     try:
         model = read_onnx(path, dims or {}, supported=OPERATORS)

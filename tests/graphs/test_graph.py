@@ -58,8 +58,8 @@ def test_winograds_convolution_gives_the_same_with_fewer_terms(shape, pads):
     model = b.model(
         b.Conv(b.input("x", [1, 64, *shape]), b.weight(96, 64, 3, 3), b.weight(96), pads=pads)
     )
-    assert "terms=64" in repr(checked(model))
-    assert "terms=576" in repr(checked(model, winograd=False))
+    assert "terms=64" in repr(checked(model, winograd=True))
+    assert "terms=576" in repr(checked(model))
 
 
 @pytest.mark.parametrize(
