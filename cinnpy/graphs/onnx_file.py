@@ -13,6 +13,7 @@ import numpy as np
 
 from cinnpy.errors import InputError, SetupError
 from cinnpy.files import cause_of
+from cinnpy.graphs.budget import Budget
 from cinnpy.ir.dtypes import BYTES
 
 STANDARD_DOMAINS = ("", "ai.onnx")
@@ -50,6 +51,7 @@ class OnnxModel:
     constants: Mapping[str, np.ndarray]
     nodes: tuple[Node, ...]
     outputs: tuple[str, ...]
+    budget: Budget
 
 
 def _onnx() -> ModuleType:
@@ -108,12 +110,15 @@ def _as_data(model: Any, dims: Mapping[str, int], supported: Container[str]) -> 
         onnx.checker.check_node(node, context)
     constants = {tensor.name: _array(tensor) for tensor in graph.initializer}
     inputs = [each for each in graph.input if each.name not in constants]
+    budget = Budget()
+    budget.stored_bytes = sum(array.nbytes for array in constants.values())
     return OnnxModel(
         opsets[0],
         _ports(inputs, dims),
         constants,
         tuple(map(_node, graph.node)),
         tuple(each.name for each in graph.output),
+        budget,
     )
 
 
