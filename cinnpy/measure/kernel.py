@@ -34,12 +34,12 @@ class Kernel:
 
     def __init__(self, candidate: Candidate, binary: Binary | None = None) -> None:
         self.candidate = candidate
-        self._binary = binary
+        self.binary = binary  # None until it has been compiled.
         self._program = candidate.program
 
     def __getstate__(self) -> dict[str, Any]:
         """Loaded code belongs to one process, so a copy gets the binary and loads it itself."""
-        return {"candidate": self.candidate, "binary": self._binary, "machine": _this_machine()}
+        return {"candidate": self.candidate, "binary": self.binary, "machine": _this_machine()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A binary uses every instruction of the processor that built it, and may crash another.
@@ -50,8 +50,8 @@ class Kernel:
     def generated(self) -> Generated:
         """Its source and header, and on a GPU its launches."""
         return (
-            self._binary.generated
-            if self._binary
+            self.binary.generated
+            if self.binary
             else generate(self._program, self.candidate.sketch.target)
         )
 
@@ -76,9 +76,9 @@ class Kernel:
     def _bind(self) -> Bind:
         target = self.candidate.sketch.target
         device = device_for(target)
-        if self._binary is None:
-            self._binary = build(self._program, target)
-        return device.load(self._binary)
+        if self.binary is None:
+            self.binary = build(self._program, target)
+        return device.load(self.binary)
 
     def __call__(self, *inputs: Any, out: Any = None) -> Any:
         if self._shortcut and (result := self._shortcut(inputs, out)) is not None:

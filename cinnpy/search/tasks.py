@@ -149,6 +149,13 @@ def tune_tasks(
     return [results[work.key, task.mode] for task, work in zip(tasks, works, strict=True)]
 
 
+def model_picks(
+    tasks: Sequence[Task], target: Target | str, model: CostModel | str | Path | None = None
+) -> list[TuneResult]:
+    """Return the model's pick for each task, for an estimate. Nothing is compiled or checked."""
+    return tune_tasks(tasks, target, 0, model=model)
+
+
 def check_trials(trials: int) -> None:
     if not isinstance(trials, int | np.integer) or trials < 0:
         raise InputError(f"trials must be an integer from 0 up, not {trials!r}")

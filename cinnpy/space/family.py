@@ -58,6 +58,7 @@ class Family:
     choices: tuple[Choice, ...]
     parts: tuple[Part, ...]
     listed: np.ndarray | None = None  # All the valid rows, if they are known.
+    rules: frozenset[str] = frozenset()  # The names of the sketch rules that made it.
 
     def columns(self, choice: Choice) -> np.ndarray:
         """Where a choice's knobs stand among the template's."""
