@@ -33,5 +33,5 @@ class Budget:
         if size > (limit := BASE_BYTES + BYTES_PER_STORED_BYTE * self.stored_bytes):
             raise InputError(
                 f"the model's constants take more than the limit of {limit >> 20:,} MB, which is "
-                f"{BASE_BYTES >> 30} GB and {BYTES_PER_STORED_BYTE} times the weights that it stores"
+                f"{BASE_BYTES >> 30} GB and {BYTES_PER_STORED_BYTE} times its stored weights"
             )

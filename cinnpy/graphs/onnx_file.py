@@ -1,22 +1,24 @@
-"""An ONNX file as plain data. No other module knows the `onnx` package."""
+"""An ONNX file as plain data."""
 
 import warnings
 from collections import Counter
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from cinnpy.errors import InputError, SetupError
+from cinnpy.errors import InputError
 from cinnpy.files import cause_of
 from cinnpy.graphs.budget import Budget
-from cinnpy.ir.dtypes import BYTES
+from cinnpy.graphs.onnx_nodes import Function, Node, Parameter, expanded, in_order
+from cinnpy.graphs.onnx_tensors import TensorReader, dtype_named, import_onnx
 
 STANDARD_DOMAINS = ("", "ai.onnx")
+# The opset from which the very same node means something else.
+CHANGES_OF_MEANING = {"Softmax": 13, "LogSoftmax": 13}
 
 
 @dataclass(frozen=True)
@@ -31,17 +33,6 @@ class Port:
         return f"{self.name}: {self.dtype}{list(self.shape)}"
 
 
-@dataclass(frozen=True, eq=False)
-class Node:
-    """One use of an operator. An input that is left out has the empty name."""
-
-    operator: str
-    name: str
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
-    attributes: Mapping[str, Any]
-
-
 @dataclass(frozen=True)
 class OnnxModel:
     """A graph whose inputs have fixed shapes. Each node comes after those that it reads."""
@@ -54,27 +45,14 @@ class OnnxModel:
     budget: Budget
 
 
-def _onnx() -> ModuleType:
-    try:
-        import onnx
-        import onnx.inliner
-    except ImportError:
-        raise SetupError(
-            "reading ONNX needs the package onnx: install cinnpy's extra onnx"
-        ) from None
-    return onnx
-
-
 def read_onnx(source: Any, dims: Mapping[str, int], supported: Container[str]) -> OnnxModel:
-    """Read a path or a `ModelProto`. `dims` fixes the inputs' dynamic dimensions, by name."""
-    onnx = _onnx()
+    """Read a path or a `ModelProto`. `dims` fixes the inputs' dynamic dimensions."""
+    onnx = import_onnx()
     from google.protobuf.message import DecodeError
 
     try:
-        model = source if isinstance(source, onnx.ModelProto) else _loaded(Path(source))
-        if model.functions:
-            model = onnx.inliner.inline_local_functions(model)
-        return _as_data(model, dims, supported)
+        path = None if isinstance(source, onnx.ModelProto) else Path(source)
+        return _Reader(load_proto(path) if path else source, path, supported).read(dims)
     except InputError:
         raise
     except OSError as error:
@@ -83,118 +61,153 @@ def read_onnx(source: Any, dims: Mapping[str, int], supported: Container[str]) -
         raise InputError(f"not a sound ONNX model: {cause_of(error)}") from None
 
 
-def _loaded(path: Path) -> Any:
-    onnx = _onnx()
-    model = onnx.load(path, format="protobuf", load_external_data=False)
-    try:  # This loader refuses to leave the folder.
-        onnx.load_external_data_for_model(model, str(path.parent))
-    except (onnx.checker.ValidationError, OSError, ValueError) as error:
-        raise InputError(
-            f"its external data must lie whole in plain files inside its folder: {cause_of(error)}"
-        ) from None
-    return model
+def load_proto(path: str | Path) -> Any:
+    """Return a file's `ModelProto`, without its external data."""
+    return import_onnx().load(path, format="protobuf", load_external_data=False)
 
 
-def _as_data(model: Any, dims: Mapping[str, int], supported: Container[str]) -> OnnxModel:
-    onnx, graph = _onnx(), model.graph
-    opsets = [each.version for each in model.opset_import if each.domain in STANDARD_DOMAINS]
-    if not (opsets and graph.output):
-        raise InputError(
-            "not a sound ONNX model: it has no outputs, or no version of the operators"
-        )
-    _refuse_unsupported(graph.node, supported)
-    context = onnx.checker.C.CheckerContext()
-    context.ir_version = model.ir_version
-    context.opset_imports = dict.fromkeys(STANDARD_DOMAINS, opsets[0])
-    for node in graph.node:
-        onnx.checker.check_node(node, context)
-    constants = {tensor.name: _array(tensor) for tensor in graph.initializer}
-    inputs = [each for each in graph.input if each.name not in constants]
-    budget = Budget()
-    budget.stored_bytes = sum(array.nbytes for array in constants.values())
-    return OnnxModel(
-        opsets[0],
-        _ports(inputs, dims),
-        constants,
-        tuple(map(_node, graph.node)),
-        tuple(each.name for each in graph.output),
-        budget,
-    )
+def opsets_of(model_or_function: Any) -> list[int]:
+    """Return the versions of the standard operators that it imports. Most import just one."""
+    return [x.version for x in model_or_function.opset_import if x.domain in STANDARD_DOMAINS]
 
 
-def _refuse_unsupported(nodes: Any, supported: Container[str]) -> None:
-    names = [
-        n.op_type if n.domain in STANDARD_DOMAINS else f"{n.domain}.{n.op_type}" for n in nodes
-    ]
-    if missing := Counter(name for name in names if name not in supported):
-        listed = ", ".join(f"{name} ({count})" for name, count in missing.most_common())
-        raise InputError(f"these operators are not supported: {listed}")
+class _Reader:
+    """Turns one `ModelProto` into plain data."""
 
+    def __init__(self, model: Any, path: Path | None, supported: Container[str]) -> None:
+        self._model, self._supported = model, supported
+        self._tensors = TensorReader(path)
 
-def dtype_named(number: int) -> str:
-    """Our name for one of ONNX's element types."""
-    onnx = _onnx()
-    name = onnx.helper.tensor_dtype_to_np_dtype(number).name if number else "undefined"
-    if name not in BYTES:
-        own_name = onnx.TensorProto.DataType.Name(number).lower()
-        raise InputError(f"the type {own_name} is not supported; these are: {', '.join(BYTES)}")
-    return name
+    def read(self, dims: Mapping[str, int]) -> OnnxModel:
+        graph, opsets = self._model.graph, opsets_of(self._model)
+        if not (opsets and graph.output):
+            raise InputError(
+                "not a sound ONNX model: it has no outputs, or no version of the operators"
+            )
+        called = self._called_functions()
+        stored = {x.name for x in graph.initializer}
+        stored |= {x.values.name for x in graph.sparse_initializer}
+        inputs = _ports([each for each in graph.input if each.name not in stored], dims)
+        constants = {x.name: self._tensors.dense(x) for x in graph.initializer}
+        constants |= {x.values.name: self._tensors.sparse(x) for x in graph.sparse_initializer}
+        nodes = [self._node(node, max(opsets)) for node in graph.node]
+        functions = {name: self._function(function) for name, function in called.items()}
+        given = stored | {port.name for port in inputs}
+        names = given | {name for node in nodes for name in (*node.inputs, *node.outputs)}
+        ordered = tuple(in_order(expanded(nodes, functions, names), given))
+        outputs = tuple(each.name for each in graph.output)
+        return OnnxModel(max(opsets), inputs, constants, ordered, outputs, self._tensors.budget)
 
+    def _called_functions(self) -> dict[str, Any]:
+        """Return the file's own functions that are used, or list the operators that we lack."""
+        defined = {_full_name(x.domain, x.name, x.overload): x for x in self._model.functions}
+        called: dict[str, Any] = {}
+        missing: Counter[str] = Counter()
+        bodies = [self._model.graph]
+        while bodies:
+            for node in bodies.pop().node:
+                name = _full_name(node.domain, node.op_type, node.overload)
+                if name in self._supported or name in called:
+                    continue
+                if name in defined:
+                    called[name] = defined[name]
+                    bodies.append(defined[name])
+                else:
+                    missing[name] += 1
+        if missing:
+            listed = ", ".join(f"{name} ({count})" for name, count in missing.most_common())
+            raise InputError(f"these operators are not supported: {listed}")
+        return called
 
-def _array(tensor: Any) -> np.ndarray:
-    dtype_named(tensor.data_type)
-    if _onnx().external_data_helper.uses_external_data(tensor):
-        raise InputError(f"the external data of {tensor.name!r} was not loaded; give a file's path")
-    return _onnx().numpy_helper.to_array(tensor)
+    def _function(self, function: Any) -> Function:
+        opset = max(opsets_of(function) or opsets_of(self._model))
+        defaults = {each.name: self._attribute(each) for each in function.attribute_proto}
+        nodes = tuple(self._node(node, opset) for node in function.node)
+        return Function(tuple(function.input), tuple(function.output), defaults, nodes)
 
+    def _node(self, node: Any, opset: int) -> Node:
+        operator = _full_name(node.domain, node.op_type, node.overload)
+        if operator in self._supported:
+            self._check(node, opset)
+        attributes = {each.name: self._attribute(each) for each in node.attribute}
+        if operator == "Constant" and "sparse_value" in attributes:
+            attributes = {"value": attributes["sparse_value"]}
+        name = node.name or next(iter(node.output), operator)
+        return Node(operator, name, tuple(node.input), tuple(node.output), attributes)
 
-def _node(node: Any) -> Node:
-    def plain(attribute: Any) -> Any:
+    def _check(self, node: Any, opset: int) -> None:
+        """Check a standard node against its operator's schema in `opset`."""
+        onnx = import_onnx()
+        # ONNX's rule is a function's own or the highest import. ONNX Runtime's is the last import.
+        last, change = opsets_of(self._model)[-1], CHANGES_OF_MEANING.get(node.op_type, 0)
+        if (opset >= change) != (last >= change):
+            raise InputError(
+                f"it imports both opset {opset} and opset {last}, in which {node.op_type} differs"
+            )
+        bare = onnx.NodeProto(op_type=node.op_type, input=node.input, output=node.output)
+        for each in node.attribute:
+            # A tensor's data is left out, since the checker would look for its file.
+            if each.type == each.TENSOR:
+                empty = onnx.TensorProto(data_type=onnx.TensorProto.FLOAT, dims=[0])
+                each = onnx.helper.make_attribute(each.name, empty)
+            bare.attribute.append(each)
+        context = onnx.checker.C.CheckerContext()
+        context.ir_version, context.opset_imports = self._model.ir_version, {"": opset}
+        onnx.checker.check_node(bare, context)
+
+    def _attribute(self, attribute: Any) -> Any:
+        if attribute.ref_attr_name:
+            return Parameter(attribute.ref_attr_name)
         if attribute.type == attribute.TENSOR:
-            return _array(attribute.t)
-        value = _onnx().helper.get_attribute_value(attribute)
+            return self._tensors.dense(attribute.t)
+        if attribute.type == attribute.SPARSE_TENSOR:
+            return self._tensors.sparse(attribute.sparse_tensor)
+        value = import_onnx().helper.get_attribute_value(attribute)
         return value.decode() if isinstance(value, bytes) else value
 
-    attributes = {each.name: plain(each) for each in node.attribute}
-    name = node.name or node.output[0]
-    return Node(node.op_type, name, tuple(node.input), tuple(node.output), attributes)
+
+def _full_name(domain: str, name: str, overload: str) -> str:
+    """Return an operator's name in full, such as Relu or org.example.Mine:second."""
+    prefix = "" if domain in STANDARD_DOMAINS else f"{domain}."
+    return prefix + name + (f":{overload}" if overload else "")
 
 
-def _ports(inputs: list[Any], dims: Mapping[str, int]) -> tuple[Port, ...]:
-    """A dynamic dimension that has no name is called after its place, such as x:0."""
-    shapes: dict[str, list[int | str]] = {}
+def _ports(inputs: Sequence[Any], dims: Mapping[str, int]) -> tuple[Port, ...]:
+    """Fix each dynamic dimension by its place, such as x:0, or else by its name."""
+    names: dict[str, str] = {}  # By place. One that has no name is called after its place.
     for each in inputs:
         if not each.type.tensor_type.HasField("shape"):
             raise InputError(f"the input {each.name!r} is not a tensor of a known rank")
-        shapes[each.name] = [
-            dim.dim_value if dim.dim_value > 0 else dim.dim_param or f"{each.name}:{number}"
-            for number, dim in enumerate(each.type.tensor_type.shape.dim)
-        ]
-    dynamic = [dim for shape in shapes.values() for dim in shape if isinstance(dim, str)]
-    _check_dims(dims, list(dict.fromkeys(dynamic)))
-    return tuple(
-        Port(
-            each.name,
-            tuple(int(dims[dim]) if isinstance(dim, str) else dim for dim in shapes[each.name]),
-            dtype_named(each.type.tensor_type.elem_type),
-        )
-        for each in inputs
-    )
+        for number, dim in enumerate(each.type.tensor_type.shape.dim):
+            if dim.dim_value <= 0:
+                names[f"{each.name}:{number}"] = dim.dim_param or f"{each.name}:{number}"
+    values = _dynamic_values(dims, names)
+
+    def port(each: Any) -> Port:
+        extents = enumerate(each.type.tensor_type.shape.dim)
+        shape = tuple(values.get(f"{each.name}:{n}", dim.dim_value) for n, dim in extents)
+        return Port(each.name, shape, dtype_named(each.type.tensor_type.elem_type))
+
+    return tuple(map(port, inputs))
 
 
-def _check_dims(dims: Mapping[str, int], dynamic: list[str]) -> None:
+def _dynamic_values(dims: Mapping[str, int], names: Mapping[str, str]) -> dict[str, int]:
+    """Return the value for each place in `names`, or say which of `dims` is wrong or missing."""
     for name, value in dims.items():
         if not isinstance(value, Integral) or value < 1:
             raise InputError(f"the dimension {name} must be an integer from 1 up, not {value!r}")
-    unknown = ", ".join(str(name) for name in dims if name not in dynamic)
-    if unknown and dynamic:
-        raise InputError(
-            f"it has no dimension {unknown}; its dynamic ones are {', '.join(dynamic)}"
-        )
+    # Exporters write "?" or "-1" for any size, and that does not mean that two are equal.
+    advised = {at: name if any(map(str.isalpha, name)) else at for at, name in names.items()}
+    unknown = ", ".join(str(name) for name in dims if name not in {*names, *names.values()})
+    if unknown and names:
+        dynamic = ", ".join(dict.fromkeys(advised.values()))
+        raise InputError(f"it has no dimension {unknown}; its dynamic ones are {dynamic}")
     if unknown:
         warnings.warn(f"the model's shapes are all fixed, so {unknown} is not used", stacklevel=2)
-    if missing := [name for name in dynamic if name not in dims]:
+    values = {at: int(dims.get(at, dims.get(name, 0))) for at, name in names.items()}
+    if missing := list(dict.fromkeys(advised[at] for at, value in values.items() if not value)):
         raise InputError(
             f"give a value for its dynamic dimensions {', '.join(missing)}, "
             f"as in --dim {missing[0]}=1 or dims={{{missing[0]!r}: 1}}"
         )
+    return values

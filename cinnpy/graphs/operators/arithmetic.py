@@ -8,7 +8,7 @@ from functools import reduce as fold_left
 import numpy as np
 
 from cinnpy.errors import InputError
-from cinnpy.graphs.onnx_file import dtype_named
+from cinnpy.graphs.onnx_tensors import dtype_named
 from cinnpy.graphs.operators.common import axis_of, cellwise, operator, shape_of
 from cinnpy.ir.dtypes import arithmetic_type, integer_range, is_float
 from cinnpy.workloads.language import (
