@@ -1,9 +1,8 @@
 """Between a user's arrays and compiled code: checking, converting and allocating."""
 
 import math
-import sys
 from collections.abc import Sequence
-from itertools import zip_longest
+from itertools import combinations, zip_longest
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from cinnpy.ir.dtypes import numpy_dtype
 from cinnpy.ir.nodes import Buffer, Size
 from cinnpy.ir.printer import show
 from cinnpy.measure.devices import Bind, Cpu
+from cinnpy.measure.tensors import announce_write, from_tensor, is_tensor, to_tensor
 from cinnpy.workloads import Workload, static_shape
 
 DLPACK_CUDA = 2  # DLPack's number for a GPU's memory.
@@ -34,11 +34,14 @@ def call(
     sizes = sizes_of(work, inputs)
     arrays = [device.dense(array) for array in inputs]
     layouts = [(static_shape(buffer, sizes), numpy_dtype(buffer.dtype)) for buffer in written]
-    outs = [] if out is None else _outs(out, layouts[: len(work.outputs)], device)
+    given_outs = () if out is None else out if isinstance(out, tuple) else (out,)
+    outs = [] if out is None else _outs(given_outs, layouts[: len(work.outputs)], device)
     for (shape, dtype), own in zip_longest(layouts, outs):
         is_usable = own is not None and _may_write_to(own, arrays, device)
         arrays.append(own if is_usable else device.empty(math.prod(shape), dtype).reshape(shape))
     run = bind(arrays, sizes)
+    for tensor in filter(is_tensor, given_outs):
+        announce_write(tensor)
     run(1)
     results = arrays[len(inputs) : len(inputs) + len(work.outputs)]
     if out is None:
@@ -47,15 +50,20 @@ def call(
     for own, result in zip(outs, results, strict=True):
         if own is not result:
             own[...] = _on_host(result) if isinstance(own, np.ndarray) else result
+    _make_owners_wait(results[0], (*given, *given_outs))
     return out
 
 
-def _outs(out: Any, layouts: Sequence[Layout], device: Cpu) -> list[Any]:
-    outs = [as_array(each, device) for each in (out if isinstance(out, tuple) else [out])]
+def _outs(given: Sequence[Any], layouts: Sequence[Layout], device: Cpu) -> list[Any]:
+    outs = [as_array(each, device) for each in given]
     if len(outs) != len(layouts):
         raise InputError(f"out must be a tuple of {len(layouts)} arrays, one for each output")
     for each, layout in zip(outs, layouts, strict=True):
         _check_out(each, layout)
+    for a, b in combinations(outs, 2):
+        xp = np if isinstance(a, np.ndarray) else device.arrays
+        if type(a) is type(b) and xp.may_share_memory(a, b) and xp.shares_memory(a, b):
+            raise InputError("two arrays of out share memory")
     return outs
 
 
@@ -72,18 +80,25 @@ def _check_out(out: Any, layout: Layout) -> None:
         raise InputError(f"out must be an array of {dtype}{list(shape)}, not {got}")
     if isinstance(out, np.ndarray) and not out.flags.writeable:
         raise InputError("out is read-only")
+    if _overlaps_itself(out):
+        raise InputError("several cells of out share memory, as an expanded array's do; copy it")
 
 
-def is_tensor(value: Any) -> bool:
-    """Whoever has a tensor has imported PyTorch already."""
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+def _overlaps_itself(array: Any) -> bool:
+    """From the smallest stride up, each must step over all that the smaller ones span."""
+    span = array.dtype.itemsize
+    for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if length > 1 and stride < span:
+            return True
+        span += stride * (length - 1)
+    return False
 
 
 def as_array(given: Any, device: Cpu) -> Any:
     """NumPy's or CuPy's view of the same memory. What is no array is left for the check."""
     try:
         if is_tensor(given):
-            return _from_tensor(given.detach() if given.requires_grad else given, device)
+            return from_tensor(given, device.arrays)
         if isinstance(given, np.ndarray | np.generic):
             return np.asarray(given)
         if isinstance(given, device.arrays.ndarray) or not hasattr(given, "__dlpack__"):
@@ -98,25 +113,28 @@ def _from_dlpack(given: Any, device: Cpu) -> Any:
     return (device.arrays if is_on_gpu else np).from_dlpack(given)
 
 
-def _from_tensor(tensor: Any, device: Cpu) -> Any:
-    """NumPy has no bfloat16 of its own, so that crosses as bits."""
-    torch = sys.modules["torch"]
-    if tensor.dtype is torch.bfloat16:
-        return _from_tensor(tensor.view(torch.int16), device).view(numpy_dtype("bfloat16"))
-    return tensor.numpy() if tensor.is_cpu else _from_dlpack(tensor, device)
-
-
 def like_given(output: Any, given: Sequence[Any]) -> Any:
     """On the host unless an input was on the GPU, and a tensor if the first input was one."""
     if not isinstance(output, np.ndarray) and not any(map(_is_on_gpu, given)):
         output = _on_host(output)
-    if not (given and is_tensor(given[0])):
-        return output
-    torch = sys.modules["torch"]
-    wrap = torch.from_numpy if isinstance(output, np.ndarray) else torch.from_dlpack
-    if output.dtype.kind == "V":  # As bfloat16 is.
-        return wrap(output.view("int16")).view(torch.bfloat16)
-    return wrap(output)
+    _make_owners_wait(output, given)
+    return to_tensor(output) if given and is_tensor(given[0]) else output
+
+
+def _make_owners_wait(result: Any, arguments: Sequence[Any]) -> None:
+    """Keep other libraries from reading or reusing their GPU arrays before `result` is ready.
+
+    Kernels are queued on CuPy's stream, and PyTorch may be working on another. It makes that one
+    wait whenever it takes an array through DLPack. Other libraries' streams are out of reach, so
+    for those the host waits.
+    """
+    if isinstance(result, np.ndarray):
+        return
+    foreign = [x for x in arguments if not isinstance(x, type(result)) and _is_on_gpu(x)]
+    if not all(map(is_tensor, foreign)):
+        result.device.synchronize()
+    elif foreign:
+        to_tensor(result)
 
 
 def _is_on_gpu(given: Any) -> bool:

@@ -2,7 +2,8 @@
 
 A small kernel takes less time than `calling.call` spends on checks that have passed already. This
 only compares shapes and takes addresses, and leaves every other case and every error to that. It is
-one function, since each call of another would add a tenth to its time.
+one function, since each call of another would add a tenth to its time. The rules for tensors are
+the exception: both ways of calling share them, so that they accept the same tensors.
 """
 
 import struct
@@ -14,8 +15,9 @@ from typing import Any
 import numpy as np
 
 from cinnpy.ir.nodes import Buffer
-from cinnpy.measure.calling import is_tensor, sizes_of
+from cinnpy.measure.calling import sizes_of
 from cinnpy.measure.devices import CACHE_LINE_BYTES, Library
+from cinnpy.measure.tensors import address_of, announce_write, from_tensor, is_tensor
 from cinnpy.workloads import Workload, static_shape
 
 # Takes the inputs and `out`. Returns the output, or None if this call needs the general way.
@@ -35,8 +37,8 @@ def shortcut_after(
     is_plain = all(type(each) is np.ndarray or is_tensor(each) for each in arguments)
     if not is_plain or any(buffer.dtype == "bfloat16" for buffer in (*work.inputs, *written)):
         return None
-    sizes = sizes_of(work, tuple(x.detach().numpy() if is_tensor(x) else x for x in last))
-    expected = [(type(x), x.shape, x.dtype, x.itemsize) for x in arguments]
+    sizes = sizes_of(work, tuple(from_tensor(x, np) if is_tensor(x) else x for x in last))
+    expected = [(type(x), x.shape, x.dtype, x.itemsize, x.nbytes) for x in arguments]
     lengths = [each.nbytes for each in arguments]
     count, is_numpy = len(last), type(result) is np.ndarray
     allocate, *allocate_scratch = (_allocator(buffer, sizes) for buffer in written)
@@ -50,14 +52,14 @@ def shortcut_after(
         given = inputs if out is None else (*inputs, out)
         addresses: list[int] = []
         for array in given:
-            kind, shape, dtype, cell_bytes = expected[len(addresses)]
-            if type(array) is not kind or array.dtype is not dtype or array.shape != shape:
-                return None
+            kind, shape, dtype, cell_bytes, length = expected[len(addresses)]
             try:
+                if type(array) is not kind or array.dtype is not dtype or array.shape != shape:
+                    return None
                 if kind is np.ndarray:
                     address = addressof(start_of(array))
                 elif array.is_cpu and array.is_contiguous():
-                    address = array.data_ptr()
+                    address = address_of(array, length)
                 else:
                     return None
             except (TypeError, RuntimeError):
@@ -74,6 +76,8 @@ def shortcut_after(
             for number in range(count):
                 if -lengths[count] < address - addresses[number] < lengths[number]:
                     return None  # It overlaps that input.
+            if not is_numpy:
+                announce_write(out)
         if allocate_scratch:
             scratch = [each() for each in allocate_scratch]  # It keeps the memory alive.
             addresses += [start for _, start in scratch]
