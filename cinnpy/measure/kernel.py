@@ -10,6 +10,7 @@ from cinnpy.codegen import Generated, generate
 from cinnpy.measure.build import Binary, build
 from cinnpy.measure.calling import call
 from cinnpy.measure.devices import Bind, Library, Run, device_for
+from cinnpy.measure.openmp import within_thread_limits
 from cinnpy.measure.saved import candidate_as_data, candidate_from, read_saved, write_saved
 from cinnpy.measure.shortcut import Shortcut, shortcut_after
 from cinnpy.measure.vendors import VENDORS, call_vendor
@@ -72,9 +73,13 @@ class Kernel:
         """Write a file that `load_kernel` opens with no search and no model."""
         write_saved(path, "kernel", {"candidate": candidate_as_data(self.candidate)})
 
+    def _target_here(self) -> Target:
+        """Return the target that it is compiled for in this process."""
+        return self.candidate.sketch.target
+
     @cached_property
     def _bind(self) -> Bind:
-        target = self.candidate.sketch.target
+        target = self._target_here()
         device = device_for(target)
         if self.binary is None:
             self.binary = build(self._program, target)
@@ -94,6 +99,16 @@ class Kernel:
         return f"<kernel of {self.candidate.template.name} on {self.candidate.template.device}>"
 
 
+class _SavedKernel(Kernel):
+    """A kernel from a file. Its number of threads was chosen for some other process."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "binary": None}
+
+    def _target_here(self) -> Target:
+        return within_thread_limits(self.candidate.sketch.target)
+
+
 class VendorKernel:
     """The vendor's library, called like a kernel of ours."""
 
@@ -111,8 +126,13 @@ class VendorKernel:
 
 
 def load_kernel(path: str | Path) -> Kernel:
-    """The kernel that `Kernel.save` wrote. It is compiled at its first call."""
-    return read_saved(path, "kernel", lambda about, _: Kernel(candidate_from(about["candidate"])))
+    """The kernel that `Kernel.save` wrote. It is compiled at its first call.
+
+    It starts no more threads than this process has cores, or than OMP_NUM_THREADS allows.
+    """
+    return read_saved(
+        path, "kernel", lambda about, _: _SavedKernel(candidate_from(about["candidate"]))
+    )
 
 
 def _this_machine() -> tuple[str, str, str]:
