@@ -13,7 +13,7 @@ from cinnpy.graphs.onnx_file import Node
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.dtypes import arithmetic_type
 from cinnpy.ir.simplify import is_index, simplify_expr
-from cinnpy.ir.visitor import rewrite
+from cinnpy.ir.visitor import rewrite, walk
 from cinnpy.workloads import Definition
 
 
@@ -25,8 +25,18 @@ class Stage(Definition):
 
     def with_loads(self, change: Callable[[ir.Load], ir.Expr]) -> Stage:
         """With `change(load)` in place of each load."""
-        body = rewrite(self.body, lambda n: change(n) if isinstance(n, ir.Load) else n)
-        return replace(self, body=body)
+
+        def changed(node: ir.Expr) -> ir.Expr:
+            if isinstance(node, ir.Cast) and node.dtype == node.value.dtype == "float32":
+                return node.value  # It widened a 16-bit load, which is gone.
+            return change(node) if isinstance(node, ir.Load) else node
+
+        return replace(self, body=rewrite(self.body, changed))
+
+    @cached_property
+    def operations(self) -> int:
+        """The number of distinct steps in its formula, those of its indices included."""
+        return sum(isinstance(node, ir.Expr) and bool(node.operands) for node in walk(self.body))
 
     def simplified(self) -> Stage:
         """With each index in its simplest form."""

@@ -4,19 +4,26 @@
     any other stages with one result   a softmax, a layer norm, a pool, a lookup of embeddings
 
 Two products never share one, so that equal layers are equal workloads and are tuned once.
+
+The time to schedule and compile a workload grows faster than its size. So a group has limits,
+which lie above what a layer of a real network needs, and a longer run is cut into several.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from cinnpy.graphs.dataflow import Dataflow, Stage, factors, plain_load
+from cinnpy.graphs.precision import is_cast
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.analysis import is_gathered, plain_copy
+from cinnpy.ir.dtypes import is_half
 from cinnpy.ir.simplify import is_index
 from cinnpy.ir.visitor import find, substitute
 from cinnpy.schedule.stages import reads_in_place
 
 Group = list[Stage]  # In dependency order.
+
+MOST_STAGES, MOST_REDUCTIONS, MOST_OPERATIONS = 12, 3, 128  # Of a group with no product.
 
 
 def with_chains_merged(flow: Dataflow) -> Dataflow:
@@ -27,14 +34,16 @@ def with_chains_merged(flow: Dataflow) -> Dataflow:
         readers = {home[reader.name] for reader in flow.readers[stage.name]}
         if len(readers) == 1 and not stage.reduce_axes:
             reader = stages[readers.pop()]
-            if reads_in_place(reader, stage) and not _must_be_stored(stage, reader):
+            is_small = stage.operations + reader.operations <= MOST_OPERATIONS
+            if is_small and reads_in_place(reader, stage) and not _must_be_stored(stage, reader):
                 stages[reader.name] = _merged(stage, reader)
                 home[stage.name] = reader.name
     return flow.with_stages(stages.values())
 
 
 def _merged(stage: Stage, reader: Stage) -> Stage:
-    value = ir.cast(stage.body, stage.buffer.dtype)
+    stays_wide = is_half(stage.buffer.dtype) and not is_cast(stage)  # See precision.py.
+    value = ir.cast(stage.body, "float32" if stays_wide else stage.buffer.dtype)
     value = ir.as_data(value) if is_index(value) else value
     value = substitute(value, dict(zip(stage.axes, reader.target.indices, strict=True)))
     merged = reader.with_loads(lambda load: value if load.buffer == stage.name else load)
@@ -61,7 +70,7 @@ def groups_of(flow: Dataflow) -> list[Group]:
             return _is_padding(stage) and flow.readers[stage.name] == group[:1]
         if product := product_before(group[-1]):
             return stage is product
-        return not (factors(stage) or product_before(stage))
+        return not (factors(stage) or product_before(stage)) and _is_small([stage, *group])
 
     for stage in reversed(flow.stages):
         homes = {last_of[reader.name] for reader in flow.readers[stage.name]}
@@ -69,6 +78,14 @@ def groups_of(flow: Dataflow) -> list[Group]:
         last_of[stage.name] = min(homes) if joins else stage.name
         groups.setdefault(last_of[stage.name], []).insert(0, stage)
     return list(reversed(groups.values()))
+
+
+def _is_small(group: Group) -> bool:
+    return (
+        len(group) <= MOST_STAGES
+        and sum(bool(stage.reduce_axes) for stage in group) <= MOST_REDUCTIONS
+        and sum(stage.operations for stage in group) <= MOST_OPERATIONS
+    )
 
 
 def _is_padding(stage: Stage) -> bool:

@@ -23,6 +23,7 @@ from cinnpy.graphs.onnx_file import Port, read_onnx
 from cinnpy.graphs.operators import OPERATORS
 from cinnpy.graphs.packing import packed, with_whole_blocks
 from cinnpy.graphs.plan import Call, Plan
+from cinnpy.graphs.precision import with_wide_intermediates
 from cinnpy.graphs.tracing import trace
 from cinnpy.graphs.views import without_views
 from cinnpy.models import CostModel
@@ -104,7 +105,7 @@ def load_graph(
         flow, outputs = trace(model, winograd)
         for rewrite in (without_views, with_layouts, with_whole_blocks, with_chains_merged):
             flow = rewrite(flow)
-        layers, constants = _layers(flow)
+        layers, constants = _layers(with_wide_intermediates(flow))
     except InputError as error:
         name = path if isinstance(path, str | Path) else "the model"
         raise InputError(f"{name}: {error}") from None

@@ -12,9 +12,13 @@ from cinnpy.ir import nodes as ir
 from cinnpy.ir.analysis import is_gathered
 from cinnpy.ir.visitor import find, substitute
 
+# In nodes, as written out. Each Reshape after a Transpose can double the length of an index.
+LONGEST_LOAD = 128
+
 
 def without_views(flow: Dataflow) -> Dataflow:
-    """A view stays, as a copy, only where a reduction would have to divide to index it."""
+    """A view stays, as a copy, only where a reduction would have to divide to index it, or where
+    an index would grow too long."""
     views: dict[str, Stage] = {}
     stages = []
     for stage in flow.stages:
@@ -41,7 +45,12 @@ def _seeing_through(reader: Stage, view: Stage) -> Stage:
         return substitute(source, dict(zip(view.axes, load.indices, strict=True)))
 
     changed = _with_split_terms(reader.with_loads(direct).simplified())
-    return reader if reader.reduce_axes and _divisions(changed) else changed
+    is_too_long = _longest_load(changed) > max(_longest_load(reader), LONGEST_LOAD)
+    return reader if is_too_long or (reader.reduce_axes and _divisions(changed)) else changed
+
+
+def _longest_load(stage: Stage) -> int:
+    return max(load.tree_size for load in stage.loads)
 
 
 def _divisions(stage: Stage) -> list[ir.Binary]:
