@@ -8,6 +8,7 @@ Makefile
 """
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -76,6 +77,17 @@ $body
   return 0;
 }
 """)
+# The export's form of `IndexCheck.verify`. On a GPU it looks at a copy on the host.
+INDEX_CHECK = Template("""\
+for (long long Cell = $axis; Cell < $cells; Cell += $axes) {
+  const long long Index = ((const $type*)($address))[Cell];
+  if (Index < -$extent || Index >= $extent) return $failure;
+}""")
+COPY_TO_HOST = Template("""\
+std::vector<$type> $copy($cells);
+if (auto Error = ${api}MemcpyAsync(
+    $copy.data(), $address, $bytes, ${api}MemcpyDeviceToHost, stream)) return Error;
+if (auto Error = ${api}StreamSynchronize(stream)) return Error;""")
 MAKEFILES = {
     "cpu": "CFLAGS = {flags}\n\n{name}: {name}_main.o {objects}\n\t$(CC) $(CFLAGS) $^ -o $@ -lm\n",
     "cuda": "lib{name}.a: {sources}\n\tnvcc -arch={arch} --lib $^ -o $@\n",
@@ -136,7 +148,7 @@ def write_network(plan: Plan, folder: Path, name: str | None) -> None:
     texts["Makefile"] = f"# {MARK}.\n{makefile}"
     texts |= {f"{stem}.h": each.header for stem, each in sources.items()}
     if not target.is_gpu:
-        texts[f"{name}_main.c"] = _main(name, parameters)
+        texts[f"{name}_main.c"] = _main(plan, name, parameters)
     contents = {folder / file: text.encode() for file, text in texts.items()}
     folder.mkdir(exist_ok=True)
     write_files(EXPORTED_FILE, {**contents, folder / f"{name}.weights": weights})
@@ -172,12 +184,13 @@ def _driver(
         signature = f"{api}Error_t {name}({', '.join(declared)}, {api}Stream_t stream)"
         includes = f"#include <{'hip/' if api == 'hip' else ''}{api}_runtime.h>"
     else:
-        signature, includes = f"void {name}({', '.join(declared)})", "#include <stdbool.h>"
+        signature, includes = f"int {name}({', '.join(declared)})", "#include <stdbool.h>"
     notes = [
         f"{MARK}. Arrays are dense and row-major, must not overlap, and are all on the device.",
         f"  weights: the bytes of {name}.weights, aligned to 64",
         "  workspace: scratch, aligned to 64, of which each call at one time needs its own",
         *(f"  {p.name}: {p.port.dtype}{list(p.port.shape)}" for p in parameters),
+        *_notes_on_result(plan),
     ]
     sizes = [
         f"#define {name.upper()}_WEIGHTS_BYTES {weight_bytes}",
@@ -187,7 +200,10 @@ def _driver(
     addresses |= {x: f"(char*)weights + {offset}" for x, offset in weight_offsets.items()}
     addresses |= {x: f"(char*)workspace + {offset}" for x, offset in plan.workspace[0].items()}
     headers = [f'#include "{stem}.h"' for stem in (name, *(k.name for k in kernels.values()))]
-    body = indent(_calls(plan, kernels, addresses))
+    if plan.target.is_gpu and plan.checks:
+        headers.append("#include <vector>")
+    success = f"return {api}Success;" if plan.target.is_gpu else "return 0;"
+    body = indent([*_calls(plan, kernels, addresses), *_checks(plan, addresses), success])
     parts = ["\n".join(headers), "\n".join([f"{signature} {{", *body, "}"])]
     return Generated.of(name, notes, parts, includes, ["\n".join(sizes), f"{signature};"], "int")
 
@@ -206,11 +222,45 @@ def _calls(
             yield f"if (auto Error = {name}_launch({arguments}, stream)) return Error;"
         else:
             yield f"{name}({arguments});"
-    if target.is_gpu:
-        yield f"return {target.kind}Success;"
 
 
-def _main(name: str, parameters: list[_Parameter]) -> str:
+def _checks(plan: Plan, addresses: Mapping[str, str]) -> Iterator[str]:
+    """Yield the lines that return a failure if an index was beyond its table."""
+    api = plan.target.kind
+    for number, check in enumerate(plan.checks, 1):
+        names = {
+            "type": Printer.types[check.dtype], "cells": check.cells, "axes": len(check.extents),
+            "address": addresses[check.tensor], "failure": number,
+        }  # fmt: skip
+        if plan.target.is_gpu:
+            copy, size = f"Indices{number}", check.cells * BYTES[check.dtype]
+            yield from COPY_TO_HOST.substitute(names, api=api, copy=copy, bytes=size).splitlines()
+            names |= {"address": f"{copy}.data()", "failure": f"{api}ErrorInvalidValue"}
+        for axis, extent in enumerate(check.extents):
+            yield from INDEX_CHECK.substitute(names, axis=axis, extent=extent).splitlines()
+
+
+def _notes_on_result(plan: Plan) -> list[str]:
+    """Return the header's lines on what the function's result means."""
+    if not plan.checks:
+        return []
+    if plan.target.is_gpu:
+        return [
+            f"It waits for the stream, and returns {plan.target.kind}ErrorInvalidValue if an index",
+            "was beyond its table. The outputs are then wrong.",
+        ]
+    return [
+        "It returns 0, unless an index was beyond its table. The outputs are then wrong, and it is",
+        *(f"  {n} for {_plain(check.node)}" for n, check in enumerate(plan.checks, 1)),
+    ]
+
+
+def _plain(text: str) -> str:
+    """Return a user's text with no character that could end a C comment or a string."""
+    return re.sub(r"[^A-Za-z0-9 _'./:-]", "_", text)
+
+
+def _main(plan: Plan, name: str, parameters: list[_Parameter]) -> str:
     """Its own names have a capital, so that none can hide the network's."""
     lines, after = [f"void* Weights = Read(Paths[1], {name.upper()}_WEIGHTS_BYTES);"], []
     for number, each in enumerate(parameters, 2):
@@ -220,7 +270,12 @@ def _main(name: str, parameters: list[_Parameter]) -> str:
             lines.append(f"void* {each.name} = Allocate({each.bytes});")
             after.append(f"Write(Paths[{number}], {each.name}, {each.bytes});")
     names = [each.name for each in parameters]
-    lines.append(f"{name}(Weights, Allocate({name.upper()}_WORKSPACE_BYTES), {', '.join(names)});")
+    arguments = ", ".join(["Weights", f"Allocate({name.upper()}_WORKSPACE_BYTES)", *names])
+    lines.append(f"switch ({name}({arguments})) {{")
+    for number, check in enumerate(plan.checks, 1):
+        message = f"{_plain(check.node)}: an index is beyond its table"
+        lines.append(f'  case {number}: fputs("{message}\\n", stderr); return 1;')
+    lines.append("}")
     return MAIN.substitute(
         name=name, alignment=ALIGNMENT, count=len(parameters) + 2,
         usage=" ".join([f"{name}.weights", *names]), body="\n".join(indent([*lines, *after])),

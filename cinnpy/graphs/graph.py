@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,9 +13,11 @@ import numpy as np
 
 from cinnpy.data import Database
 from cinnpy.errors import InputError
+from cinnpy.graphs.budget import Budget
 from cinnpy.graphs.dataflow import Dataflow, buffer_of
 from cinnpy.graphs.estimate import Estimate, estimate_of
 from cinnpy.graphs.fusion import groups_of, with_chains_merged
+from cinnpy.graphs.index_checks import IndexCheck
 from cinnpy.graphs.layer import Layer, layer_of
 from cinnpy.graphs.layouts import with_layouts
 from cinnpy.graphs.network import Network
@@ -28,6 +30,7 @@ from cinnpy.graphs.tracing import trace
 from cinnpy.graphs.views import without_views
 from cinnpy.models import CostModel
 from cinnpy.search import Task, TuneResult, tune_tasks
+from cinnpy.search.tasks import model_picks
 from cinnpy.targets import Target
 from cinnpy.workloads import Workload
 
@@ -45,6 +48,7 @@ class Graph:
     constants: Mapping[str, np.ndarray]  # Folded and packed, by the layers' names for them.
     input_tensors: tuple[str, ...]  # The layers' names for the inputs.
     output_tensors: tuple[str, ...]
+    checks: tuple[IndexCheck, ...]
 
     @property
     def tasks(self) -> list[Task]:
@@ -73,13 +77,14 @@ class Graph:
         calls = [Call(best[x.workload.key].candidate, x.reads, x.writes) for x in self.layers]
         inputs = tuple(zip(self.inputs, self.input_tensors, strict=True))
         outputs = tuple(zip(self.outputs, self.output_tensors, strict=True))
-        return Network(Plan(inputs, outputs, tuple(calls), self.constants))
+        binaries = {x.candidate: x.kernel.binary for x in best.values() if x.kernel.binary}
+        return Network(Plan(inputs, outputs, tuple(calls), self.constants, self.checks), binaries)
 
     def estimate(
         self, target: Target | str, *, model: CostModel | str | Path | None = None
     ) -> Estimate:
         """What the model expects of the kernels that it would pick. It needs no device."""
-        return estimate_of(self.tasks, tune_tasks(self.tasks, target, 0, model=model))
+        return estimate_of(self.tasks, model_picks(self.tasks, target, model))
 
     def __repr__(self) -> str:
         lines = [f"graph of {len(self.layers)} layers, {len(self.tasks)} of them distinct"]
@@ -102,25 +107,28 @@ def load_graph(
     """
     try:
         model = read_onnx(path, dims or {}, supported=OPERATORS)
-        flow, outputs = trace(model, winograd)
+        flow, outputs, checks = trace(model, winograd)
         for rewrite in (without_views, with_layouts, with_whole_blocks, with_chains_merged):
             flow = rewrite(flow)
-        layers, constants = _layers(with_wide_intermediates(flow))
+        layers, constants = _layers(with_wide_intermediates(flow), model.budget)
     except InputError as error:
         name = path if isinstance(path, str | Path) else "the model"
         raise InputError(f"{name}: {error}") from None
     input_tensors = tuple(buffer.name for buffer in flow.inputs)
-    return Graph(model.inputs, outputs, layers, constants, input_tensors, flow.outputs)
+    output_tensors = flow.outputs[: len(outputs)]
+    return Graph(model.inputs, outputs, layers, constants, input_tensors, output_tensors, checks)
 
 
-def _layers(flow: Dataflow) -> tuple[tuple[Layer, ...], dict[str, np.ndarray]]:
+def _layers(flow: Dataflow, budget: Budget) -> tuple[tuple[Layer, ...], dict[str, np.ndarray]]:
     """The layers, of which equal ones share one workload, and the constants that they read."""
     layers, constants = [], dict(flow.constants)
     workloads: dict[str, Workload] = {}
     for unpacked in groups_of(flow):
         group, panels = packed(unpacked, flow.constants)
+        budget.spend(sum(array.nbytes for array in panels.values()))
         constants |= panels
-        layer = layer_of(group, flow.buffers | {n: buffer_of(n, a) for n, a in panels.items()})
+        panel_buffers = {name: buffer_of(name, array) for name, array in panels.items()}
+        layer = layer_of(group, ChainMap(panel_buffers, flow.buffers))
         shared = workloads.setdefault(layer.workload.key, layer.workload)
         layers.append(replace(layer, workload=shared))
     read = {name for layer in layers for name in layer.reads}

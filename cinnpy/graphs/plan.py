@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from cinnpy.errors import InputError
+from cinnpy.graphs.index_checks import IndexCheck
 from cinnpy.graphs.onnx_file import Port
 from cinnpy.ir.dtypes import BYTES
 from cinnpy.ir.nodes import Buffer, Program
@@ -37,6 +38,7 @@ class Plan:
     outputs: tuple[tuple[Port, str], ...]
     calls: tuple[Call, ...]
     constants: Mapping[str, np.ndarray]
+    checks: tuple[IndexCheck, ...]  # They are made after the last call.
 
     def __post_init__(self) -> None:
         """Kernels trust their arguments, so a plan from a file must not hand them wrong ones."""
@@ -56,6 +58,10 @@ class Plan:
         for port, name in self.outputs:
             if name not in written or held[name] != (math.prod(port.shape), port.dtype):
                 raise InputError(f"no layer writes the output {port}")
+        for check in self.checks:
+            is_whole = check.extents and check.cells % len(check.extents) == 0
+            if not (is_whole and held.get(check.tensor) == (check.cells, check.dtype)):
+                raise InputError(f"the check of {check.node} does not fit its tensor")
 
     @property
     def target(self) -> Target:
@@ -84,6 +90,8 @@ class Plan:
                 if name not in elsewhere:
                     sizes[name] = bytes_of(buffer)
                     lives[name] = range(lives[name].start if name in lives else number, number + 1)
+        for name in {check.tensor for check in self.checks} - elsewhere:
+            lives[name] = range(lives[name].start, len(self.calls))
         return offsets_for(sizes, lives)
 
 
@@ -101,12 +109,14 @@ def offsets_for(sizes: Mapping[str, int], lives: Mapping[str, range]) -> tuple[d
     ({'a': 0, 'b': 256, 'c': 0}, 512)
     """
     offsets: dict[str, int] = {}
+    alive: list[str] = []
     for name in sorted(sizes, key=lambda each: lives[each].start):
         start = 0
-        alive = [other for other in offsets if lives[name].start in lives[other]]
+        alive = [other for other in alive if lives[name].start in lives[other]]
         for other in sorted(alive, key=offsets.__getitem__):
             if start + sizes[name] <= offsets[other]:
                 break
             start = math.ceil((offsets[other] + sizes[other]) / ALIGNMENT) * ALIGNMENT
         offsets[name] = start
+        alive.append(name)
     return offsets, max((offsets[name] + sizes[name] for name in sizes), default=0)

@@ -16,9 +16,11 @@ from cinnpy.errors import InputError
 from cinnpy.files import cause_of
 from cinnpy.graphs.dataflow import Dataflow, Stage
 from cinnpy.graphs.folding import folded
+from cinnpy.graphs.index_checks import IndexCheck
 from cinnpy.graphs.onnx_file import Node, OnnxModel, Port
 from cinnpy.graphs.operators import OPERATORS
 from cinnpy.graphs.operators.common import Literal, shape_of
+from cinnpy.graphs.operators.movement import Lookup
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.dtypes import numpy_dtype
 from cinnpy.ir.visitor import substitute
@@ -26,25 +28,39 @@ from cinnpy.workloads import Definition, static_shape
 from cinnpy.workloads.language import Tensor, compute, define, placeholder
 
 MOST_CELLS = 1 << 31  # Of one tensor. A damaged shape must not take all the memory.
+MOST_NUMBERS = 1 << 16  # In an operand that is a list, such as a shape.
 # What an operator raises when a node's shapes or attributes make no sense.
 NONSENSE = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
 
 
-def trace(model: OnnxModel, winograd: bool) -> tuple[Dataflow, tuple[Port, ...]]:
-    """The model's stages, and its outputs' shapes and types."""
+def trace(
+    model: OnnxModel, winograd: bool
+) -> tuple[Dataflow, tuple[Port, ...], tuple[IndexCheck, ...]]:
+    """Return the model's stages, its outputs' shapes and types, and the checks for each call.
+
+    The flow's outputs are the model's, and then the computed indices that the checks read.
+    """
     tracer = _Tracer(model, winograd)
     for node in model.nodes:
         try:
             tracer.add_node(node)
         except NONSENSE as error:
-            raise InputError(f"the {node.operator} {node.name!r}: {cause_of(error)}") from None
+            label, cause = _label(node), cause_of(error)
+            raise InputError(cause if cause.startswith(label) else f"{label}: {cause}") from None
     outputs = [tracer.add_output(name) for name in model.outputs]
     inputs = tuple(tracer.value(port.name).buffer for port in model.inputs)
-    flow = Dataflow(inputs, tracer.constants, (), tuple(each.name for each in outputs))
+    kept = (*(each.name for each in outputs), *tracer.kept_indices)
+    flow = Dataflow(inputs, tracer.constants, (), kept)
     ports = [
         Port(n, each.shape, each.dtype) for n, each in zip(model.outputs, outputs, strict=True)
     ]
-    return flow.with_stages(tracer.stages), tuple(ports)
+    flow = flow.with_stages(tracer.stages)
+    model.budget.check_size(sum(array.nbytes for array in flow.constants.values()))
+    return flow, tuple(ports), tuple(tracer.checks.values())
+
+
+def _label(node: Node) -> str:
+    return f"the {node.operator} {node.name!r}"
 
 
 @dataclass(frozen=True)
@@ -67,8 +83,12 @@ class _Tracer:
         self._settings = {"opset": model.opset, "may_use_winograd": winograd}
         self.constants: dict[str, np.ndarray] = {}
         self.stages: list[Stage] = []
+        self.checks: dict[tuple[_Value, tuple[int, ...]], IndexCheck] = {}
+        self.kept_indices: list[str] = []
+        self._budget = model.budget
         self._count = 0
         self._values = {port.name: self._new(port.shape, port.dtype) for port in model.inputs}
+        self._inputs = set(self._values.values())
         self._values |= {name: self._constant(array) for name, array in model.constants.items()}
         self._needed = {name for node in model.nodes for name in node.inputs} | set(model.outputs)
 
@@ -83,6 +103,10 @@ class _Tracer:
         tensors = {each: self._tensor(each) for each in operands if each}
         arguments, keywords = self._arguments(node, operands, tensors)
         returned = function(*arguments, **keywords)
+        if isinstance(returned, Lookup):
+            indices = next(each for each in tensors if tensors[each] is returned.indices)
+            self._check_indices(node, indices, returned.extents)
+            returned = returned.result
         results = returned if isinstance(returned, list) else [returned]
         wanted = {name: n for n, name in enumerate(node.outputs) if name and name in self._needed}
         if max(wanted.values(), default=0) >= len(results):
@@ -91,10 +115,30 @@ class _Tracer:
         self._values.update(zip(wanted, values, strict=True))
 
     def add_output(self, name: str) -> _Value:
-        """A copy, which leaves the passes free to lay out what it is a copy of."""
         value = self.value(name)
         if 0 in value.shape:
             raise InputError(f"the output {name!r} has no cells, which is not supported")
+        return self._copy(value)
+
+    def _check_indices(self, node: Node, indices: _Value, extents: tuple[int, ...]) -> None:
+        """Check constant indices now, and have the others checked at each call."""
+        if indices.dtype not in ("int32", "int64"):
+            raise InputError(f"its indices must be int32 or int64, not {indices.dtype}")
+        if 0 in indices.shape or (indices, extents) in self.checks:
+            return
+        check = IndexCheck(
+            _label(node), indices.name, math.prod(indices.shape), indices.dtype, extents
+        )
+        if indices.name in self.constants:
+            check.verify(self.constants[indices.name])
+            return
+        if indices not in self._inputs:
+            check = replace(check, tensor=self._copy(indices).name)
+            self.kept_indices.append(check.tensor)
+        self.checks[indices, extents] = check
+
+    def _copy(self, value: _Value) -> _Value:
+        """Add a copy for the caller to see, which leaves the passes free to lay out its source."""
         source = placeholder(value.shape, value.dtype, value.name)
         copy = compute(value.shape, lambda *i: source[i], dtype=value.dtype)
         (output,) = self._add_results([copy], {value: source}, nodes=(), may_fold=False)
@@ -123,6 +167,8 @@ class _Tracer:
                 arguments.append(parameter.default)
             elif Tensor in (parameter.annotation, *get_args(parameter.annotation)):
                 arguments.append(tensors[operand])
+            elif math.prod(max(extent, 1) for extent in operand.shape) > MOST_NUMBERS:
+                raise InputError(f"its {parameter.name} has more than {MOST_NUMBERS:,} cells")
             elif operand.name in self.constants:
                 arguments.append(self.constants[operand.name].reshape(operand.shape).tolist())
             else:
@@ -167,7 +213,7 @@ class _Tracer:
             values[buffer.name] = self._new(static_shape(buffer), buffer.dtype)
             stage = _without_unit_axes(definition, values, nodes)
             if may_fold and all(name in self.constants for name in stage.reads):
-                self.constants[stage.name] = folded(stage, self.constants)
+                self.constants[stage.name] = folded(stage, self.constants, self._budget)
             else:
                 self.stages.append(stage)
         return [values[name] for name in work.output_names]

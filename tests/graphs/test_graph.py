@@ -120,3 +120,32 @@ def test_an_estimate_adds_up_its_layers_and_warns_of_what_is_new():
 def test_random_graphs_keep_their_results():
     for seed in range(40):
         checked(random_model(seed))
+
+
+@pytest.mark.parametrize(
+    ("node", "right"),
+    [
+        (lambda b, x: b.Slice(x, [-9], [-99], [1], [-1]), [[5]]),
+        (lambda b, x: b.Slice(x, [-9], [99], [1], [2]), [[5, 7]]),
+        (lambda b, x: b.Squeeze(x, np.zeros(0, "int64")), [5, 6, 7]),
+        (lambda b, x: b.Gather(x, -1, axis=1), [7]),
+    ],
+)
+def test_moves_at_the_edges_give_onnx_runtimes_values(node, right):
+    b = Builder()
+    graph = cinnpy.load_graph(b.model(node(b, b.input("x", [1, 3]))))
+    assert interpreted(graph, {"x": np.float32([[5, 6, 7]])})[0].tolist() == right
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        lambda b, x: b.Slice(x, [0, 1], [3, 3], [1, -1]),
+        lambda b, x: b.Unsqueeze(x, [0, -4]),
+        lambda b, x: b.Pad(x, [1, 1, 1, 1], 0.0, [1, -1]),
+    ],
+)
+def test_an_axis_named_twice_is_refused(node):
+    b = Builder(opset=18)
+    with pytest.raises(cinnpy.InputError, match="one axis twice"):
+        cinnpy.load_graph(b.model(node(b, b.input("x", [1, 3]))))

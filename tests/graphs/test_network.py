@@ -2,6 +2,8 @@ import json
 import pickle
 import subprocess
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,6 +13,7 @@ import cinnpy
 from cinnpy.graphs.comparison import relative_error
 from cinnpy.graphs.plan import offsets_for
 from tests.graphs.models import Builder, interpreted, random_inputs
+from tests.measure.test_openmp import succeeds_in_a_forked_child
 
 NAME = '*/ x"\n#error'  # A user's text must stay text in the source.
 
@@ -122,6 +125,35 @@ def test_a_changed_file_is_refused(change, message, network, tmp_path):
     np.savez(file, **arrays | {"cinnpy-saved": np.frombuffer(json.dumps(about).encode(), "uint8")})
     with pytest.raises(cinnpy.InputError, match=message):
         cinnpy.load_network(file)
+
+
+def test_a_layer_never_writes_over_what_it_reads():
+    b = Builder()
+    x = b.input("x", [8, 8])
+    for _ in range(4):
+        x = b.MatMul(x, b.weight(8, 8))
+    graph = cinnpy.load_graph(b.model(x))
+    network = graph.compile("cpu:1", model="analytical")
+    offsets, total = network._plan.workspace
+    assert [offsets[layer.writes] for layer in graph.layers[:3]] == [0, 256, 0] and total == 512
+    assert_right(network(random_inputs(graph)), graph)
+
+
+def test_a_child_forked_during_a_call_can_call_it_too(graph, network):
+    inputs, is_held = random_inputs(graph), threading.Event()
+    network(inputs)
+
+    def long_call():
+        with network._lock:
+            is_held.set()
+            time.sleep(0.3)
+
+    (thread := threading.Thread(target=long_call)).start()
+    is_held.wait()
+    assert succeeds_in_a_forked_child(lambda: assert_right(network(inputs), graph))
+    thread.join()
+    with ThreadPoolExecutor(1) as other:  # The parent's lock is free again.
+        assert_right(other.submit(network, inputs).result(60), graph)
 
 
 def test_tensors_that_live_at_once_never_share_bytes():

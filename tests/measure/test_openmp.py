@@ -1,11 +1,16 @@
 import multiprocessing
+import pickle
 
 import numpy as np
 import pytest
 import xgboost
 
 import cinnpy
-from cinnpy.measure import Kernel
+from cinnpy.graphs.network import Network
+from cinnpy.graphs.onnx_file import Port
+from cinnpy.graphs.plan import Call, Plan
+from cinnpy.measure import Kernel, build as building
+from cinnpy.targets import host
 from tests.helpers import by_hand
 
 HUNG_SECONDS = 60
@@ -34,6 +39,28 @@ def test_a_threaded_kernel_runs_on_both_sides_of_a_fork(kernel):
     check()
     assert succeeds_in_a_forked_child(check)
     check()
+
+
+@pytest.mark.parametrize(("variable", "cores", "threads"), [("3", 8, 3), ("", 5, 5), ("", 64, 32)])
+def test_saved_code_keeps_to_the_threads_that_it_may_use_here(
+    variable, cores, threads, tmp_path, monkeypatch
+):
+    schedule = cinnpy.Schedule.of(cinnpy.workload("relu:shape=4")).parallel("y.i0")
+    Kernel(by_hand(schedule, "cpu:32")).save(tmp_path / "kernel.npz")
+    call = Call(by_hand(schedule, "cpu:32"), ("x",), "y")
+    inputs, outputs = ((Port(name, (4,), "float32"), name) for name in "xy")
+    Network(Plan((inputs,), (outputs,), (call,), {}, ())).save(tmp_path / "network.npz")
+
+    sources, build_library = [], building.build_library
+    monkeypatch.setattr(building, "build_library", lambda x: sources.append(x) or build_library(x))
+    monkeypatch.setattr(host, "usable_cores", lambda: cores)
+    monkeypatch.setenv("OMP_NUM_THREADS", variable)
+    kernel = pickle.loads(pickle.dumps(cinnpy.load_kernel(tmp_path / "kernel.npz")))
+    network = pickle.loads(pickle.dumps(cinnpy.load_network(tmp_path / "network.npz")))
+    x = np.float32([-1, 2, -3, 4])
+    assert kernel(x).tolist() == network({"x": x})[0].tolist() == [0, 2, 0, 4]
+    assert [f"num_threads({threads})" in source for source in sources] == [True, True]
+    assert kernel.candidate.sketch.target.cores == 32  # Saving it again loses nothing.
 
 
 def test_xgboosts_own_threads_do_not_hang_a_forked_child():

@@ -1,6 +1,8 @@
 """The operators that make constants, and those that only move cells."""
 
 import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import accumulate
 
 import numpy as np
@@ -17,6 +19,8 @@ from cinnpy.graphs.operators.common import (
 )
 from cinnpy.workloads.language import Tensor, compute, maximum, minimum, where
 from cinnpy.workloads.values import Operand, Value, as_value
+
+MOST_OPERANDS = 8  # Of one formula. The compiler's time grows with the square of their number.
 
 
 @operator("Constant")
@@ -80,17 +84,31 @@ def flatten(x: Tensor, axis: int = 1) -> Tensor:
 
 
 @operator("Squeeze")
-def squeeze(x: Tensor, axes: Ints | None = None) -> Tensor:
+def squeeze_node(x: Tensor, axes: Ints | None = None) -> Tensor:
+    """An empty list of axes, like none, means all those of extent 1, as in ONNX Runtime."""
+    units = [d for d, extent in enumerate(shape_of(x)) if extent == 1]
+    return squeeze(x, axes or units)
+
+
+def squeeze(x: Tensor, axes: Ints) -> Tensor:
+    """Return x without just these axes, each of which has the extent 1."""
     old = shape_of(x)
-    units = [d for d, extent in enumerate(old) if extent == 1]
-    gone = units if axes is None else [axis_of(axis, len(old)) for axis in axes]
+    gone = [axis_of(axis, len(old)) for axis in axes]
     return reshape(x, [extent for d, extent in enumerate(old) if d not in gone], allowzero=1)
+
+
+def _distinct_axes(axes: Ints, rank: int) -> list[int]:
+    """Return the axes counted from the front, and refuse one that is named twice."""
+    counted = [axis_of(axis, rank) for axis in axes]
+    if len(set(counted)) < len(counted):
+        raise InputError(f"its axes {list(axes)} name one axis twice")
+    return counted
 
 
 @operator("Unsqueeze")
 def unsqueeze(x: Tensor, axes: Ints) -> Tensor:
     new, listed = list(shape_of(x)), np.ravel(axes).tolist()
-    for axis in sorted(axis_of(axis, len(new) + len(listed)) for axis in listed):
+    for axis in sorted(_distinct_axes(listed, len(new) + len(listed))):
         new.insert(axis, 1)
     return reshape(x, new, allowzero=1)
 
@@ -120,12 +138,23 @@ def tile(x: Tensor, repeats: Ints) -> Tensor:
     return compute(new, lambda *i: x[tuple(i[d] % n for d, n in enumerate(old))], dtype=x.dtype)
 
 
+def as_tree(join: Callable[[Sequence[Tensor]], Tensor], xs: Sequence[Tensor]) -> Tensor:
+    """Return `join(xs)`. Of many tensors, runs of neighbours are joined first, and then those."""
+    while len(xs) > MOST_OPERANDS:
+        xs = [join(xs[n : n + MOST_OPERANDS]) for n in range(0, len(xs), MOST_OPERANDS)]
+    return join(xs)
+
+
 @operator("Concat")
 def concat(*xs: Tensor, axis: int) -> Tensor:
     d = axis_of(axis, len(xs[0].shape))
     parts = [x for x in xs if shape_of(x)[d]] or [xs[0]]
     if len({with_index(shape_of(x), d) for x in parts}) > 1:
         raise InputError(f"the shapes {[shape_of(x) for x in xs]} differ beside axis {axis}")
+    return as_tree(lambda run: _side_by_side(run, d), parts)
+
+
+def _side_by_side(parts: Sequence[Tensor], d: int) -> Tensor:
     starts = [0, *accumulate(shape_of(x)[d] for x in parts)]
 
     def element(*i: Value) -> Value:
@@ -135,17 +164,20 @@ def concat(*xs: Tensor, axis: int) -> Tensor:
             chosen = where(i[d] < starts[number + 1], cells[number], chosen)
         return chosen
 
-    return compute(with_index(xs[0].shape, d, starts[-1]), element, dtype=xs[0].dtype)
+    return compute(with_index(parts[0].shape, d, starts[-1]), element, dtype=parts[0].dtype)
 
 
 @operator("Slice")
 def sliced(
     x: Tensor, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None
 ) -> Tensor:
-    """Python's ranges clamp a slice to their ends, as ONNX does."""
+    """ONNX slices as Python does, except that a backward slice may start before the axis."""
     taken = [range(extent) for extent in shape_of(x)]
-    for number, axis in enumerate(range(len(starts)) if axes is None else axes):
-        taken[axis] = taken[axis][starts[number] : ends[number] : steps[number] if steps else 1]
+    sliced_axes = _distinct_axes(axes or range(len(starts)), len(taken))
+    steps = steps or [1] * len(starts)
+    for axis, start, end, step in zip(sliced_axes, starts, ends, steps, strict=True):
+        cells = taken[axis]
+        taken[axis] = cells[max(start, -len(cells)) : end : step]
 
     def element(*i: Value) -> Value:
         return x[tuple(cells.start + i[d] * cells.step for d, cells in enumerate(taken))]
@@ -169,7 +201,7 @@ def pad(
     mode: str = "constant",
 ) -> Tensor:  # fmt: skip
     """A negative pad crops the axis, before the others are added."""
-    padded_axes = range(len(x.shape)) if axes is None else axes
+    padded_axes = _distinct_axes(range(len(x.shape)) if axes is None else axes, len(x.shape))
     starts, ends = pads[: len(padded_axes)], pads[len(padded_axes) :]
     if mode != "constant" and min(pads) < 0:
         stops = [
@@ -215,28 +247,38 @@ def triangle(x: Tensor, k: Tensor | None = None, upper: int = 1) -> Tensor:
     return compute(x.shape, element, dtype=x.dtype)
 
 
+@dataclass(frozen=True)
+class Lookup:
+    """A gather's result, with the indices that must be checked against its table's extents."""
+
+    result: Tensor
+    indices: Tensor
+    extents: tuple[int, ...]
+
+
 @operator("Gather")
-def gather(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
+def gather(x: Tensor, indices: Tensor, axis: int = 0) -> Lookup:
     d, rank = axis_of(axis, len(x.shape)), len(indices.shape)
 
     def element(*i: Value) -> Value:
         return x[(*i[:d], _place(indices, i[d : d + rank], x.shape[d]), *i[d + rank :])]
 
-    return compute(with_index(x.shape, d, *indices.shape), element, dtype=x.dtype)
+    y = compute(with_index(x.shape, d, *indices.shape), element, dtype=x.dtype)
+    return Lookup(y, indices, (shape_of(x)[d],))
 
 
 @operator("GatherElements")
-def gather_elements(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
+def gather_elements(x: Tensor, indices: Tensor, axis: int = 0) -> Lookup:
     d = axis_of(axis, len(x.shape))
-    return compute(
-        indices.shape,
-        lambda *i: x[with_index(i, d, _place(indices, i, x.shape[d]))],
-        dtype=x.dtype,
-    )
+
+    def element(*i: Value) -> Value:
+        return x[with_index(i, d, _place(indices, i, x.shape[d]))]
+
+    return Lookup(compute(indices.shape, element, dtype=x.dtype), indices, (shape_of(x)[d],))
 
 
 @operator("GatherND")
-def gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
+def gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Lookup:
     """The last axis of `indices` holds an index into several of x's."""
     *outer, depth = shape_of(indices)
 
@@ -245,11 +287,12 @@ def gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
         places = [_place(indices, (*own, n), x.shape[batch_dims + n]) for n in range(depth)]
         return x[(*own[:batch_dims], *places, *rest)]
 
-    return compute((*outer, *x.shape[batch_dims + depth :]), element, dtype=x.dtype)
+    y = compute((*outer, *x.shape[batch_dims + depth :]), element, dtype=x.dtype)
+    return Lookup(y, indices, shape_of(x)[batch_dims : batch_dims + depth])
 
 
 def _place(indices: Tensor, index: tuple[Operand, ...], extent: Value) -> Operand:
     """The language counts a negative index from the end only if it is data."""
-    if isinstance(indices, Literal):
-        return axis_of(int(indices.number), int(extent))
+    if isinstance(indices, Literal) and indices.number < 0:
+        return indices[index] + extent
     return indices[index]
