@@ -3,49 +3,55 @@
 import argparse
 import sys
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 
-from loky import get_reusable_executor
+from loky import BrokenProcessPool, ProcessPoolExecutor
 
+from cinnpy.targets.host import usable_cores
 from experiments.common import progress
 from tests.fuzzing import WAYS, fuzz
 
-BATCH = 1  # Programs for one job.
 EACH_WAY = 10
 PER_PROGRAM = EACH_WAY * len(WAYS)
 
 
-def faults_of(seeds):
-    """A line for each schedule that is wrong, does not compile, or raises."""
+def faults_of(seed):
+    """Return a line for each way in which this program is wrong, does not compile, or raises."""
     faults = []
-    for seed in seeds:
-        for target, way in WAYS:
-            try:
-                fuzz(seed, target, way, EACH_WAY)
-            except Exception as error:
-                place = traceback.extract_tb(error.__traceback__)[-1].name
-                text = " ".join(str(error).split())[:300]
-                faults.append(
-                    f"seed {seed}, {target}, {way}: {type(error).__name__} in {place}: {text}"
-                )
+    for target, way in WAYS:
+        try:
+            fuzz(seed, target, way, EACH_WAY)
+        except Exception as error:
+            place = traceback.extract_tb(error.__traceback__)[-1].name
+            text = " ".join(str(error).split())[:300]
+            kind = type(error).__name__
+            faults.append(f"seed {seed}, {target}, {way}: {kind} in {place}: {text}")
     return faults
+
+
+def faults_or_crash(seed):
+    """Fuzz one program in a process of its own, since a read outside an array kills it."""
+    with ProcessPoolExecutor(1) as process:
+        try:
+            return process.submit(faults_of, seed).result()
+        except BrokenProcessPool:
+            return [f"seed {seed}: the process crashed"]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--schedules", type=int, default=10_000)
     parser.add_argument("--first-seed", type=int, default=1000)
-    parser.add_argument("--workers", type=int)
+    parser.add_argument("--workers", type=int, default=usable_cores())
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.schedules // PER_PROGRAM)
-    batches = [seeds[start : start + BATCH] for start in range(0, len(seeds), BATCH)]
     faults = 0
-    for batch, found in zip(
-        batches, get_reusable_executor(options.workers).map(faults_of, batches), strict=True
-    ):
-        progress(f"up to seed {batch[-1]}")
-        faults += len(found)
-        for line in found:
-            print(line, flush=True)
+    with ThreadPoolExecutor(options.workers) as threads:
+        for seed, found in zip(seeds, threads.map(faults_or_crash, seeds), strict=True):
+            progress(f"up to seed {seed}")
+            faults += len(found)
+            for line in found:
+                print(line, flush=True)
     print(f"{len(seeds) * PER_PROGRAM} schedules of {len(seeds)} programs: {faults} faults")
     sys.exit(bool(faults))
 

@@ -1,4 +1,4 @@
-"""Seeded random programs, each with a twin in NumPy, and random schedules for them.
+"""Seeded random programs, each with a twin in NumPy.
 
 A `Twin` holds a value of the compute language and the array that NumPy gets from the very same
 Python operators. The array has a dimension for each axis in scope. Nothing of cinnpy's computes it.
@@ -17,7 +17,6 @@ import ml_dtypes
 import numpy as np
 
 import cinnpy
-from cinnpy import Schedule, ScheduleError
 
 DTYPES = ["float32"] * 4 + ["int32"] * 2 + ["int64", "float64", "float16", "bfloat16", "bool"]
 LENGTHS = [1, 2, 3, 4, 5, 7, 8, 12, 13, 16, 17, 32, 37]
@@ -342,60 +341,3 @@ class Generator:
 def random_program(seed):
     with np.errstate(all="ignore"):
         return Generator(random.Random(seed)).program()
-
-
-LOOP_KINDS = {
-    "cpu": ["parallel", "vectorize", "unroll"],
-    "gpu": ["vectorize", "vthread", "blockIdx.x", "threadIdx.x", "threadIdx.x", "threadIdx.y"],
-}
-
-
-def random_step(s, rng, is_gpu, factors):
-    stage = rng.choice(s.state.stages)
-    loops = s.loops(stage.name) or ["none"]
-    everywhere = [x.name for each in s.state.stages for x in each.loops] or ["none"]
-    loop, first = rng.choice(loops), rng.randrange(len(loops))
-    scope = rng.choice(["local", "shared"] if is_gpu else ["local"])
-    loop_kind = rng.choice(LOOP_KINDS["gpu" if is_gpu else "cpu"])
-
-    def annotate(name):
-        return getattr(s, loop_kind)(name) if hasattr(s, loop_kind) else s.bind(name, loop_kind)
-
-    steps = [
-        lambda: s.split(loop, [rng.choice(factors) for _ in range(rng.randint(1, 2))]),
-        lambda: s.fuse(loops[first : first + 2]),
-        lambda: s.reorder(rng.sample(loops, len(loops))),
-        lambda: annotate(loop),
-        lambda: annotate(loops[-1]),
-        lambda: s.cache_read(rng.choice(stage.definition.reads or ["none"]), scope, [stage.name]),
-        lambda: s.cache_write(stage.name, scope),
-        lambda: s.inline(stage.name),
-        lambda: s.compute_at(stage.name, rng.choice(everywhere)),
-        lambda: s.compute_at(stage.name, rng.choice(everywhere)),
-        lambda: s.reverse_compute_at(stage.name, rng.choice(everywhere)),
-        lambda: s.rfactor(loop),
-    ]
-    return rng.choice(steps)()
-
-
-def random_schedule(work, target, seed, factors=(1, 2, 3, 4, 8)):
-    """Up to 14 random steps: those that the primitives accept and the target has room for."""
-    rng, schedules = random.Random(seed), [Schedule.of(work)]
-    target = cinnpy.get_target(target)
-
-    def fits(schedule):
-        sketch = cinnpy.Sketch(schedule, target)
-        number = sketch.evaluator(np.zeros((1, 0), int))
-        return all(number(need.holds) for need in sketch.requirements)
-
-    for _ in range(45):
-        try:
-            longer = random_step(schedules[-1], rng, target.is_gpu, factors)
-        except ScheduleError:
-            continue
-        # Lowering is slow, and other steps seldom break a limit.
-        if longer.trace[-1].primitive != "bind" or fits(longer):
-            schedules.append(longer)
-        if len(schedules[-1].trace) == 14:
-            break
-    return next(filter(fits, reversed(schedules)))

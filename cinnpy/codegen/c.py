@@ -18,6 +18,12 @@ VECTOR_DTYPES = ("float32", "float64", "int32", "int64")
 LONG_TASK = 1 << 15  # In stores, a vector counting once.
 MOST_COPIES = 1024  # Of an unrolled nest's stores. With many more, a compiler takes minutes.
 
+# It stands in the source and not among the flags, so that exports are safe however they are built.
+KEEP_GUARDS = """\
+// With AVX-512, GCC may turn a guarded read into a whole vector's, past the end of the array.
+#if defined(__AVX512F__) && defined(__GNUC__) && !defined(__clang__)
+#pragma GCC optimize("no-tree-loop-if-convert")
+#endif"""
 FROM_BFLOAT16 = """\
 static inline float from_bfloat16(unsigned short x) {
   union { unsigned bits; float value; } wide = {(unsigned)x << 16};
@@ -43,7 +49,7 @@ class CPrinter(Printer):
         includes = "#include <math.h>\n#include <stdbool.h>"
         function = "\n".join([f"{signature} {{", *body, "}"])
         declaration = signature.replace("* restrict ", "* ") + ";"
-        parts = [includes, *self.helpers.values(), function]
+        parts = [includes, KEEP_GUARDS, *self.helpers.values(), function]
         return Generated.of(
             self.name, notes, parts, "#include <stdbool.h>", [declaration], self.index
         )

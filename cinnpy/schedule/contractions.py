@@ -17,7 +17,7 @@ from cinnpy.ir.dtypes import is_half
 from cinnpy.ir.serial import unique_name
 from cinnpy.ir.visitor import find, substitute
 from cinnpy.schedule.stages import untouched
-from cinnpy.schedule.state import Stage, State
+from cinnpy.schedule.state import State
 from cinnpy.workloads import Definition
 
 Axes = tuple[str, ...]
@@ -102,7 +102,7 @@ def as_matrices(state: State, stage: str) -> State:
     product = matrix("matrix", ("i", "j"), ir.Reduce("sum", (("k", lengths["k"]),), term))
     cell = tuple(_position(groups[axis], extents) for axis in product.axes)
     copy = replace(definition, body=replace(product.target, indices=cell))
-    return state.swap(old, *map(Stage.of, (left, right, product, copy)))
+    return state.swap(old, left, right, product, copy)
 
 
 def _as_stored(factor: ir.Expr) -> ir.Expr:

@@ -1,5 +1,6 @@
 """What must hold after every step. Checking the result, not the step, covers every way to it."""
 
+from collections import Counter
 from itertools import combinations
 
 from cinnpy.errors import ScheduleError
@@ -16,6 +17,9 @@ LONGEST_SWIZZLED_ROW = 1 << 16  # Its divisors are the powers of two.
 
 def check_structure(state: State) -> None:
     """Which loops may be nested in which, and where a stage may be computed."""
+    names = state.loop_names
+    if len(set(names)) < len(names):  # Bounds inference finds a loop's extent by its name.
+        raise ScheduleError(f"two loops would be called {Counter(names).most_common(1)[0][0]}")
     for stage in state.stages:
         _check_loops(state, stage)
         if stage.at is not None:

@@ -36,7 +36,7 @@ def cache_read(state: State, tensor: str, scope: str, readers: Sequence[str]) ->
     axes = tuple(f"d{number}" for number in range(len(source.shape)))
     copy = Definition(buffer, axes, ir.Load(tensor, tuple(map(ir.Var, axes)), source.dtype))
     first = next(stage for stage in state.stages if stage.name in readers)
-    state = state.swap(first, Stage.of(copy), first)
+    state = state.swap(first, copy, first)
     for name in readers:
         state = _replace_loads(state, state.stage(name), tensor, copy.target, axes)
     return state
@@ -57,16 +57,15 @@ def cache_write(state: State, stage: str, scope: str) -> State:
     definition = old.definition
     buffer = replace(_cache(state, definition.buffer, scope), dtype=definition.body.dtype)
     cached = replace(definition, buffer=buffer)
-    copy = Stage.of(replace(definition, body=cached.target))
+    copy = replace(definition, body=cached.target)
     if _is_untouched(state, old):
-        return state.swap(old, Stage.of(cached), copy)
+        return state.swap(old, cached, copy)
     if old.at or old.layout or old.intrinsic:
         raise ScheduleError(
             f"{stage} has been moved or laid out already; this step must come first"
         )
-    roots = tuple(unique_name(f"{root}.copy", state.loop_names) for root in copy.roots)
-    copy = replace(copy, roots=roots, loops=tuple(map(Loop, roots)))
-    return state.swap(old, replace(old, definition=cached), copy)
+    taken = [*state.loop_names, *Stage.of(copy).roots]
+    return state.swap(old, replace(old, definition=cached), Stage.of(copy, taken))
 
 
 def set_scope(state: State, stage: str, scope: str) -> State:
@@ -234,7 +233,7 @@ def _factored(state: State, loop: str, parts_first: bool) -> State:
         loops=tuple(each for each in stage.loops if not each.reduces or each.name == loop),
         relations=tuple(r for r in stage.relations if _source(r) in spatial),
     )
-    return state.swap(stage, Stage.of(partial), final)
+    return state.swap(stage, partial, final)
 
 
 def layout(

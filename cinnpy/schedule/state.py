@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
 
 from cinnpy.errors import ScheduleError
 from cinnpy.ir import nodes as ir
+from cinnpy.ir.serial import unique_name
 from cinnpy.workloads import Definition, Workload
 
 T = TypeVar("T")
@@ -65,8 +66,10 @@ class Stage:
     intrinsic: str = ""  # The instruction that its tensorized loops become.
 
     @staticmethod
-    def of(definition: Definition) -> Stage:
-        roots = tuple(f"{definition.name}.{axis}" for axis, _ in definition.all_axes)
+    def of(definition: Definition, taken: Collection[str] = ()) -> Stage:
+        """Return the plain loops, called STAGE.AXIS, or STAGE.AXIS.copy if that name is taken."""
+        wanted = [f"{definition.name}.{axis}" for axis, _ in definition.all_axes]
+        roots = tuple(unique_name(f"{x}.copy", taken) if x in taken else x for x in wanted)
         loops = tuple(Loop(name, d >= len(definition.axes)) for d, name in enumerate(roots))
         return Stage(definition, roots, loops)
 
@@ -85,6 +88,12 @@ class Stage:
     def in_memory_order(self, dimensions: Sequence[T]) -> tuple[T, ...]:
         """Something for each of its dimensions, such as an index, in the order of its layout."""
         return tuple(dimensions[d] for d in self.layout.order) if self.layout else tuple(dimensions)
+
+    @cached_property
+    def loop_names(self) -> list[str]:
+        """The name of every loop that the stage has had."""
+        made = [r.pieces if isinstance(r, Split) else (r.fused,) for r in self.relations]
+        return [*self.roots, *(name for names in made for name in names)]
 
     @cached_property
     def leaves(self) -> dict[str, frozenset[str]]:
@@ -129,7 +138,7 @@ class State:
 
     @property
     def loop_names(self) -> list[str]:
-        return [name for stage in self.stages for name in stage.leaves]
+        return [name for stage in self.stages for name in stage.loop_names]
 
     def buffer(self, name: str) -> ir.Buffer:
         inputs = {buffer.name: buffer for buffer in self.workload.inputs}
@@ -158,8 +167,15 @@ class State:
         """The stage and everything computed inside it."""
         return [s for s in self.stages if s is stage or any(h is stage for h, _ in self.hosts(s))]
 
-    def swap(self, old: Stage, *new: Stage) -> State:
-        stages = tuple(s for stage in self.stages for s in (new if stage is old else [stage]))
+    def swap(self, old: Stage, *new: Stage | Definition) -> State:
+        """Put stages in place of one. A definition becomes plain loops, under names that are free.
+
+        The usual names may be taken, since loops keep theirs when they go to another stage.
+        """
+        kept = [s for s in self.stages if s is not old] + [s for s in new if isinstance(s, Stage)]
+        taken = {name for stage in kept for name in stage.loop_names}
+        made = [s if isinstance(s, Stage) else Stage.of(s, taken) for s in new]
+        stages = tuple(s for stage in self.stages for s in (made if stage is old else [stage]))
         return replace(self, stages=stages)
 
     def reattach(self, old: str, new: str) -> State:

@@ -1,3 +1,5 @@
+import platform
+import re
 import subprocess
 from dataclasses import replace
 
@@ -113,3 +115,21 @@ def test_a_name_that_c_cannot_take_is_refused(name, tmp_path):
     kernel = cinnpy.Kernel(by_hand(cinnpy.Schedule.of(cinnpy.workload("relu:shape=4"))))
     with pytest.raises(cinnpy.InputError, match="cannot name a function"):
         kernel.export(tmp_path / "relu.c", name)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it reads x86 assembly")
+def test_a_guarded_read_does_not_become_a_whole_vectors_with_avx512(tmp_path):
+    x = cinnpy.placeholder((3,), "int32", name="x")
+
+    def total(i, j):
+        padded = cinnpy.where((j >= 1) & (j < 4), x[j - 1], -2)
+        return cinnpy.reduce("sum", [8], lambda k: x[i % 3] + padded)
+
+    work = cinnpy.define("pad", [x], cinnpy.compute((4, 8), total, name="y"))
+    schedule = cinnpy.Schedule.of(work).reorder(["y.k", "y.j"]).vectorize("y.j")
+    cinnpy.Kernel(by_hand(schedule)).export(tmp_path / "pad.c")
+    command = ["cc", "-O2", "-march=skylake-avx512", "-S", "-o", "-", tmp_path / "pad.c"]
+    assembly = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    # GCC 12 loads eight cells from x[-1] on with no mask, and then blends three of them in.
+    unmasked = r"-4\(%\w+\), %ymm\d+(, %ymm\d+)?$"
+    assert "pad_kernel" in assembly and not re.search(unmasked, assembly, re.MULTILINE)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 import cinnpy
@@ -7,9 +9,10 @@ from cinnpy.ir.analysis import allocations
 from cinnpy.ir.printer import show
 from cinnpy.ir.simplify import simplify
 from cinnpy.ir.verify import verify
+from cinnpy.schedule.legality import check_structure
 from tests import cases
 from tests.helpers import by_hand, interpreted_fault
-from tests.random_programs import random_schedule
+from tests.random_schedules import random_schedule
 
 
 def start(name):
@@ -54,6 +57,28 @@ def test_moving_stages_leaves_no_cell_out(n):
         assert [b.shape for b in allocations(schedule.program.kernels[0], "local")] == [
             (ir.Const(32),)
         ] * 2
+
+
+def test_a_second_cache_write_gives_the_copy_loops_of_its_own():
+    twice = start("matmul:m=6,n=6,k=6").parallel("c.i").cache_write("c").cache_write("c")
+    assert twice.loops("c_local") == ["c.i", "c.j", "c.k"]
+    assert twice.loops("c") == ["c.i.copy", "c.j.copy"]
+    assert_right(twice.compute_at("c_local", "c_local_2.j"))
+    assert_right(twice.fuse(twice.loops("c")))
+
+
+def test_a_cache_does_not_take_the_loop_names_of_one_that_was_inlined():
+    first = start("relu:shape=8").cache_read("x", "local", ["y"]).reverse_inline("y", "x_local")
+    second = first.cache_read("x", "local", ["y"])
+    assert (second.loops("y"), second.loops("x_local")) == (["x_local.d0"], ["x_local.d0.copy"])
+    assert_right(second.compute_at("x_local", "x_local.d0"))
+
+
+def test_two_loops_of_one_name_are_refused():
+    state = chain(4).state
+    a, b, _ = state.stages
+    with pytest.raises(ScheduleError, match=r"two loops would be called a\.i"):
+        check_structure(state.swap(b, replace(b, roots=a.roots, loops=a.loops)))
 
 
 @pytest.mark.parametrize("piece", ["y.k0.0", "y.k0.1"])
