@@ -126,6 +126,7 @@ def test_random_graphs_keep_their_results():
     ("node", "right"),
     [
         (lambda b, x: b.Slice(x, [-9], [-99], [1], [-1]), [[5]]),
+        (lambda b, x: b.Slice(x, [-1], [2**63 - 1], [1], [-1]), [[7, 6, 5]]),
         (lambda b, x: b.Slice(x, [-9], [99], [1], [2]), [[5, 7]]),
         (lambda b, x: b.Squeeze(x, np.zeros(0, "int64")), [5, 6, 7]),
         (lambda b, x: b.Gather(x, -1, axis=1), [7]),
@@ -138,14 +139,19 @@ def test_moves_at_the_edges_give_onnx_runtimes_values(node, right):
 
 
 @pytest.mark.parametrize(
-    "node",
+    ("node", "message"),
     [
-        lambda b, x: b.Slice(x, [0, 1], [3, 3], [1, -1]),
-        lambda b, x: b.Unsqueeze(x, [0, -4]),
-        lambda b, x: b.Pad(x, [1, 1, 1, 1], 0.0, [1, -1]),
+        (lambda b, x: b.Slice(x, [0, 1], [3, 3], [1, -1]), "one axis twice"),
+        (lambda b, x: b.Unsqueeze(x, [0, -4]), "one axis twice"),
+        (lambda b, x: b.Pad(x, [1, 1, 1, 1], 0.0, [1, -1]), "one axis twice"),
+        (lambda b, x: b.Pad(x, [0, 1, 0, 1], mode="mirror"), "mode 'mirror'"),
+        (lambda b, x: b.Flatten(x, axis=3), "no axis 3"),
+        (lambda b, x: b.Split(x, [2], axis=1), "does not split"),
+        (lambda b, x: b.Split(x, [2, 1], axis=1), "does not split"),
+        (lambda b, x: b.Concat(x, [[1]], axis=1), "different types"),
     ],
 )
-def test_an_axis_named_twice_is_refused(node):
+def test_a_move_that_makes_no_sense_is_refused(node, message):
     b = Builder(opset=18)
-    with pytest.raises(cinnpy.InputError, match="one axis twice"):
+    with pytest.raises(cinnpy.InputError, match=message):
         cinnpy.load_graph(b.model(node(b, b.input("x", [1, 3]))))

@@ -80,6 +80,8 @@ def reshape(x: Tensor, shape: Ints, allowzero: int = 0) -> Tensor:
 
 @operator("Flatten")
 def flatten(x: Tensor, axis: int = 1) -> Tensor:
+    if abs(axis) > len(x.shape):
+        raise InputError(f"there is no axis {axis} among {len(x.shape)}")
     return reshape(x, [math.prod(shape_of(x)[:axis]), math.prod(shape_of(x)[axis:])], allowzero=1)
 
 
@@ -151,6 +153,8 @@ def concat(*xs: Tensor, axis: int) -> Tensor:
     parts = [x for x in xs if shape_of(x)[d]] or [xs[0]]
     if len({with_index(shape_of(x), d) for x in parts}) > 1:
         raise InputError(f"the shapes {[shape_of(x) for x in xs]} differ beside axis {axis}")
+    if len({x.dtype for x in xs}) > 1:
+        raise InputError(f"its inputs have different types: {sorted({x.dtype for x in xs})}")
     return as_tree(lambda run: _side_by_side(run, d), parts)
 
 
@@ -177,6 +181,8 @@ def sliced(
     steps = steps or [1] * len(starts)
     for axis, start, end, step in zip(sliced_axes, starts, ends, steps, strict=True):
         cells = taken[axis]
+        if step < 0 and end in (2**31 - 1, 2**63 - 1):  # ONNX Runtime reads these as "to the end".
+            end = -len(cells) - 1
         taken[axis] = cells[max(start, -len(cells)) : end : step]
 
     def element(*i: Value) -> Value:
@@ -189,8 +195,13 @@ def sliced(
 def split(
     x: Tensor, split: Ints | None = None, axis: int = 0, num_outputs: int = 0, *, outputs: int
 ) -> list[Tensor]:
-    """Into equal parts by default, of which the last may be shorter."""
-    lengths = split or [math.ceil(shape_of(x)[axis] / outputs)] * outputs
+    """The parts are equal by default. With `num_outputs`, the last may be shorter."""
+    extent = shape_of(x)[axis_of(axis, len(x.shape))]
+    lengths = list(split or [math.ceil(extent / outputs)] * outputs)
+    if num_outputs and not split:
+        lengths[-1] = extent - sum(lengths[:-1])
+    if len(lengths) != outputs or sum(lengths) != extent or min(lengths) < 0:
+        raise InputError(f"an axis of {extent} cells does not split into its {outputs} outputs")
     ends = list(accumulate(lengths))
     return [sliced(x, [end - n], [end], [axis]) for n, end in zip(lengths, ends, strict=True)]
 
@@ -201,6 +212,8 @@ def pad(
     mode: str = "constant",
 ) -> Tensor:  # fmt: skip
     """A negative pad crops the axis, before the others are added."""
+    if mode not in ("constant", "edge", "reflect", "wrap"):
+        raise InputError(f"its mode {mode!r} is not supported")
     padded_axes = _distinct_axes(range(len(x.shape)) if axes is None else axes, len(x.shape))
     starts, ends = pads[: len(padded_axes)], pads[len(padded_axes) :]
     if mode != "constant" and min(pads) < 0:
