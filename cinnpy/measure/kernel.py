@@ -32,6 +32,7 @@ class Kernel:
     """
 
     _shortcut: Shortcut | None = None  # For the shapes of the last call.
+    _loaded: Bind | None = None
 
     def __init__(self, candidate: Candidate, binary: Binary | None = None) -> None:
         self.candidate = candidate
@@ -77,13 +78,15 @@ class Kernel:
         """Return the target that it is compiled for in this process."""
         return self.candidate.sketch.target
 
-    @cached_property
+    @property
     def _bind(self) -> Bind:
-        target = self._target_here()
-        device = device_for(target)
-        if self.binary is None:
-            self.binary = build(self._program, target)
-        return device.load(self.binary)
+        # Python 3.11's cached_property holds a lock, which a child forked meanwhile never gets.
+        if self._loaded is None:
+            target = self._target_here()
+            device = device_for(target)
+            self.binary = self.binary or build(self._program, target)
+            self._loaded = device.load(self.binary)
+        return self._loaded
 
     def __call__(self, *inputs: Any, out: Any = None) -> Any:
         if self._shortcut and (result := self._shortcut(inputs, out)) is not None:

@@ -8,6 +8,7 @@ parallel loops. It would wait for either of them for ever.
 import os
 import threading
 from dataclasses import replace
+from functools import cache
 from weakref import WeakSet
 
 from threadpoolctl import ThreadpoolController
@@ -40,8 +41,18 @@ def end_waiting_threads() -> None:
 def lock_that_forks_wait_for() -> "threading.RLock":
     """Return a new lock. A child then finds it free, and finds no work under it half done."""
     with _locks_guard:
+        _register_with_fork()
         _locks.add(lock := threading.RLock())
     return lock
+
+
+@cache
+def _register_with_fork() -> None:
+    """Python runs the newest handler first, so this is not done on import. Other modules take
+    their own locks for a fork, and the work that we wait for must still be able to get those."""
+    os.register_at_fork(
+        before=_take_locks, after_in_parent=_release_locks, after_in_child=_release_locks
+    )
 
 
 def _take_locks() -> None:
@@ -55,8 +66,3 @@ def _release_locks() -> None:
     while _held_over_fork:
         _held_over_fork.pop().release()
     _locks_guard.release()
-
-
-os.register_at_fork(
-    before=_take_locks, after_in_parent=_release_locks, after_in_child=_release_locks
-)

@@ -1,5 +1,6 @@
 import multiprocessing
 import pickle
+import threading
 
 import numpy as np
 import pytest
@@ -39,6 +40,26 @@ def test_a_threaded_kernel_runs_on_both_sides_of_a_fork(kernel):
     check()
     assert succeeds_in_a_forked_child(check)
     check()
+
+
+def test_a_kernel_works_in_a_child_that_was_forked_while_it_compiled(kernel, monkeypatch):
+    build_library = building.build_library
+    is_compiling, may_go_on = threading.Event(), threading.Event()
+
+    def held_up(source):
+        if threading.current_thread() is thread:
+            is_compiling.set()
+            may_go_on.wait()
+        return build_library(source)
+
+    monkeypatch.setattr(building, "build_library", held_up)
+    x = np.ones(4, "float32")
+    (thread := threading.Thread(target=kernel, args=[x])).start()
+    is_compiling.wait()
+    succeeds = succeeds_in_a_forked_child(lambda: kernel(x))
+    may_go_on.set()
+    thread.join()
+    assert succeeds
 
 
 @pytest.mark.parametrize(("variable", "cores", "threads"), [("3", 8, 3), ("", 5, 5), ("", 64, 32)])
