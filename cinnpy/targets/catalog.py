@@ -3,6 +3,8 @@
 Features are computed from these numbers, so a released entry does not change.
 """
 
+from typing import Any
+
 from cinnpy.targets.target import Target
 
 KB, MB = 1 << 10, 1 << 20
@@ -33,28 +35,34 @@ def peak_gflops(arch: str, cores: int, ghz: float) -> float:
     return 2 * OTHER_LANES.get(arch, USUAL_LANES) * cores * ghz
 
 
+def architecture_fields(arch: str) -> dict[str, Any]:
+    """Return the fields of a target that a listed architecture settles."""
+    block_kb, core_kb, threads, blocks, l1_kb = ARCHITECTURES[arch]
+    return {
+        "l1_bytes": l1_kb * KB,
+        "warp_size": 64 if arch.startswith("gfx") else 32,
+        "shared_bytes": block_kb * KB,
+        "shared_bytes_per_core": core_kb * KB,
+        "threads_per_core": threads,
+        "blocks_per_core": blocks,
+        "registers_per_core": 131072 if arch in ("sm_37", "gfx90a") else 65536,
+    }
+
+
 def _gpu(
     name: str, arch: str, cores: int, ghz: float, gbps: float, l2: float, tensor_gflops: float = 0
 ) -> Target:
-    block_kb, core_kb, threads, blocks, l1_kb = ARCHITECTURES[arch]
-    amd = arch.startswith("gfx")
     return Target(
         name,
-        "hip" if amd else "cuda",
+        "hip" if arch.startswith("gfx") else "cuda",
         cores,
         round(peak_gflops(arch, cores, ghz)),
         gbps,
-        l1_bytes=l1_kb * KB,
         l2_bytes=int(l2 * MB),
         ghz=ghz,
         arch=arch,
-        warp_size=64 if amd else 32,
-        shared_bytes=block_kb * KB,
-        shared_bytes_per_core=core_kb * KB,
-        threads_per_core=threads,
-        blocks_per_core=blocks,
-        registers_per_core=131072 if arch in ("sm_37", "gfx90a") else 65536,
         tensor_gflops=tensor_gflops,
+        **architecture_fields(arch),
     )
 
 

@@ -4,14 +4,16 @@ import math
 import os
 import platform
 import re
+import subprocess
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import loky
 
 from cinnpy.errors import SetupError
-from cinnpy.targets.catalog import ARCHITECTURES, GPUS, KB, peak_gflops
+from cinnpy.targets.catalog import ARCHITECTURES, GPUS, architecture_fields, peak_gflops
 from cinnpy.targets.target import Target
 
 NOMINAL_GHZ = 3.0  # The clock varies with load, and a description must not.
@@ -23,7 +25,6 @@ def host_cpu(threads: int | None = None) -> Target:
 
     Outside Linux, the caches and the vector width keep common defaults.
     """
-    model = re.search(r"model name\s*: (.*)", _cpuinfo())
     arch = next((flag for flag in ("avx512f", "avx2") if flag in cpu_flags()), platform.machine())
     caches: dict[str, Any] = {
         f"l{(folder / 'level').read_text().strip()}_bytes": int(size.read_text().strip("K\n")) << 10
@@ -31,7 +32,28 @@ def host_cpu(threads: int | None = None) -> Target:
         if (size := folder / "size").exists()
     }
     cores = threads or min([usable_cores(), *openmp_limits()])
-    return replace(described_cpu(model[1] if model else platform.machine(), arch, cores), **caches)
+    return replace(described_cpu(_cpu_name(), arch, cores), **caches)
+
+
+def _cpu_name() -> str:
+    """Return the processor's model. Times from two models must never share a name."""
+    if platform.system() == "Darwin":
+        return _mac_cpu_name()
+    text = _cpuinfo()
+    # An ARM core states numbers in place of a name: 0x41 and 0xd0c are Arm's Neoverse N1.
+    makers = re.findall(r"(?m)^CPU implementer\s*: (.*)", text)
+    parts = re.findall(r"(?m)^CPU part\s*: (.*)", text)
+    if cores := sorted({f"{maker}/{part}" for maker, part in zip(makers, parts, strict=False)}):
+        return f"{platform.machine()} {'+'.join(cores)}"
+    model = re.search(r"(?m)^(model name|cpu|uarch)\s*: (.*)", text)  # x86, POWER and RISC-V.
+    return model[2] if model else platform.machine()
+
+
+@cache
+def _mac_cpu_name() -> str:
+    command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+    name = subprocess.run(command, capture_output=True, text=True).stdout.strip()
+    return name or platform.machine()
 
 
 def described_cpu(name: str, arch: str, cores: int) -> Target:
@@ -133,8 +155,7 @@ def host_gpu() -> Target:
     # No device reports its L1 cache, but shared memory is carved from it and is most of it.
     l1_bytes = limits["shared_bytes_per_core"]
     if arch in ARCHITECTURES:
-        *_, l1_kb = ARCHITECTURES[arch]
-        l1_bytes = l1_kb * KB
+        l1_bytes = architecture_fields(arch)["l1_bytes"]
     reported = Target(
         name=cupy.cuda.runtime.getDeviceProperties(device.id)["name"].decode(),
         kind="cuda",

@@ -13,9 +13,16 @@ from cinnpy.ir.dtypes import BYTES, is_half
 
 GPU_LOCAL_BYTES = 512 << 10  # CUDA's limit for one thread.
 AMPERE = 80  # The first architecture with mma.sync's m16n8k16, and with cp.async.
-# Dense 16-bit flops of an SM in a cycle, with float32 sums. The other architectures are GeForce's.
+# Dense 16-bit flops of an SM in a cycle, with float32 sums.
 TENSOR_FLOPS = {"sm_80": 2048, "sm_87": 2048, "sm_90": 4096, "sm_100": 8192, "sm_103": 8192}
-GEFORCE_TENSOR_FLOPS = 512
+# The other architectures are sold in two kinds of card, and only its name tells which one it is.
+# GeForce cards, the L40 and the A10G add up float32 at half the rate of these.
+PROFESSIONAL_TENSOR_FLOPS, GEFORCE_TENSOR_FLOPS = 1024, 512
+PROFESSIONAL_CARD = re.compile(
+    r"(?<![a-z0-9])(rtx)?(l4|l40s|a2|a10|a16|a40|a[0-9]{2}00|[0-9]{4}.?ada|rtx.?pro.?[0-9]*)"
+    r"(?![a-z0-9])"
+)
+CUDA_ARCH = re.compile(r"(?:sm|compute|cc)?[ _-]?([0-9]{1,2})[._]?([0-9][af]?)")  # SM_80, or 8.0.
 MAY_BE_ZERO = ("l3_bytes", "tensor_gflops")
 
 
@@ -43,7 +50,9 @@ class Target:
     threads_per_core: int = 2048
     blocks_per_core: int = 32
     registers_per_core: int = 65536
-    tensor_gflops: float = 0  # Peak 16-bit rate of all tensor cores; 0 for the usual one of `arch`.
+    tensor_gflops: float = (
+        0  # Peak 16-bit rate of the tensor cores; 0 for the usual one of this card.
+    )
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -59,6 +68,11 @@ class Target:
             raise InputError(f"a target's kind must be cpu, cuda or hip, not {self.kind!r}")
         if self.is_gpu and self.warp_size not in (32, 64):
             raise InputError(f"a target's warp_size must be 32 or 64, not {self.warp_size}")
+        if self.is_gpu:  # Compilers and our own tables know one spelling of an architecture.
+            arch = self.arch.strip().lower()
+            if self.kind == "cuda" and (found := CUDA_ARCH.fullmatch(arch)):
+                arch = f"sm_{found[1]}{found[2]}"
+            object.__setattr__(self, "arch", arch)
 
     @property
     def is_gpu(self) -> bool:
@@ -75,7 +89,9 @@ class Target:
         """The peak rate of a matrix product of this type: on tensor cores, if we use them."""
         if not (self.has_mma and is_half(dtype)):
             return self.gflops
-        each_cycle = TENSOR_FLOPS.get(self.arch.rstrip("af"), GEFORCE_TENSOR_FLOPS)
+        is_professional = PROFESSIONAL_CARD.search(self.name.lower())
+        of_card = PROFESSIONAL_TENSOR_FLOPS if is_professional else GEFORCE_TENSOR_FLOPS
+        each_cycle = TENSOR_FLOPS.get(self.arch.rstrip("af"), of_card)
         return self.tensor_gflops or each_cycle * self.cores * self.ghz
 
     @property

@@ -5,6 +5,7 @@ import pytest
 
 import cinnpy
 from cinnpy.measure import cluster
+from cinnpy.targets import host
 from cinnpy.targets.host import usable_cores
 
 
@@ -54,3 +55,15 @@ def test_a_ray_node_keeps_to_the_users_limit_and_not_to_the_one_that_ray_sets(mo
     device = cluster._describe("node", on_gpu=False).target
     assert device.cores == 8
     assert [cluster._cpu_within(limits).cores for limits in ([], [3], [64])] == [8, 3, 8]
+
+
+def test_arm_processors_are_told_apart(monkeypatch):
+    def name(*parts):
+        text = "".join(f"CPU implementer\t: 0x41\nCPU part\t: {part}\n\n" for part in parts)
+        monkeypatch.setattr(host, "_cpuinfo", lambda: text)
+        return cinnpy.get_target("cpu").name
+
+    monkeypatch.setattr(host.platform, "system", lambda: "Linux")
+    monkeypatch.setattr(host.platform, "machine", lambda: "aarch64")
+    assert name("0xd0c") == name("0xd0c", "0xd0c") == "aarch64 0x41/0xd0c"
+    assert name("0xd40", "0xd05") == "aarch64 0x41/0xd05+0x41/0xd40"

@@ -1,4 +1,5 @@
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -27,10 +28,29 @@ def test_a_file_describes_another_device(tmp_path):
         (text + "sms = 1", "sms"),
         (text.replace("58", "0"), "cores must be positive"),
         ("name = ", "l4.toml"),
+        (text + 'arch = "Ada"', "must be written like sm_80, not 'ada'"),
+        (text + "tensor_gflops = 121000", "must be written like sm_80"),
+        ("name = " + "[" * 5000, "nested too deeply"),
+        ("a." * 9000 + "a = 1", "limit of 16 KB"),
     ]:
         file.write_text(bad)
         with pytest.raises(cinnpy.InputError, match=cause):
             cinnpy.get_target(file)
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "SM_80", "sm80", "8.0", "compute_80"])
+def test_a_files_architecture_brings_its_tensor_cores_and_its_limits(tmp_path, arch):
+    text = f'name="g"\nkind="cuda"\ncores=108\ngflops=19492\ngbps=1555\narch="{arch}"\n'
+    (file := tmp_path / "g.toml").write_text(text)
+    target, listed = cinnpy.get_target(file), cinnpy.get_target("a100")
+    assert replace(target, name="a100", l2_bytes=listed.l2_bytes) == listed
+    file.write_text(text + "shared_bytes = 1024")
+    assert cinnpy.get_target(file).shared_bytes == 1024
+
+
+def test_a_stored_target_opens_whatever_its_architecture_is_called():
+    text = cinnpy.get_target("a100").json.replace("sm_80", "ampere")
+    assert cinnpy.Target.from_json(text).json == text
 
 
 def test_cuda_without_cupy_says_what_to_install(monkeypatch):
@@ -88,3 +108,20 @@ def test_a_gpus_limits_are_those_that_it_reports(machine, name, key):
     machine.attributes.update(L2CacheSize=60 << 20, MaxBlocksPerMultiprocessor=24)
     target = cinnpy.get_target("cuda")
     assert (target.key, target.l2_bytes, target.blocks_per_core) == (key, 60 << 20, 24)
+
+
+@pytest.mark.parametrize(
+    ("name", "capability", "sms", "mhz", "tflops"),
+    [
+        ("NVIDIA L4", "89", 58, 2040, 121),
+        ("NVIDIA A40", "86", 84, 1740, 150),
+        ("NVIDIA RTX A6000", "86", 84, 1800, 155),
+        ("NVIDIA RTX 6000 Ada Generation", "89", 142, 2505, 364),
+        ("NVIDIA L40", "89", 142, 2490, 181),
+        ("NVIDIA GeForce RTX 3070", "86", 46, 1725, 41),
+    ],
+)
+def test_an_unlisted_card_has_its_own_tensor_rate(machine, name, capability, sms, mhz, tflops):
+    machine.name, machine.capability = name, capability
+    machine.attributes.update(MultiProcessorCount=sms, ClockRate=1000 * mhz)
+    assert round(cinnpy.get_target("cuda").peak_gflops("float16") / 1000) == tflops
