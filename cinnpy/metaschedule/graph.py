@@ -5,14 +5,18 @@ It has had two spellings. This is `x + y` in each, where the nodes 7 and 8 are x
     {"type_key": "tir.Add", "attrs": {"a": "7", "b": "8", "dtype": "float32"}}
     {"type": "prim.Add", "data": {"a": 7, "b": 8, "ty": 3}}
 
-Neither says which numbers are references, so the reader says it: `node["a"]` follows one, and
-`node.value("kind")` does not. Only the nodes that are asked for are ever looked at.
+Before TVM 0.27 an integer's `value` is the number itself. From then on it refers to a node that
+holds the number, and only the version in the graph's `metadata` tells the two apart.
+
+Neither spelling says which numbers are references, so the reader says it: `node["a"]` follows
+one, and `node.value("kind")` does not. Only the nodes that are asked for are ever looked at.
 """
 
 from __future__ import annotations
 
 import base64
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -20,6 +24,7 @@ from typing import Any
 
 from cinnpy.errors import InputError
 
+FIRST_WITH_INTEGER_NODES = (0, 27)
 OLDER_NAMES = {
     "SBlock": "Block",
     "SBlockRealize": "BlockRealize",
@@ -47,13 +52,16 @@ class Node:
 
     position: int
     nodes: list[dict[str, Any]] = field(compare=False, repr=False)
+    has_integer_nodes: bool = field(default=False, compare=False, repr=False)
 
     @staticmethod
     def root_of(text: str | bytes) -> Node:
         """The object that this JSON is of."""
         graph = json.loads(text)
         root = graph["root_index"] if "root_index" in graph else graph["root"]
-        return Node(0, graph["nodes"])._at(root)
+        version = re.findall("[0-9]+", graph.get("metadata", {}).get("tvm_version", ""))
+        has_integer_nodes = tuple(map(int, version[:2])) >= FIRST_WITH_INTEGER_NODES
+        return Node(0, graph["nodes"], has_integer_nodes)._at(root)
 
     @property
     def kind(self) -> str:
@@ -101,7 +109,7 @@ class Node:
         """Of a constant."""
         if self.kind != "IntImm":
             raise InputError("a shape or a loop's extent is not a constant")
-        return int(self["value"].text if "ty" in self else self.value("value"))
+        return int(self["value"].text if self.has_integer_nodes else self.value("value"))
 
     @property
     def _json(self) -> dict[str, Any]:
@@ -114,4 +122,4 @@ class Node:
     def _at(self, reference: int | str) -> Node:
         if not 0 <= int(reference) < len(self.nodes):
             raise InputError(f"damaged graph: it has no node {str(reference)[:20]}")
-        return Node(int(reference), self.nodes)
+        return Node(int(reference), self.nodes, self.has_integer_nodes)

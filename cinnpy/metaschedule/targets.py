@@ -10,6 +10,8 @@ from cinnpy.targets import GPUS, Target
 from cinnpy.targets.host import described_cpu
 
 KINDS = {"llvm": "cpu", "c": "cpu", "cuda": "cuda", "nvptx": "cuda", "rocm": "hip"}
+# These run on any maker's GPUs, with CUDA's blocks and threads, and name no architecture.
+PORTABLE_KINDS = ("metal", "opencl", "vulkan", "webgpu")
 # Parts of LLVM's names for CPUs, and of their extensions.
 AVX512 = (
     "avx512",
@@ -32,6 +34,13 @@ def target_for(described: Mapping[str, Any] | None, device: Target | None) -> Ta
             raise InputError("its record names no target; name the device")
         return device
     with refusing_damage("target"):
+        if described["kind"] in PORTABLE_KINDS:
+            if device is None or not device.is_gpu:
+                raise InputError(
+                    f"TVM's target is {described['kind']}; name its GPU with --device, "
+                    "which also takes a target's .toml file"
+                )
+            return device
         if described["kind"] not in KINDS:
             raise InputError(f"cinnpy has no target of the kind {str(described['kind'])[:20]}")
         if device is None:

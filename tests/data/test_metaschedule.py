@@ -10,6 +10,8 @@ from tests.helpers import command, log_line
 from tests.metaschedule.graphs import (
     FIXTURES,
     elementwise,
+    graph_of,
+    lines_of,
     record,
     squared,
     workload_line,
@@ -36,7 +38,8 @@ def test_times_and_failures_are_kept_with_their_lines(tmp_path):
         (record(workload=2), "workload 2: it is not in the file"),
         (record(workload=-1), "workload -1: it is not in the file"),
         (record(target=None), "names no target"),
-        (record(target={"kind": "metal"}), "no target of the kind metal"),
+        (record(target={"kind": "metal"}), "name its GPU with --device"),
+        (record(target={"kind": "hexagon"}), "no target of the kind hexagon"),
         (record(target={"kind": "cuda", "arch": "sm_1"}), "architecture sm_1"),
         ({"a": 1}, "damaged line"),
     ],
@@ -70,6 +73,27 @@ def test_the_device_is_the_users_or_the_folders_or_else_named_after_the_architec
     assert device(shutil.copytree(FIXTURES / "tensor-cores", tmp_path / "on-a100")) == "cuda:a100"
     with pytest.raises(cinnpy.InputError, match="target is llvm, which cuda:v100 is not"):
         device(FIXTURES / "cpu", "v100")
+
+
+@pytest.mark.parametrize("kind", ["metal", "opencl"])
+def test_records_of_a_portable_kind_are_those_of_the_gpu_that_is_named(tmp_path, kind):
+    _, (trace, seconds, *_) = lines_of("gpu", "tuning_record")[0]
+    write(tmp_path, lines_of("gpu", "workload"), [record(trace, seconds, {"kind": kind})])
+    assert cinnpy.load_dataset(tmp_path, "t4")[0].candidate.template.device == "cuda:t4"
+    assert len(cinnpy.import_metaschedule(tmp_path, "cpu").skipped) == 1
+
+
+def test_tvm_0_26_holds_an_integer_where_0_27_refers_to_one(tmp_path):
+    workloads, records = lines_of("cpu", "workload"), lines_of("cpu", "tuning_record")[:4]
+    graphs = list(map(graph_of, workloads))
+    for graph in graphs:
+        graph["metadata"]["tvm_version"] = "0.26.0"
+        for node in graph["nodes"]:
+            if node["type"] == "ir.IntImm":
+                node["data"]["value"] = graph["nodes"][node["data"]["value"]]["data"]
+    older = cinnpy.load_dataset(write(tmp_path / "older", map(workload_line, graphs), records))
+    newer = cinnpy.load_dataset(write(tmp_path / "newer", workloads, records))
+    assert len(older) == 4 and list(older.candidates) == list(newer.candidates)
 
 
 def test_data_may_be_either_file_or_a_folder_that_also_has_logs(tmp_path):

@@ -29,6 +29,16 @@ def test_decisions_are_knobs_of_one_sketch(translator):
     assert (first.knobs["y.i.1"], second.knobs["y.i.1"]) == (4, 2)
 
 
+def test_tvms_unroll_limit_becomes_its_kernels(translator):
+    def unrolled(limit):
+        steps, decisions = split_trace()
+        steps[-1] = ["Annotate", ["l4", limit], ["pragma_auto_unroll_max_step"], []]
+        return translator.candidate([steps, decisions])
+
+    assert [unrolled(limit).knobs["y.unroll"] for limit in (0, 16, 512)] == [0, 16, 512]
+    assert unrolled(16).source() != unrolled(0).source()
+
+
 @pytest.mark.parametrize(
     ("trace", "cause"),
     [
