@@ -1,6 +1,7 @@
 """Estimates for other tools' matmul configs, such as those that Triton's autotuner would time."""
 
 import itertools
+import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -12,7 +13,7 @@ import numpy as np
 from cinnpy.errors import InputError
 from cinnpy.models.protocol import AnalyticalModel, CostModel, EstimatesSeconds, checked_numbers
 from cinnpy.models.registry import get_model
-from cinnpy.space.tile_configs import TileConfig, can_launch, tile_candidates
+from cinnpy.space.tile_configs import SPELLINGS, TileConfig, can_launch, field_of, tile_candidates
 from cinnpy.targets import Target, get_target
 from cinnpy.workloads import Workload, workload
 
@@ -23,6 +24,10 @@ USUAL_VALUES = {
     "warps": (2, 4, 8),
     "stages": (2, 3, 4, 5),
 }
+# Names that only a product's tiling has. A kernel may call anything group_size, or align.
+TILING_NAME = re.compile(r"num_warps|num_stages|group_?(size_?)?m|split_?k|warps_?[mn]", re.I)
+TILE_SIZES = ("block_m", "block_n", "block_k")
+ONLY_PRODUCTS = "triton_perf_model ranks matrix products only"
 
 
 def estimate_tiles(
@@ -62,6 +67,7 @@ def triton_perf_model(
     `shape` names the kernel's arguments m, n and k, after its batch if it has one. `layout` is
     matmul's; by default it is read from stride_am and stride_bk. `names` gives your own name for a
     field of a config, as in {"block_m": "ROWS"}. See `estimate_tiles` for the fields and `model`.
+    The kernel's own arguments are no knobs, whatever they are called.
 
     >>> perf_model = triton_perf_model("cuda:a100")
     >>> prune_configs_by = {"perf_model": perf_model, "top_k": 5}
@@ -71,14 +77,15 @@ def triton_perf_model(
     if isinstance(shape, str) or len(shape) not in (3, 4):
         raise InputError(f"shape names three arguments or four, as ('M', 'N', 'K'), not {shape!r}")
     estimator, own_names = _estimator(model), dict(names or {})
+    if unknown := [field for field in own_names if not field_of(field)]:
+        raise InputError(f"names has {unknown[0]!r}, which is none of {', '.join(SPELLINGS)}")
     known: dict[Workload, dict[TileConfig, float]] = {}
 
     def perf_model(**arguments: Any) -> float:
         _warn_of_other_types(arguments)
         sizes = [max(int(_argument(arguments, name)), 1) for name in shape]
         work = _matmul(sizes, dtype, layout or _layout_by_strides(arguments))
-        renamed = {field: _argument(arguments, name) for field, name in own_names.items()}
-        config = TileConfig.of(arguments | renamed)
+        config = _config_among(arguments, own_names)
         seconds = known.setdefault(work, {})
         # Triton asks for one config at a time, and a thousand cost little more than one.
         if config not in seconds:
@@ -117,6 +124,37 @@ def _values_of(config: Any) -> Mapping[str, Any]:
     return config
 
 
+def _config_among(arguments: Mapping[str, Any], own_names: Mapping[str, str]) -> TileConfig:
+    """Pick the config out of all that Triton passes: the kernel's arguments, and then its keys.
+
+        a, b, M, N, K, group_size, grid,   GROUP_M, BLOCK_M, BLOCK_N, BLOCK_K, ALIGN,   num_warps
+        the kernel's own                   the config's keys                            Triton's
+
+    Nothing marks where the keys begin. They are taken to begin at the first size of the result's
+    tile, or just before it where names such as GROUP_M stand there.
+    """
+    renamed = {field_of(field): name for field, name in own_names.items()}
+    name_of = {field_of(name): name for name in arguments} | renamed  # Of two, the later counts.
+    if missing := [field for field in TILE_SIZES if field not in name_of]:
+        raise InputError(
+            f"{ONLY_PRODUCTS}, and this kernel has no {missing[0].upper()}. If it is one, "
+            f"give your own name for that, as in names={{{missing[0]!r}: 'TILE'}}"
+        )
+    names = list(arguments)
+    sizes = {field: name_of[field] for field in TILE_SIZES}
+    tile_names = (sizes["block_m"], sizes["block_n"])
+    start = next((place for place, name in enumerate(names) if name in tile_names), 0)
+    while start and (
+        names[start - 1] == sizes["block_k"] or TILING_NAME.fullmatch(names[start - 1])
+    ):
+        start -= 1
+    keys = list(itertools.takewhile(lambda name: name != "num_warps", names[start:]))
+    keys += filter(TILING_NAME.fullmatch, names[start:])
+    chosen = {field_of(key): key for key in keys if key not in renamed.values()} | sizes | renamed
+    values = {field: _argument(arguments, name) for field, name in chosen.items() if field}
+    return TileConfig.of(values)
+
+
 def _with_usual_values(config: TileConfig) -> list[TileConfig]:
     """This config, and those that are likely to be asked for next."""
     choices: list[set[Any]] = [
@@ -131,8 +169,8 @@ def _with_usual_values(config: TileConfig) -> list[TileConfig]:
 def _argument(arguments: Mapping[str, Any], name: str) -> Any:
     if name not in arguments:
         raise InputError(
-            f"the kernel has no argument {name}; give triton_perf_model the names of its shape "
-            f"and its knobs. It has {', '.join(arguments)}"
+            f"{ONLY_PRODUCTS}, and this kernel has no argument {name}. If it is one, give the "
+            f"names of its shape and its knobs. It has {', '.join(arguments)}"
         )
     return arguments[name]
 

@@ -84,6 +84,9 @@ class TileConfig:
             field = field_of(str(name))
             if field is None or value is None or value == "" or value != value:  # NaN.
                 continue
+            # Triton takes 0, like 1, for no pipeline. For CUTLASS it is as many stages as fit.
+            if field == "stages" and value == 0 and "warps_m" not in map(field_of, config):
+                value = 1
             if value not in range(1, LARGEST_VALUE + 1):
                 raise InputError(f"{name} must be a whole number from 1 to 4096, not {value!r}")
             if given.setdefault(field, int(value)) != value:

@@ -87,6 +87,26 @@ def test_the_perf_model_names_an_argument_that_it_misses_and_warns_of_other_type
         perf_model(M=8, N=8, K=8, a=SimpleNamespace(element_size=lambda: 4), **TILE)
 
 
+def test_only_a_configs_keys_are_knobs():
+    perf_model, shape = cinnpy.triton_perf_model("a100"), {"M": 4096, "N": 4096, "K": 4096}
+
+    def estimate(own, keys, stages=3):
+        return perf_model(**shape, **own, grid=None, **keys, num_warps=4, num_stages=stages)
+
+    plain = estimate({}, TILE)
+    for own in ({"group_size": -1}, {"align": 1}, {"split_k": 8}, {"stages": 1}, {"bm": 0.5}):
+        assert estimate(own, TILE) == plain
+    grouped = estimate({}, {"GROUP_M": 1} | TILE)
+    assert grouped == estimate({"group_size": 128}, TILE | {"GROUP_SIZE": 1}) != plain
+    assert estimate({}, TILE, stages=0) == estimate({}, TILE, stages=1) > plain
+
+
+@pytest.mark.parametrize("arguments", [{"BLOCK": 64}, {"K": 8, "BLOCK_M": 8, "BLOCK_N": 8}])
+def test_the_perf_model_says_that_it_ranks_only_products(arguments):
+    with pytest.raises(cinnpy.InputError, match="ranks matrix products only"):
+        cinnpy.triton_perf_model("a100")(M=8, N=8, **arguments)
+
+
 def test_the_shipped_dataset_is_whole_and_credited(tiles):
     assert (len(tiles.ok), len(set(tiles.tasks))) == (15_912, 18 + 24)
     listed = cinnpy.list_datasets().set_index("name").loc["tensor-core-tiles"]
