@@ -1,5 +1,8 @@
 """Reading users' files within limits, and writing files so that nothing is lost.
 
+A small file can unpack to gigabytes, so every reader estimates the memory that it is about to
+need and calls `check_expansion` first.
+
 Every output goes through `write_files`. Code that loads a file, changes it and writes it back
 does so inside `locked`.
 """
@@ -7,29 +10,65 @@ does so inside `locked`.
 import bz2
 import fcntl
 import gzip
+import io
 import lzma
 import os
-import shutil
+import stat
 import uuid
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
 from cinnpy.errors import InputError, SetupError
 
+MOST_MEMORY = 1 << 30  # That reading a small file may take.
+MOST_EXPANSION = 100  # A larger file may take this many times its size on disk.
 MOST_LINE_BYTES = 1 << 20
 MOST_FILE_BYTES = 4 << 30  # After decompression, for files that are read line by line.
 MOST_DOCUMENT_BYTES = 512 << 20  # After decompression, for files that are read whole.
 START_BYTES = 1 << 16  # Enough of a file to tell its format.
+OPEN_FILES = "/proc/self/fd"
 READ_ERRORS = (OSError, EOFError, lzma.LZMAError, zlib.error)
 
 # The name says how to compress a file, and its first bytes say how it was compressed.
 COMPRESSORS: dict[str, Any] = {".gz": gzip, ".xz": lzma, ".bz2": bz2}
 DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"\xfd7zXZ": lzma, b"BZh": bz2}
 OTHER_COMPRESSIONS = (".zip", ".zst", ".lz4", ".7z")
+
+
+@dataclass(frozen=True)
+class MemoryCost:
+    """Roughly how many bytes of memory a reader needs for each part of a file's content.
+
+    Parsing makes an object of each row and each value, which outweighs its text. So the marks
+    that part them are counted too: "1,2\\n" as a table is 4 bytes, one comma and one line.
+    """
+
+    each_byte: int
+    each_mark: Mapping[bytes, int] = field(default_factory=dict)
+
+    def of(self, content: bytes) -> int:
+        """Return the estimate for this content."""
+        marks = sum(cost * content.count(mark) for mark, cost in self.each_mark.items())
+        return self.each_byte * len(content) + marks
+
+
+PLAIN_COST = MemoryCost(2)
+JSON_COST = MemoryCost(4, {b",": 50, b"[": 100, b"{": 200})
+LOG_COST = MemoryCost(1, {b"\n": 1000})  # Each line leaves a record or a fault behind.
+
+
+def check_expansion(path: str | Path, memory: int) -> None:
+    """Refuse a file whose reading would take `memory` bytes, if that is far beyond its size."""
+    if memory > MOST_MEMORY and memory > MOST_EXPANSION * os.path.getsize(path):
+        raise InputError(
+            f"{path}: reading it would take more than the limit of {MOST_MEMORY >> 30} GB of "
+            f"memory, and more than {MOST_EXPANSION} times its size; "
+            "split it, or store it without compression"
+        )
 
 
 @contextmanager
@@ -70,26 +109,37 @@ def cause_of(error: BaseException) -> str:
     )
 
 
-def read_document(path: str | Path) -> bytes:
-    """The whole of a file, decompressed."""
+def read_document(path: str | Path, cost: MemoryCost = PLAIN_COST) -> bytes:
+    """Return the whole of a file, decompressed. `cost` is that of what the caller will parse."""
+    content = io.BytesIO()
     try:
-        with open_bytes(path) as file:
-            data = b"".join(_chunks(file, MOST_DOCUMENT_BYTES))
+        content.writelines(_chunks(path, cost, MOST_DOCUMENT_BYTES))
     except READ_ERRORS as error:
         raise InputError(f"{path}: {cause_of(error)}") from None
-    if len(data) > MOST_DOCUMENT_BYTES:
-        raise InputError(f"{path}: larger than the limit of {MOST_DOCUMENT_BYTES >> 20} MB")
-    return data
+    return content.getvalue()
 
 
-def _chunks(file: IO[bytes], most: int) -> Iterator[bytes]:
-    while most >= 0 and (chunk := file.read(1 << 20)):
-        most -= len(chunk)
-        yield chunk
+def _chunks(path: str | Path, cost: MemoryCost, most_bytes: int) -> Iterator[bytes]:
+    """Yield a file's decompressed content piece by piece, until it passes a limit."""
+    size = memory = 0
+    with open_bytes(path) as file:
+        while chunk := file.read(1 << 20):
+            size, memory = size + len(chunk), memory + cost.of(chunk)
+            check_expansion(path, memory)
+            if size > most_bytes:
+                raise InputError(f"{path}: larger than the limit of {most_bytes >> 20:,} MB")
+            yield chunk
 
 
-def read_lines(path: str | Path) -> Iterator[tuple[int, bytes | InputError]]:
+def read_lines(
+    path: str | Path, cost: MemoryCost = LOG_COST
+) -> Iterator[tuple[int, bytes | InputError]]:
     """Each line that is not blank, from 1; or what is wrong with it, or with all that follow."""
+    # Parsing up to the limit would take minutes, and decompressing alone takes seconds.
+    if Path(path).is_file():
+        with suppress(*READ_ERRORS):  # The lines before the damage are still read, below.
+            for _ in _chunks(path, cost, MOST_FILE_BYTES):
+                pass
     number = size = 0
     try:
         with open_bytes(path) as file:
@@ -155,10 +205,10 @@ def write_files(kind: FileKind, contents: Mapping[Any, bytes]) -> None:
                 with _explained(path):
                     path.write_bytes(data)
                 continue
-            with drafts.enter_context(replacing(path)).open("wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())  # Or a power cut could leave the new name on no data.
+            file = drafts.enter_context(replacing(path))
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())  # Or a power cut could leave the new name on no data.
 
 
 def check_output(path: str | Path, kind: FileKind) -> Path:
@@ -220,19 +270,35 @@ def is_read_only(path: str | Path) -> bool:
 
 
 @contextmanager
-def replacing(path: str | Path) -> Iterator[Path]:
-    """A draft to write to, which takes the place of the file at `path` only once it is whole."""
+def replacing(path: str | Path) -> Iterator[IO[bytes]]:
+    """Open a draft, which takes the place of the file at `path` only once it is whole.
+
+    On Linux the draft has no name until then, so a killed process leaves nothing behind.
+    """
     file = real_path(path)
     draft = file.with_name(f".{uuid.uuid4().hex}{file.suffix}")
     with _explained(path):
-        draft.touch()
         try:
-            if file.exists():
-                shutil.copymode(file, draft)  # First, so that private data is never exposed.
-            yield draft
+            unnamed = _open_unnamed(file.parent)
+            with open(draft if unnamed is None else unnamed, "wb") as stream:
+                if file.exists():  # First, so that private data is never exposed.
+                    os.fchmod(stream.fileno(), stat.S_IMODE(file.stat().st_mode))
+                yield stream
+                stream.flush()
+                if unnamed is not None:
+                    # Only with a dir_fd does Python follow the link. An absolute path ignores it.
+                    os.link(f"{OPEN_FILES}/{unnamed}", draft, src_dir_fd=unnamed)
             draft.replace(file)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def _open_unnamed(folder: Path) -> int | None:
+    """Open a file with no name in a folder. Return None on macOS and NFS, which have none."""
+    if hasattr(os, "O_TMPFILE") and os.path.isdir(OPEN_FILES):
+        with suppress(OSError):
+            return os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666)
+    return None
 
 
 @contextmanager

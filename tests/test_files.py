@@ -3,6 +3,8 @@ import gzip
 import lzma
 import os
 import stat
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -69,6 +71,25 @@ def test_a_full_disk_leaves_every_file_as_it_was(tmp_path, full_disk):
     with pytest.raises(cinnpy.SetupError, match=r"cannot write .*large"), full_disk(100):
         write_files(NOTE, {small: b"note 2", large: b"note 2" * 99})
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"note 1"] * 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has files with no name")
+def test_a_process_that_is_killed_while_it_writes_leaves_no_draft(tmp_path):
+    (file := tmp_path / "file").write_bytes(b"note 1")
+    code = """if True:
+        import os, sys
+        from cinnpy import files
+        os.fsync = lambda _: os.kill(os.getpid(), 9)
+        files.write_files(files.FileKind("note", bool), {sys.argv[1]: b"note 2"})
+    """
+    assert subprocess.run([sys.executable, "-c", code, file]).returncode == -9
+    assert os.listdir(tmp_path) == ["file"] and file.read_bytes() == b"note 1"
+
+
+def test_a_file_is_written_where_drafts_need_names(tmp_path, monkeypatch):
+    monkeypatch.delattr(os, "O_TMPFILE", raising=False)
+    write_files(NOTE, {tmp_path / "file": b"note"})
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"note"]
 
 
 def test_no_addition_is_lost_under_the_lock_whatever_name_it_is_made_by(tmp_path):

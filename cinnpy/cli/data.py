@@ -98,10 +98,13 @@ def kernel_tuner(
     device: Annotated[
         str | None, typer.Option(help="A label; by default, the cache's own or the file's name.")
     ] = None,
+    unit: Annotated[
+        str | None, typer.Option(help="s, ms, us or ns, for T4 results that state no unit.")
+    ] = None,
 ) -> None:
     """Read a Kernel Tuner cache file, or results in the T4 format."""
     _check_output(output, [file])
-    _finish(cinnpy.import_kernel_tuner(file, device), output)
+    _finish(cinnpy.import_kernel_tuner(file, device, unit), output)
 
 
 @importers.command()
@@ -128,10 +131,27 @@ def table(
     name: Annotated[
         str | None, typer.Option(help="The kernel's. With --device, by default the file's name.")
     ] = None,
+    ignore: Annotated[
+        list[str] | None, typer.Option(help="A column to pass over, such as a measured one.")
+    ] = None,
+    ok: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="COLUMN=VALUE",
+            help="A status that means success. The column's other values are then failures.",
+        ),
+    ] = None,
 ) -> None:
-    """Read a CSV or Parquet table of knobs and times, and say how it was read."""
+    """Read a CSV, JSON or Parquet table of knobs and times, and say how it was read."""
+    successes: dict[str, list[str]] = {}
+    for each in ok or []:
+        column, sign, value = each.partition("=")
+        if not sign:
+            raise cinnpy.InputError(f"--ok takes COLUMN=VALUE, as in status=cached, not {each!r}")
+        successes.setdefault(column, []).append(value)
     _check_output(output, [file])
-    _finish(cinnpy.import_table(file, time, unit, knob, device, decimal, name), output)
+    options = (time, unit, knob, device, decimal, name, ignore or (), successes)
+    _finish(cinnpy.import_table(file, *options), output)
 
 
 def datasets(

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 import statistics
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -14,8 +15,9 @@ from cinnpy.data.dataset import Dataset
 from cinnpy.data.imported import Imported, Skipped
 from cinnpy.data.kernel_tuner import is_kernel_tuner_file
 from cinnpy.data.record import Record
+from cinnpy.data.table_reader import JSON_SUFFIXES
 from cinnpy.errors import InputError
-from cinnpy.files import format_suffix, read_lines
+from cinnpy.files import format_suffix, read_lines, start_of
 from cinnpy.ir.evaluate import Evaluator
 from cinnpy.measure.outcome import Measurement
 from cinnpy.space import Candidate, Sketch
@@ -34,6 +36,11 @@ FAILURES = {
 FAILED_SECONDS = 1e9  # Ansor writes 1e10 where there is no time.
 LOG_SUFFIXES = (".log", ".json", ".jsonl")
 KERNEL_TUNER = "a Kernel Tuner file, not an Ansor log; use cinnpy import kernel-tuner"
+OTHER_JSON = (
+    "JSON of another format than Ansor's; a list of configs and times is read by "
+    "cinnpy import table"
+)
+ANSOR_KEY = re.compile(rb'"i"\s*:\s*\[')
 
 
 def import_ansor(paths: str | Path | Iterable[str | Path], device: str | Target) -> Imported:
@@ -47,8 +54,9 @@ def import_logs(files: Mapping[str, Path], target: Target) -> Imported:
 
     def records() -> Iterator[Record]:
         for source, file in files.items():
-            if is_kernel_tuner_file(file):
-                skipped.append(Skipped(source, 1, KERNEL_TUNER))
+            # A stray line of TVM's other tuners costs only itself, as any bad line does.
+            if (other := other_format(file)) in (KERNEL_TUNER, OTHER_JSON):
+                skipped.append(Skipped(source, 1, str(other)))
                 continue
             for number, line in _uncommented_lines(file):
                 try:
@@ -60,10 +68,14 @@ def import_logs(files: Mapping[str, Path], target: Target) -> Imported:
 
 
 def other_format(file: Path) -> str | None:
-    """What the file is, if its first record shows it to be another tuner's."""
+    """Say what the file is, if its start shows it to be another tuner's, or some other JSON."""
     if is_kernel_tuner_file(file):
         return KERNEL_TUNER
-    return _other_record(_first_record(file))
+    start = start_of(file).removeprefix(codecs.BOM_UTF8).lstrip()
+    if other := _other_record(_first_record(file)):
+        return other
+    is_json = start.startswith((b"{", b"[")) and format_suffix(file) in JSON_SUFFIXES
+    return OTHER_JSON if is_json and not ANSOR_KEY.search(start) else None
 
 
 def is_ansor_log(file: Path) -> bool:
@@ -75,9 +87,9 @@ def is_ansor_log(file: Path) -> bool:
 
 
 def _first_record(file: Path) -> Any:
-    _, line = next(_uncommented_lines(file), (0, b""))
-    with suppress(TypeError, ValueError, RecursionError):
-        return json.loads(line) if isinstance(line, bytes) else None
+    lines = (line.strip() for line in start_of(file).removeprefix(codecs.BOM_UTF8).splitlines())
+    with suppress(ValueError, RecursionError):
+        return json.loads(next((line for line in lines if line[:1] not in b"#"), b""))
     return None
 
 

@@ -14,17 +14,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from cinnpy.data import format_1
+from cinnpy.data.parquet import PARQUET_SIGNATURE, read_parquet, text_bytes
 from cinnpy.data.purpose import Purpose
 from cinnpy.data.ranking import Results
 from cinnpy.data.record import Record, template_from
 from cinnpy.errors import InputError
 from cinnpy.files import (
-    MOST_FILE_BYTES,
+    JSON_COST,
     FileKind,
     cause_of,
+    check_expansion,
     check_version,
     read_document,
     start_of,
@@ -63,7 +66,7 @@ SCHEMA = pa.schema(
     }
 )
 CHUNK = 10_000  # Records that are Python objects at one time.
-PARQUET_SIGNATURE = b"PAR1"
+RECORD_BYTES, CELL_BYTES = 100, 16  # Of memory, while a file is being loaded.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -199,12 +202,12 @@ class Dataset:
     def load(path: str | Path) -> Dataset:
         """Read a file that `save` wrote."""
         try:
-            file = _open_parquet(path)
-            version = (file.schema_arrow.metadata or {}).get(FORMAT_KEY, b"")
+            source = _parquet_source(path)
+            version = (pq.read_schema(source).metadata or {}).get(FORMAT_KEY, b"")
             check_version(path, "dataset", int(version) if version.isdigit() else None, FORMAT)
-            if file.metadata.num_rows * 100 > MOST_FILE_BYTES:
-                raise ValueError(f"more than the limit of {MOST_FILE_BYTES // 100} records")
-            table = file.read().unify_dictionaries().combine_chunks()
+            table = read_parquet(path, source, RECORD_BYTES, CELL_BYTES)
+            table = table.unify_dictionaries().combine_chunks()
+            check_expansion(path, _memory_to_load(table))
             if int(version) == 1:
                 table = format_1.with_new_columns(table)
             data = Dataset(
@@ -242,11 +245,21 @@ class Dataset:
         return f"<p>{html.escape(repr(self)[1:-1])}</p>{self.summary().to_html(max_rows=10)}"
 
 
-def _open_parquet(path: str | Path) -> pq.ParquetFile:
+def _parquet_source(path: str | Path) -> str | Path | pa.NativeFile:
     """Parquet is read from its end, so a compressed copy must be unpacked first."""
     with open(path, "rb") as file:
         is_plain = file.read(len(PARQUET_SIGNATURE)) == PARQUET_SIGNATURE
-    return pq.ParquetFile(path if is_plain else pa.BufferReader(read_document(path)))
+    return path if is_plain else pa.BufferReader(read_document(path))
+
+
+def _memory_to_load(table: pa.Table) -> int:
+    """Estimate what the footer cannot show: the knobs' matrix, the hashes and the parsed JSON."""
+    if not len(table):
+        return 0
+    most_knobs = pc.max(pc.list_value_length(table["knobs"])).as_py() or 0
+    texts = (pc.unique(table[name]).cast(pa.binary()).to_pylist() for name in TEMPLATE_COLUMNS)
+    parsed = max(map(JSON_COST.of, filter(None, itertools.chain(*texts))), default=0)
+    return CELL_BYTES * most_knobs * len(table) + text_bytes(table["source_hash"]) + parsed
 
 
 def is_foreign_parquet(path: str | Path) -> bool:
@@ -260,7 +273,7 @@ def _parquet_metadata(path: str | Path) -> dict[bytes, bytes] | None:
     if not start_of(path).startswith(PARQUET_SIGNATURE):
         return None
     try:
-        return _open_parquet(path).schema_arrow.metadata or {}
+        return pq.read_schema(_parquet_source(path)).metadata or {}
     except (OSError, pa.ArrowException):
         return None
 

@@ -4,7 +4,6 @@ import codecs
 import json
 import re
 import statistics
-import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,13 +12,16 @@ from typing import Any
 
 from cinnpy.data.imported import Imported, Skipped
 from cinnpy.data.knob_records import FAILURES, Trial, dataset_of, failed, is_blank, level, timed
+from cinnpy.data.table_reader import CELL_BYTES, ROW_BYTES
 from cinnpy.data.units import UNITS, unit_named
 from cinnpy.errors import InputError
-from cinnpy.files import cause_of, read_document, start_of
+from cinnpy.files import JSON_COST, cause_of, check_expansion, read_document, start_of
 from cinnpy.measure.outcome import Measurement
 
 METHOD = "Kernel Tuner"
-OWN_KEYS = re.compile(rb'"(tune_params_keys|cache|schema_version|configuration)"\s*:')
+OWN_KEYS = re.compile(
+    rb'"(tune_params_keys|schema_version)"\s*:|"cache"\s*:\s*\{|"results"\s*:\s*\[\s*\{'
+)
 T4_FAILURES = {  # By an entry's "invalidity", which is "correct" for a success.
     "compile": "build_error",
     "runtime": "run_error",
@@ -29,6 +31,10 @@ T4_FAILURES = {  # By an entry's "invalidity", which is "correct" for a success.
 }
 
 Entry = dict[str, Any]
+
+
+class _NoUnitError(Exception):
+    """A time has no unit. That refuses the whole file, where other faults cost one entry."""
 
 
 @dataclass(frozen=True)
@@ -50,27 +56,39 @@ def is_kernel_tuner_file(path: str | Path) -> bool:
     return start.startswith(b"{") and bool(OWN_KEYS.search(start))
 
 
-def import_kernel_tuner(path: str | Path, device: str | None = None) -> Imported:
+def import_kernel_tuner(
+    path: str | Path, device: str | None = None, unit: str | None = None
+) -> Imported:
     """Read a run of Kernel Tuner.
 
     A cache file, finished or not, or a file of results in the T4 format.
 
     A record's `line` is its entry's position in the file, from 1. `device` labels the records;
-    by default it is the one that a cache names, or the name of a T4 file.
+    by default it is the one that a cache names, or the name of a T4 file. `unit` is that of T4
+    times which state none.
     """
-    source, content = Path(path).as_posix(), read_document(path)
+    if unit is not None and unit not in UNITS:
+        raise InputError(f"the unit must be one of {', '.join(UNITS)}, not {unit!r}")
+    source, content = Path(path).as_posix(), read_document(path, JSON_COST)
     try:
         data, is_cut = _parse(content.decode("utf-8-sig"))
-        run = _t4_run(data, path) if "results" in data else _cache_run(data)
+        run = _t4_run(data, path, unit) if "results" in data else _cache_run(data)
     except (AttributeError, KeyError, TypeError, ValueError, RecursionError) as error:
         raise InputError(
             f"{path} is not a Kernel Tuner cache, nor T4 results: {_fault(error)}"
         ) from None
+    check_expansion(path, len(run.entries) * (ROW_BYTES + CELL_BYTES * len(run.knobs)))
     trials, skipped = [], []
     for line, entry in enumerate(run.entries, 1):
         try:
-            config = {knob: level(run.config_of(entry)[knob]) for knob in run.knobs}
+            given = run.config_of(entry)
+            config = {knob: level(given[knob]) for knob in run.knobs}
             trials.append(Trial(line, config, run.measurement_of(entry)))
+        except _NoUnitError:
+            raise InputError(
+                f"{path} states no unit for the time of entry {line}; "
+                f"import it with --unit ({', '.join(UNITS)})"
+            ) from None
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             skipped.append(Skipped(source, line, _fault(error)))
     if is_cut:
@@ -127,10 +145,10 @@ def _cache_run(data: Entry) -> _Run:
     )
 
 
-def _t4_run(data: Entry, path: str | Path) -> _Run:
+def _t4_run(data: Entry, path: str | Path, given_unit: str | None) -> _Run:
     entries = list(data["results"])
     knobs = list(dict.fromkeys(knob for entry in entries for knob in entry["configuration"]))
-    file_unit = data.get("metadata", {}).get("timeunit")
+    file_unit = data.get("metadata", {}).get("timeunit") or given_unit
 
     def measurement(entry: Entry) -> Measurement:
         invalidity = entry.get("invalidity", "correct")
@@ -144,8 +162,8 @@ def _t4_run(data: Entry, path: str | Path) -> _Run:
         stated = by_name.get("time", {})
         time = stated["value"] if stated else statistics.fmean(entry["times"]["runtimes"])
         if not (word := stated.get("unit") or file_unit):
-            warnings.warn(f"{path} states no unit for a time, so ms were assumed", stacklevel=3)
-        if not (unit := unit_named(word or "ms")):
+            raise _NoUnitError
+        if not (unit := unit_named(word)):
             raise InputError(f"the unit {word!r} is not one of {', '.join(UNITS)}")
         return timed(time, UNITS[unit], METHOD)
 

@@ -5,7 +5,14 @@ import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-from cinnpy.data.ansor import LOG_SUFFIXES, import_ansor, is_ansor_log, log_files, other_format
+from cinnpy.data.ansor import (
+    LOG_SUFFIXES,
+    OTHER_JSON,
+    import_ansor,
+    is_ansor_log,
+    log_files,
+    other_format,
+)
 from cinnpy.data.database import SQLITE_SIGNATURE, Database
 from cinnpy.data.dataset import DATASET_FILE, Dataset, is_foreign_parquet
 from cinnpy.data.downloads import KERNEL_TUNER, PUBLIC
@@ -28,8 +35,8 @@ def load_dataset(
     """The records of a named dataset, of a file of ours or of another tuner's, or of several.
 
     Ours are datasets, tuning databases and tile-config stores.
-    Other tuners' files are CSV or Parquet tables, Kernel Tuner's files, MetaSchedule databases and
-    Ansor logs. Logs need `device`, unless their folder's name holds a GPU's.
+    Other tuners' files are CSV, JSON or Parquet tables, Kernel Tuner's files, MetaSchedule
+    databases and Ansor logs. Logs need `device`, unless their folder's name holds a GPU's.
     `mirror` stands in for a download.
     """
     if isinstance(data, Dataset):
@@ -48,6 +55,8 @@ def load_dataset(
         return load_tile_records(path)
     if is_kernel_tuner_file(path):
         return _accept(import_kernel_tuner(path, device))
+    if path.is_file() and not database_files(path) and other_format(path) == OTHER_JSON:
+        return _accept(import_table(path, device=device))
     if path.is_dir() or format_suffix(path) in LOG_SUFFIXES:
         return _load_tvm_files(path, device or _device_in(path))
     if format_suffix(path) in (".csv", ".tsv", ".txt") or is_foreign_parquet(path):
@@ -64,8 +73,8 @@ def _load_tvm_files(path: Path, device: str | None) -> Dataset:
         logs = list(filter(is_ansor_log, logs))
     if logs and device:
         parts.append(_accept(import_ansor(logs, device)))
-    elif logs and (other := other_format(logs[0])):  # Then a device would not help.
-        raise InputError(f"{logs[0]}: {other}")
+    elif logs and all(map(other_format, logs)):  # Then a device would not help.
+        raise InputError(f"{logs[0]}: {other_format(logs[0])}")
     elif logs:
         raise InputError(
             f"logs do not name their device: import {path} with --device, as in --device v100"

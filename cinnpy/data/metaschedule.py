@@ -12,7 +12,7 @@ from cinnpy.data.dataset import Dataset
 from cinnpy.data.imported import Imported, Skipped
 from cinnpy.data.record import Record
 from cinnpy.errors import InputError
-from cinnpy.files import format_suffix, read_lines
+from cinnpy.files import MemoryCost, format_suffix, read_lines
 from cinnpy.measure.outcome import Measurement
 from cinnpy.metaschedule import Translator
 from cinnpy.metaschedule.graph import refusing_damage
@@ -24,6 +24,7 @@ RECORDS, WORKLOADS = "tuning_record", "workload"  # In the two files' names.
 LENGTH_BYTES = 8  # Before a workload's JSON.
 FAILED_SECONDS = 1e9
 MOST_REASONS = 10
+WORKLOADS_COST = MemoryCost(2, {b"\n": 1000})  # All of the lines are kept.
 
 
 def import_metaschedule(folder: str | Path, device: str | Target | None = None) -> Imported:
@@ -82,7 +83,7 @@ def _is_part(file: Path, *parts: str) -> bool:
 
 class _Reader:
     def __init__(self, workloads: Path, target: Target | None) -> None:
-        self.lines = [line for _, line in read_lines(workloads)]
+        self.lines = [line for _, line in read_lines(workloads, WORKLOADS_COST)]
         self.target = target
         self.translators: dict[tuple[int, str], Translator | str] = {}  # Or why there is none.
 

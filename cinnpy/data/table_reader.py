@@ -14,10 +14,12 @@ the key:
 
 import csv
 import io
+import json
 import re
 import unicodedata
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
@@ -25,16 +27,35 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from cinnpy.data.dataset import PARQUET_SIGNATURE
 from cinnpy.data.imported import Skipped
+from cinnpy.data.parquet import PARQUET_SIGNATURE, read_parquet, text_bytes
 from cinnpy.data.units import unit_named
 from cinnpy.errors import InputError
-from cinnpy.files import cause_of, format_suffix, read_document
+from cinnpy.files import (
+    JSON_COST,
+    MemoryCost,
+    cause_of,
+    check_expansion,
+    format_suffix,
+    read_document,
+    start_of,
+)
 
 DELIMITERS = "\t;|,"  # The comma is last, since it also turns up inside the cells of the others.
 HEADER_LINES = 100  # How far down the header may be.
+MOST_COLUMNS = 1000
+ROW_BYTES, CELL_BYTES = 800, 100  # Of memory, from reading a table to its records.
+CSV_COST = MemoryCost(
+    4,
+    {b"\n": ROW_BYTES, b"\r": ROW_BYTES, b"\r\n": -ROW_BYTES}  # Each line counts once.
+    | {mark.encode(): CELL_BYTES for mark in f"{DELIMITERS} "},
+)
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+NO_JSON_TABLE = (
+    "is JSON of an unknown format; cinnpy reads Ansor's, MetaSchedule's and Kernel Tuner's files, "
+    'and tables as a list of objects, such as [{"block": 64, "time_ms": 0.5}]'
+)
 SUMMARY_WORDS = ("total", "grand total", "subtotal", "average")
 NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 # Digits with other marks among them: 12,5 or 1,234.5 or 1 234.
@@ -52,7 +73,7 @@ IsKey = Callable[[str], bool]  # Of a column's name, in lower case.
 
 @dataclass(frozen=True)
 class Row:
-    """One line's cells: text from a CSV file, and values of any type from Parquet."""
+    """One line's cells: text from a CSV file, and values of any type from Parquet or JSON."""
 
     line: int
     cells: list[Any]
@@ -160,15 +181,26 @@ class UserTable:
 
 
 def read_table(path: str | Path, is_key: IsKey) -> UserTable:
-    """A CSV file in UTF-8, or a Parquet file. See the top of this module for an example."""
-    data, source = read_document(path), Path(path).as_posix()
-    if data.startswith(PARQUET_SIGNATURE) or format_suffix(path) == ".parquet":
-        return _read_parquet(source, data)
+    """Read a CSV, JSON or Parquet file. See the top of this module for an example."""
+    source, suffix = Path(path).as_posix(), format_suffix(path)
+    if suffix == ".parquet" or start_of(path).startswith(PARQUET_SIGNATURE):
+        table = _read_parquet(source)
+    else:
+        table = _read_json(source) if suffix in JSON_SUFFIXES else _read_csv(source, is_key)
+    if table.header and len(table.header.filled) > MOST_COLUMNS:
+        raise InputError(f"{path} has more than the limit of {MOST_COLUMNS:,} columns")
+    return table
+
+
+def _read_csv(path: str, is_key: IsKey) -> UserTable:
+    data = read_document(path, CSV_COST)
+    if data.startswith(PARQUET_SIGNATURE):  # From a pipe, whose start could not be looked at.
+        return _read_parquet(path, data)
     try:
         lines = io.StringIO(data.decode("utf-8-sig"), newline="").readlines()
         header, delimiter = _find_header(lines, is_key)
         delimiter = delimiter or _delimiter_of(lines)
-        table = UserTable(source, header, [], delimiter)
+        table = UserTable(path, header, [], delimiter)
         _add_rows(table, list(_rows(lines, header.line if header else 0, delimiter)), is_key)
     except UnicodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from None
@@ -177,16 +209,67 @@ def read_table(path: str | Path, is_key: IsKey) -> UserTable:
     return table
 
 
-def _read_parquet(source: str, data: bytes) -> UserTable:
+def _read_parquet(path: str, data: bytes | None = None) -> UserTable:
+    source = pa.BufferReader(data or read_document(path))
     try:
-        table = pq.read_table(pa.BufferReader(data))
-    except pa.ArrowException as error:
-        raise InputError(f"{source} is not a Parquet file: {cause_of(error)}") from None
-    index = [name for name in table.column_names if name.startswith("__index_level_")]
-    table = table.drop_columns(index)  # Pandas stores a frame's unnamed index so.
-    columns = [map(_clean, column.to_pylist()) for column in table.columns]
+        table = read_parquet(path, source, ROW_BYTES, CELL_BYTES)
+        check_expansion(path, CSV_COST.each_byte * sum(map(text_bytes, table.columns)))
+        # Pandas stores a frame's unnamed index so.
+        index = [name for name in table.column_names if name.startswith("__index_level_")]
+        table = table.drop_columns(index)
+        columns = [map(_clean, column.to_pylist()) for column in table.columns]
+    except InputError:
+        raise
+    except (OSError, ValueError, OverflowError, pa.ArrowException) as error:
+        raise InputError(f"{path} cannot be read as Parquet: {cause_of(error)}") from None
     rows = [Row(line, list(cells)) for line, cells in enumerate(zip(*columns, strict=True), 1)]
-    return UserTable(source, Row(0, [name.strip() for name in table.column_names]), rows)
+    return UserTable(path, Row(0, [name.strip() for name in table.column_names]), rows)
+
+
+def _read_json(path: str) -> UserTable:
+    """Read a list of objects, or one object after another. A row's `line` is its position."""
+    data = read_document(path, JSON_COST)
+    try:
+        values = list(_json_values(data.decode("utf-8-sig")))
+        is_one_value = len(values) == 1 and (
+            isinstance(values[0], list) or format_suffix(path) == ".json"
+        )
+        objects = values[0] if is_one_value else values
+        if not isinstance(objects, list) or not all(isinstance(each, dict) for each in objects):
+            raise InputError(f"{path} {NO_JSON_TABLE}")
+        cells = [dict(_json_cells(each)) for each in objects]
+    except UnicodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except InputError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {cause_of(error)}") from None
+    keys = list(dict.fromkeys(key for each in cells for key in each))
+    check_expansion(path, len(cells) * (ROW_BYTES + CELL_BYTES * len(keys)))
+    # {"config": {"block": 64}} has a column called block, or config.block if there are two such.
+    uses = Counter(key[-1] for key in keys)
+    names = [_clean(key[-1] if uses[key[-1]] == 1 else ".".join(key)) for key in keys]
+    rows = [Row(n, [_clean(each.get(key)) for key in keys]) for n, each in enumerate(cells, 1)]
+    return UserTable(path, Row(0, names) if names else None, rows if names else [])
+
+
+def _json_values(text: str) -> Iterator[Any]:
+    """Yield the values that stand one after another in a text, as in a file of JSON lines."""
+    decoder, position, next_value = json.JSONDecoder(), 0, re.compile(r"\S")
+    while found := next_value.search(text, position):
+        value, position = decoder.raw_decode(text, found.start())
+        yield value
+
+
+def _json_cells(
+    row: Mapping[str, Any], above: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Yield each value of an object and of the objects inside it, with the keys that lead to it."""
+    for key, value in row.items():
+        if isinstance(value, dict):
+            yield from _json_cells(value, (*above, key))
+        else:
+            yield (*above, key), value
 
 
 def _find_header(lines: Sequence[str], is_key: IsKey) -> tuple[Row | None, str]:

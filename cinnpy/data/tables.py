@@ -3,13 +3,14 @@
 import math
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from cinnpy.data import knob_columns, sweeps
 from cinnpy.data.imported import Imported, Skipped
 from cinnpy.data.knob_records import Trial, dataset_of, failed, is_blank, level, timed
+from cinnpy.data.statuses import UNFINISHED, Verdict, status_columns
 from cinnpy.data.table_reader import IsKey, Row, UserTable, plain_name, read_table
 from cinnpy.data.units import ANY_UNIT, UNITS, unit_named, units_in
 from cinnpy.errors import InputError
@@ -23,12 +24,6 @@ RATE_NAME = re.compile(rf"(/|(?<![a-z])per[ _]?)({ANY_UNIT})\b")
 TIME_WITH_UNIT = re.compile(rf"(.*[0-9]) ?({ANY_UNIT})", re.IGNORECASE)
 DAMAGED_NUMBER = re.compile(r"\d[.,]\d|^\W*\d")  # Such as "about 1.5", and unlike "error 700".
 
-STATUS_NAMES = ("status", "state", "outcome", "verdict", "disposition", "result", "error")
-SUCCEEDED = re.compile(r"ok|pass(ed)?|success(ful)?|succeeded|completed?|done|finished|correct")
-UNFINISHED = re.compile(r"start(ed)?|begin|running|pending|waiting|queued")
-FAILED = re.compile(r"(?<!no.)(fail|error)|incorrect|wrong|invalid|crash|time.?out|timed.out")
-MOST_ODD_STATUSES = 5  # That get a warning each.
-
 
 def import_table(
     path: str | Path,
@@ -38,12 +33,19 @@ def import_table(
     device: str | None = None,
     decimal: str | None = None,
     name: str | None = None,
+    ignore: Sequence[str] = (),
+    ok: Mapping[str, Any] | None = None,
 ) -> Imported:
-    """Read a CSV or Parquet file with a time column; by default, the other columns are knobs.
+    """Read a CSV, JSON or Parquet table with a time column. Its other columns are the knobs.
 
-    An empty or a worded time, such as "timeout", is a failure. The unit is `unit`, or the one
-    that the file states, as in time_ms, or else seconds. `decimal` is the decimal mark, "." or
-    ",", for numbers such as 1.250. The result's `report()` says what was decided.
+    The time's unit is `unit`, or the one that the file states, as in time_ms. `decimal` is the
+    decimal mark, "." or ",", for numbers such as 1.250. `knobs` names the columns that are knobs,
+    or `ignore` those to pass over. What is ambiguous is refused, with the option that settles it.
+    The result's `report()` says what was decided.
+
+    An empty or a worded time, such as "timeout", is a failure, and so is a row with a status such
+    as OOM, or whose `correct` is False. `ok` gives the values that mean success in a column of
+    your own, as in {"status": ["fresh", "cached"]}; its other values are then failures.
 
     Files are one task if they have the same knobs, `device` and kernel `name`. The file's own name
     stands in for the device, or if that is given, for the kernel's.
@@ -54,6 +56,8 @@ def import_table(
     """
     if unit is not None and unit not in UNITS:
         raise InputError(f"the unit must be one of {', '.join(UNITS)}, not {unit!r}")
+    if isinstance(knobs, str) or isinstance(ignore, str):
+        raise InputError("knobs and ignore are lists of columns' names, and not one name")
     if decimal not in (None, ".", ","):
         raise InputError(f"the decimal mark must be . or , and not {decimal!r}")
 
@@ -63,29 +67,26 @@ def import_table(
     table = read_table(path, is_time)
     table.decimal = decimal
     table.number_advice += ", or name the decimal mark with --decimal"
-    times = _Times(table, _time_place(table, is_time, time), unit)
-    chosen = _knob_names(table, times, knobs)
+    times = _Times(table, _time_place(table, is_time, time), unit, knobs or (), ignore, ok or {})
+    chosen = _knob_names(table, times, knobs, ignore)
     trials, skipped = _trials(table, times, chosen)
     if time is None:
         _check_has_times(table, times, trials)
-    doubts = times.doubts()
+    times.refuse_doubts()
+    doubts = []
     if knobs is None and sweeps.is_sweep(chosen):
-        data, left_out = sweeps.sweep_dataset(trials, device, table.path)
-        if len(data):
-            read = sweeps.columns_read(chosen)
-            _warn(path, [*doubts, *sweeps.doubts(trials, chosen)])
-            decisions = (*_decisions(table, times, read), sweeps.decision(read))
-            return Imported(data, _in_order([*table.skipped, *skipped, *left_out]), decisions)
-        if left_out:
-            doubts.append(f"it was read as plain knobs, and not as matmuls: {left_out[0].reason}")
-    if knobs is None and (labels := knob_columns.spare_labels(trials, chosen)):
-        chosen = [name for name in chosen if name not in labels]
-        if not knob_columns.tell_rows_apart(trials, chosen):
-            doubts.append(
-                f"{', '.join(labels)} has a new text in nearly every row and was left out, so "
-                "rows that differ only there count as one config; --knob keeps it"
-            )
-    _warn(path, [*doubts, *knob_columns.doubts(trials, chosen)])
+        sweep = sweeps.import_sweep(trials, device, table.path)
+        if len(sweep.dataset):
+            decisions = (*_decisions(table, times, sweeps.columns_read(trials)), *sweep.decisions)
+            skipped += sweep.skipped
+            return Imported(sweep.dataset, _in_order([*table.skipped, *skipped]), decisions)
+        if sweep.skipped:
+            cause = sweep.skipped[0].reason
+            doubts.append(f"it was read as plain knobs, and not as matmuls: {cause}")
+    if knobs is None:
+        chosen = knob_columns.default_knobs(trials, chosen, table.path)
+    for doubt in [*doubts, *knob_columns.doubts(trials, chosen)]:
+        warnings.warn(f"{path}: {doubt}", stacklevel=2)
     stem = Path(path).name.partition(".")[0]
     kernel = name or (stem if device else "table")
     return Imported(
@@ -93,11 +94,6 @@ def import_table(
         _in_order([*table.skipped, *skipped]),
         _decisions(table, times, chosen),
     )
-
-
-def _warn(path: str | Path, doubts: Sequence[str]) -> None:
-    for doubt in doubts:
-        warnings.warn(f"{path}: {doubt}", stacklevel=3)
 
 
 def _in_order(skipped: Sequence[Skipped]) -> tuple[Skipped, ...]:
@@ -109,13 +105,14 @@ def _time_place(table: UserTable, is_time: IsKey, time: str | None) -> int:
     if len(places) == 1:
         return places[0]
     header = table.header or _likely_header(table)
+    where = f"{table.path}: line {header.line}" if header.line else table.path
     if table.delimiter == " " and len(header.cells) > 1:
         raise table.error(header, "spaces do not part cells; use commas, semicolons or tabs")
     if time:
         cause = f"{len(places) or 'no'} column{'s' if places else ''} {time!r}"
     else:
         cause = f"{len(places) or 'no'} columns that look like the time; name one with --time"
-    raise InputError(f"{table.path}: line {header.line} has {cause}. {_listing(header.cells)}")
+    raise InputError(f"{where} has {cause}. {_listing(header.cells)}")
 
 
 def _likely_header(table: UserTable) -> Row:
@@ -141,20 +138,29 @@ def _listing(names: Sequence[str]) -> str:
 class _Times:
     """The time column, with the columns that say how to read it."""
 
-    def __init__(self, table: UserTable, place: int, given_unit: str | None) -> None:
+    def __init__(
+        self,
+        table: UserTable,
+        place: int,
+        given_unit: str | None,
+        knobs: Collection[str],
+        ignore: Collection[str],
+        ok: Mapping[str, Any],
+    ) -> None:
         self.table = table
         self.place = place
         self.name = table.names[place]
         self.unit, self.unit_source = self._stated_unit(given_unit)
-        self.is_assumed = False  # Whether some time has been read with no unit to go by.
-        self.odd_statuses: dict[
-            str, int
-        ] = {}  # Unknown words beside a time, and their first lines.
-        self.statuses = [
-            place
-            for place in table.places(lambda name: name in STATUS_NAMES)
-            if any(map(_is_status, self._words(place)))
-        ]
+        self.doubt: InputError | None = None  # The first row that the options leave ambiguous.
+        for name in (*ignore, *ok):
+            if name not in table.names:
+                raise InputError(f"{table.path} has no column {name!r}. {_listing(table.names)}")
+        no_status = {"", self.name, *ignore, *knobs}
+        self.statuses = status_columns(
+            table,
+            [n for n, name in enumerate(table.names) if name in ok or name not in no_status],
+            {name: v if isinstance(v, list | tuple | set) else [v] for name, v in ok.items()},
+        )
         self.unit_columns = [
             place
             for place in table.places(lambda name: "unit" in name)
@@ -201,53 +207,51 @@ class _Times:
 
     def measurement(self, row: Row, time: Any, unit: str | None) -> Measurement:
         """What came of a row's trial. It raises if the row is to be skipped."""
-        if is_blank(time) or isinstance(time, str):  # Then any column may say why.
-            words = list(map(str, row.cells))
-        else:
-            words = self._statuses_of(row)
-        for word in words:
-            if UNFINISHED.fullmatch(word.lower()):
-                raise InputError(f"the trial has not finished: it is {word!r}")
-        for status in self._statuses_of(row):
-            if FAILED.search(status.lower()):  # Even a fast time is worthless then.
-                return failed(status)
+        cells = [(column, row.cells[column.place]) for column in self.statuses]
+        # Where there is no time, any column may say why.
+        words = row.cells if is_blank(time) or isinstance(time, str) else []
+        unfinished = [word for word in map(str, words) if UNFINISHED.fullmatch(word.lower())]
+        unfinished += [cell for column, cell in cells if column.verdict(cell) is Verdict.UNFINISHED]
+        if unfinished:
+            raise InputError(f"the trial has not finished: it is {unfinished[0]!r}")
+        for column, cell in cells:
+            if column.verdict(cell) is Verdict.FAILURE:  # Even a fast time is worthless then.
+                return column.failure(cell)
         if is_blank(time):
             return failed("")
         if time == math.inf or (isinstance(time, str) and not DAMAGED_NUMBER.search(time)):
             return failed(str(time))
-        measurement = timed(time, UNITS[unit or "s"], "another tuner")
-        self.is_assumed = self.is_assumed or unit is None
-        for status in self._statuses_of(row):
-            if not _is_status(status.lower()):
-                self.odd_statuses.setdefault(status, row.line)
+        measurement = timed(time, UNITS[unit or "ms"], "another tuner")
+        if unit is None:
+            self.doubt = self.doubt or self.table.error(
+                row,
+                f"{self.name} states no unit; import the table with --unit "
+                f"({', '.join(UNITS)}), or put one in the column's name, as in time_ms",
+            )
+        for column, cell in cells:
+            if column.verdict(cell) is Verdict.UNCLEAR and not self.doubt:
+                self.doubt = self.table.error(
+                    row,
+                    f"{column.name} is {cell!r}, which may or may not be a failure. Import the "
+                    f"table with --ok {column.name}=VALUE for each value that means success; "
+                    "or if the column is no status, name it with --knob or --ignore",
+                )
         return measurement
 
-    def _statuses_of(self, row: Row) -> list[str]:
-        cells = (row.cells[place] for place in self.statuses if place < len(row.cells))
-        return [str(cell) for cell in cells if not is_blank(cell)]
-
-    def doubts(self) -> list[str]:
-        """What a user should know about the times that have been read."""
-        found = []
-        if self.is_assumed:
-            found.append(f"{self.name} states no unit, so seconds were assumed; use --unit")
-        for status, line in list(self.odd_statuses.items())[:MOST_ODD_STATUSES]:
-            found.append(
-                f"the status {status!r}, first on line {line}, was taken for a success; "
-                "if it is none, write failed in its place"
-            )
-        return found
+    def refuse_doubts(self) -> None:
+        """Refuse the table if a row was ambiguous. A wrong header is named first, by the caller."""
+        if self.doubt:
+            raise self.doubt
 
 
-def _is_status(word: str) -> bool:
-    return bool(SUCCEEDED.fullmatch(word) or UNFINISHED.fullmatch(word) or FAILED.search(word))
-
-
-def _knob_names(table: UserTable, times: _Times, given: Sequence[str] | None) -> list[str]:
+def _knob_names(
+    table: UserTable, times: _Times, given: Sequence[str] | None, ignore: Collection[str]
+) -> list[str]:
     if given is None:
-        taken = (times.place, *times.statuses, *times.unit_columns)
+        taken = (times.place, *(column.place for column in times.statuses), *times.unit_columns)
         # A column with no name is a data frame's index, or the trace of a trailing comma.
         given = [name for place, name in enumerate(table.names) if name and place not in taken]
+    given = [name for name in given if name not in ignore]
     if not given:
         raise InputError(f"{table.path}: no knob column")
     for name in given:
@@ -314,10 +318,7 @@ def _holds_numbers(trials: Sequence[Trial], knob: str) -> bool:
 
 
 def _decisions(table: UserTable, times: _Times, knobs: Sequence[str]) -> tuple[str, ...]:
-    if times.unit:
-        unit = f"in {times.unit}, {times.unit_source}"
-    else:
-        unit = "in seconds, assumed" if times.is_assumed else "in each row's own unit"
+    unit = f"in {times.unit}, {times.unit_source}" if times.unit else "in each row's own unit"
     said = [f"time: {times.name}, {unit}", f"knobs: {', '.join(knobs)}"]
     if others := [name for name in table.names if name and name not in (times.name, *knobs)]:
         said.append(f"not knobs: {', '.join(others)}")

@@ -10,7 +10,7 @@ from cinnpy.data.dataset import Dataset
 from cinnpy.data.purpose import Purpose
 from cinnpy.data.record import Record
 from cinnpy.errors import InputError
-from cinnpy.files import check_version, read_document, start_of
+from cinnpy.files import JSON_COST, check_version, read_document, start_of
 from cinnpy.measure.runner import reported
 from cinnpy.space import Candidate
 from cinnpy.space.table import tabulate
@@ -26,7 +26,7 @@ def is_tile_store(path: str | Path) -> bool:
 
 def read_store(path: str | Path) -> dict[str, Any]:
     """The file's JSON, if its format is one that we know."""
-    data = json.loads(read_document(path))
+    data = json.loads(read_document(path, JSON_COST))
     check_version(path, "tile-config store", data.get(FORMAT_KEY), FORMAT)
     return data
 

@@ -62,7 +62,7 @@ def test_tune_collect_and_export(run, tmp_path):
 
 def test_a_table_is_trained_on_and_replayed(run, tmp_path):
     (tmp_path / "t.csv").write_text(
-        "tile,time\n" + "".join(f"{n},{abs(n - 9) + 1}\n" for n in range(30))
+        "tile,seconds\n" + "".join(f"{n},{abs(n - 9) + 1}\n" for n in range(30))
     )
     run("train t.csv -o m.ubj")
     run("predict m.ubj t.csv -o p.csv")
@@ -74,10 +74,12 @@ def test_a_table_is_trained_on_and_replayed(run, tmp_path):
 
 
 def test_an_import_says_what_it_decided(run, tmp_path):
-    (tmp_path / "t.csv").write_text("tile;Runtime\n8;1.250\n#16;2\n")
-    printed = run("import table t.csv --decimal , -o d.parquet")
-    assert "time: Runtime, in seconds, assumed\n  knobs: tile" in printed.out
-    assert "use --unit" in printed.err and "t.csv:3: skipped" in printed.err
+    (tmp_path / "t.csv").write_text("tile;Runtime;status;rank\n8;1.250;warm;1\n#16;2;warm;2\n")
+    line = "import table t.csv --decimal , -o d.parquet"
+    assert "--unit" in run(line, 1).err
+    printed = run(f"{line} --unit s --ok status=warm --ignore rank")
+    assert "time: Runtime, in s, as given\n  knobs: tile\n" in printed.out
+    assert "t.csv:3: skipped" in printed.err
     assert cinnpy.load_dataset("d.parquet").seconds.tolist() == [1250]
 
 

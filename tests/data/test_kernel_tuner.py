@@ -73,8 +73,9 @@ def test_t4_results(tmp_path):
     assert [each.line for each in result.skipped] == [7, 8]
 
     file.write_text(json.dumps({"results": entries[2:3]}))
-    with pytest.warns(UserWarning, match="ms were assumed"):
-        assert cinnpy.load_dataset(file).seconds.tolist() == [5e-4]
+    with pytest.raises(cinnpy.InputError, match=r"no unit for the time of entry 1.* --unit"):
+        cinnpy.load_dataset(file)
+    assert cinnpy.import_kernel_tuner(file, unit="ms").dataset.seconds.tolist() == [5e-4]
 
 
 def test_a_cache_opens_as_data_and_is_not_taken_for_a_log(tmp_path):

@@ -67,7 +67,36 @@ def test_named_knobs_stay_knobs(tmp_path):
     assert list(data.knob_frame()) == knobs
 
 
-def test_a_column_that_we_cannot_describe_gets_a_warning_if_it_matters(tmp_path):
-    lines = f"{HEADER},num_ctas", f"{ROWS[0]},1", f"{ROWS[0]},2"
-    with pytest.warns(UserWarning, match="lines 2 and 3 differ only in num_ctas"):
-        assert "not knobs: num_ctas" in imported(tmp_path, *lines, device="h100").report()
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("num_ctas", "lines 2 and 3 differ only in num_ctas"),
+        ("B", "B may change the product"),
+        ("trans_b", "trans_b may change the product"),
+        ("gpu", "gpu names several devices"),
+    ],
+)
+def test_a_column_that_may_change_what_was_timed_is_refused(tmp_path, name, cause):
+    lines = f"{HEADER},{name}", f"{ROWS[0]},1", f"{ROWS[0]},2"
+    with pytest.raises(cinnpy.InputError, match=f"{cause}.* --ignore {name}"):
+        imported(tmp_path, *lines, device="h100")
+    assert f"not knobs: {name}" in imported(tmp_path, *lines, device="h100", ignore=[name]).report()
+
+
+def test_cutlass_rows_keep_their_types_layouts_and_batches(tmp_path):
+    rows = {
+        "f16:row,f16:row,f16:column,f32,1,tensorop": "matmul:m=64,n=64,k=64,dtype=float16",
+        "bf16:row,bf16:column,void:row,f32,1,tensorop": "dtype=bfloat16,layout=nt",
+        "f16:column,f16:row,f16:row,f32,16,tensorop": "16,m=64,n=64,k=64,dtype=float16,layout=tn",
+        "f32:row,f32:row,f32:row,f32,1,tensorop": "A must be float16 or bfloat16",
+        "f16:row,s8:row,f16:row,f32,1,tensorop": "B must be float16 or bfloat16",
+        "f16:row,f16:row,f32:row,f32,1,tensorop": "C must be float16 or bfloat16",
+        "f16:row,f16:row,f16:row,f16,1,tensorop": "accum must be float32",
+        "f16:row,f16:row,f16:row,f32,1,simt": "op_class must be tensorop",
+        ",,,f32,1,tensorop": "A must be float16 or bfloat16",
+    }
+    header = "m,n,k,cta_m,cta_n,cta_k,A,B,C,accum,batch_count,op_class,ms"
+    result = imported(tmp_path, header, *(f"64,64,64,64,64,32,{r},1" for r in rows), device="a100")
+    said = [*result.dataset.to_frame()["workload"], *(each.reason for each in result.skipped)]
+    assert all(part in text for part, text in zip(rows.values(), said, strict=True))
+    assert "assumed" not in result.report()

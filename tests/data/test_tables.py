@@ -1,3 +1,4 @@
+import json
 import warnings
 
 import numpy as np
@@ -119,9 +120,9 @@ def test_the_unit_may_be_any_word_of_the_name(name, scale, read):
 
 
 @pytest.mark.parametrize("name", ["Runtime", "times"])
-def test_it_says_when_it_assumes_seconds(name, read):
-    result, warned = read(f"tile,{name}\n8,2\n")
-    assert result.dataset.seconds.tolist() == [2] and "seconds were assumed; use --unit" in warned
+def test_a_time_with_no_unit_is_refused(name, read):
+    with pytest.raises(cinnpy.InputError, match=f"t.csv:3: {name} states no unit.* --unit"):
+        read(f"tile,{name}\n4,2 ms\n8,2\n")
     result, warned = read(f"tile,{name}\n8,2\n", unit="ms")
     assert result.dataset.seconds.tolist() == [0.002] and not warned
 
@@ -191,24 +192,121 @@ def test_a_failed_status_outweighs_a_time_and_is_no_knob(read):
     assert knobs_of(result) == ("state",)
 
 
-@pytest.mark.parametrize("name", ["status", "Result"])
-def test_a_time_counts_in_silence_only_beside_a_success(name, read):
-    result, warned = read(f"tile,{name},ms\n1,PASS,4\n2,FAIL,3\n3,running,2\n4,pruned,1\n5,,1\n")
-    assert [record.line for record in result.dataset.ok] == [2, 5, 6]
-    assert [each.line for each in result.skipped] == [4]
-    assert warned.count("taken for a success") == 1 and "'pruned', first on line 5" in warned
+@pytest.mark.parametrize(
+    ("name", "good", "bad"),
+    [
+        ("status", "ok", "OOM"),
+        ("Result", "PASS", "out of memory"),
+        ("run status", "Done", "Killed"),
+        ("note", "", "OOM"),
+        ("correct", "True", "False"),
+        ("isCorrect", "1.0", "0.0"),
+        ("valid", "yes", "no"),
+        ("oom", "False", "True"),
+        ("error", "None", "CUDA error: illegal address"),
+        ("exit_code", "0", "137"),
+    ],
+)
+def test_a_row_that_failed_has_no_time_however_it_says_so(name, good, bad, read):
+    result, warned = read(f"tile,{name},ms\n1,{good},4\n2,{bad},1\n3,,5\n")
+    np.testing.assert_array_equal(result.dataset.seconds, [0.004, np.nan, 0.005])
+    assert knobs_of(result) == ("tile",) and not warned
+    named, _ = read(f"tile,{name},ms\n1,{good},4\n2,{bad},1\n", knobs=["tile"])
+    assert len(named.dataset.ok) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "good", "bad"),
+    [
+        ("state", "ok", "pruned"),
+        ("status", "good", "bad"),
+        ("status", "0", "1"),
+        ("compile_ok", "True", "False"),
+        ("error_msg", "", "too many registers"),
+    ],
+)
+def test_an_unclear_status_is_refused_until_the_user_settles_it(name, good, bad, read):
+    text = f"tile,{name},ms\n1,{good},4\n2,{bad},1\n"
+    with pytest.raises(cinnpy.InputError, match=f"{name} is .* --ok {name}=VALUE"):
+        read(text)
+    assert [record.line for record in read(text, ok={name: good})[0].dataset.ok] == [2]
+    assert len(read(text, ok={name: [good, bad]})[0].dataset.ok) == 2
+    assert len(read(text, ignore=[name])[0].dataset.ok) == 2
+    assert knobs_of(read(text, knobs=["tile", name])[0]) == ("tile", name)
+
+
+def table_with(name, value):
+    """20 rows of two knobs, and a column that holds value(row, time)."""
+    rows = ((n, 7 * n % 20 + 1) for n in range(20))
+    return f"a,b,us,{name}\n" + "".join(f"{n // 4},{n % 4},{t},{value(n, t)}\n" for n, t in rows)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("rank", lambda row, time: time // 8),
+        ("n_regs", lambda row, time: 32 + row % 3),
+        ("min_us", lambda row, time: time // 8),
+        ("error", lambda row, time: row % 3 / 1e3),
+        ("bw", lambda row, time: round(500 / time, 2)),
+        ("place", lambda row, time: time + 100),
+        ("trial", lambda row, time: row),
+        ("joules", lambda row, time: 3 * row % 20 + 0.5),
+    ],
+)
+def test_a_measured_column_is_refused_and_never_a_knob_by_default(name, value, read):
+    with pytest.raises(cinnpy.InputError, match=f": {name} may be measured.* --ignore {name}"):
+        read(table_with(name, value))
+    assert knobs_of(read(table_with(name, value), ignore=[name])[0]) == ("a", "b")
+    assert knobs_of(read(table_with(name, value), knobs=["a", name])[0]) == ("a", name)
+
+
+@pytest.mark.parametrize("name", ["two_pass", "timesteps", "pad_s", "maxnreg", "state"])
+def test_a_knob_whose_name_is_like_a_results_stays_a_knob(name, read):
+    assert knobs_of(read(table_with(name, lambda row, time: row % 2))[0]) == ("a", "b", name)
+
+
+ROWS = [knobs | {"ms": ms} for knobs, ms in zip(KNOBS, [1.5, 0.25, None], strict=True)]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("t.json", json.dumps(ROWS, indent=4)),
+        ("t.json", "\ufeff" + "\r\n".join(map(json.dumps, ROWS))),
+        ("t.jsonl", "\n".join(map(json.dumps, ROWS))),
+        (
+            "t.json",
+            json.dumps([{"config": k, "ms": r["ms"]} for k, r in zip(KNOBS, ROWS, strict=True)]),
+        ),
+    ],
+)
+def test_a_json_list_of_configs_and_times_is_a_table(name, text, tmp_path):
+    (tmp_path / name).write_text(text, encoding="utf-8")
+    assert_plain(cinnpy.load_dataset(tmp_path / name))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('{\n"hidden_size": 768\n}', "JSON of an unknown format"),
+        ("[1, 2]", "JSON of an unknown format"),
+        ('[{"tile": 8}]', "no columns that look like the time"),
+        ('[{"tile": 8, "ms": 1}', "not valid JSON"),
+        ("[" * 9999, "not valid JSON"),
+    ],
+)
+def test_other_json_is_not_called_a_damaged_log(text, cause, tmp_path):
+    (file := tmp_path / "t.json").write_text(text)
+    with pytest.raises(cinnpy.InputError, match=cause):
+        cinnpy.load_dataset(file, "a100")
+    (skipped,) = cinnpy.import_ansor(tmp_path, "a100").skipped
+    assert "another format than Ansor's" in skipped.reason
 
 
 @pytest.mark.parametrize(
     ("text", "doubt"),
     [
-        ("id,us,tflops,bw\n1,20,10,65\n2,40,5,32.5\n3,10,20,130\n", ": tflops, bw may be measured"),
-        ("id,us,GFLOPs\n1,20,7\n2,40,9\n", ": GFLOPs may be measured"),
-        (
-            "id,us,watts\n" + "".join(f"{n},{n % 3 + 1},{n}.5\n" for n in range(20)),
-            ": watts may be",
-        ),
-        ("id,us,valid\n1,20,True\n2,1,False\n", ": valid may be measured"),
         ("tile,us\n8,1\nn/a,2\n", "tile has 'n/a' on line 3"),
         ("order,us\nrow,1\nROW,2\n", "'ROW' and 'row'"),
         ("config,us\n" + "".join(f"c{n},1\n" for n in range(20)), "config has a new text"),
@@ -225,17 +323,14 @@ def test_a_label_for_each_row_is_no_knob_unless_it_is_asked_for(read):
     assert knobs_of(read(text, knobs=["name", "tile"])[0]) == ("name", "tile")
 
 
-@pytest.mark.parametrize(
-    ("rows", "tiles", "knobs", "doubt"),
-    [
-        (20, 4, ("name", "tile"), "makes training slow"),
-        (300, 4, ("tile",), "was left out"),
-        (300, 1, ("name", "tile"), "makes training slow"),
-    ],
-)
-def test_a_label_that_tells_rows_apart_goes_only_if_it_is_costly(rows, tiles, knobs, doubt, read):
-    result, warned = read("name,tile,us\n" + "".join(f"k{n},{n % tiles},1\n" for n in range(rows)))
-    assert knobs_of(result) == knobs and doubt in warned and len(result.dataset) == rows
+def test_a_label_that_tells_rows_apart_stays_or_is_refused_if_it_is_costly(read):
+    def text(rows, tiles):
+        return "name,tile,us\n" + "".join(f"k{n},{n % tiles},1\n" for n in range(rows))
+
+    for result, warned in (read(text(20, 4)), read(text(300, 1))):
+        assert knobs_of(result) == ("name", "tile") and "makes training slow" in warned
+    with pytest.raises(cinnpy.InputError, match=r"count as one config.* --ignore name"):
+        read(text(300, 4))
 
 
 def test_files_are_one_task_only_if_they_are_of_one_kernel(tmp_path):

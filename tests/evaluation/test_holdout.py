@@ -61,7 +61,7 @@ def test_the_built_in_model_cannot_learn_times_that_are_noise(small_data):
 
 def test_each_device_is_held_out_in_turn(tmp_path):
     for device in ("a", "b", "c"):
-        (tmp_path / f"{device}.csv").write_text("x,time\n1,1\n2,2\n3,3\n")
+        (tmp_path / f"{device}.csv").write_text("x,seconds\n1,1\n2,2\n3,3\n")
     data = cinnpy.Dataset.concat([cinnpy.load_dataset(tmp_path / f"{d}.csv", d) for d in "abc"])
     model, log = spy()
     result = cinnpy.evaluate(data, model, hold_out="device")

@@ -143,6 +143,6 @@ def test_a_model_that_breaks_the_protocol_is_named(scores, cause):
 
 
 def test_the_common_knobs_baseline_prefers_the_commonest_values(tmp_path):
-    (tmp_path / "t.csv").write_text("a,b,time\n1,1,1\n1,2,1\n1,3,1\n2,3,1\n")
+    (tmp_path / "t.csv").write_text("a,b,seconds\n1,1,1\n1,2,1\n1,3,1\n2,3,1\n")
     scores = get_model("common-knobs").predict(cinnpy.load_dataset(tmp_path / "t.csv"))
     assert (8 * scores).tolist() == [3 + 1, 3 + 1, 3 + 2, 1 + 2]
