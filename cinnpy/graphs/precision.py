@@ -6,14 +6,13 @@ float32, and so do we. A tensor is rounded to 16 bits only
 
 - by a Cast, or as an output, because the file asks for it;
 - as a product's operand, because tensor cores need that;
-- as a product's result, after its epilogue, because those are the large ones. One that is added
-  up next, such as the exponentials of a softmax, is not.
+- as a product's result, after its epilogue, because those are the large ones. One that is reduced
+  next, such as the masked scores of a softmax, is not.
 """
 
 from dataclasses import replace
 
 from cinnpy.graphs.dataflow import Dataflow, Stage, factors
-from cinnpy.ir import nodes as ir
 from cinnpy.ir.dtypes import is_half
 
 
@@ -26,7 +25,7 @@ def with_wide_intermediates(flow: Dataflow) -> Dataflow:
         if is_cast(stage) or stage.name in flow.outputs or any(map(factors, readers)):
             return True
         is_epilogue = not products.isdisjoint(stage.reads)
-        return is_epilogue and not any(map(_is_sum, readers))
+        return is_epilogue and not any(reader.reduce_axes for reader in readers)
 
     wide = {s.name for s in flow.stages if is_half(s.buffer.dtype) and not is_rounded(s)}
 
@@ -41,7 +40,3 @@ def with_wide_intermediates(flow: Dataflow) -> Dataflow:
 def is_cast(stage: Stage) -> bool:
     """Return whether the stage's last step is a conversion that the file spells out."""
     return bool(stage.nodes) and stage.nodes[-1].operator in ("Cast", "CastLike")
-
-
-def _is_sum(stage: Stage) -> bool:
-    return isinstance(stage.body, ir.Reduce) and stage.body.op == "sum"

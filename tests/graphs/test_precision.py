@@ -58,9 +58,18 @@ def test_a_cast_still_rounds(is_summed):
     assert y[0] == 0
 
 
+def test_a_row_that_is_all_masked_gives_no_nan():
+    b = Builder()
+    scores = b.Add(b.MatMul(b.input("x", [1, 4], HALF), EYE), np.finfo(HALF).min)
+    (y,) = interpreted(
+        cinnpy.load_graph(b.model(b.Softmax(scores))), {"x": np.full((1, 4), -40, HALF)}
+    )
+    assert y.tolist() == [[0.25] * 4]
+
+
 def test_products_read_and_write_16_bits():
     b = Builder()
-    x = b.Softmax(b.Relu(b.MatMul(b.input("x", X.shape, HALF), EYE)))
+    x = b.Relu(b.MatMul(b.Softmax(b.input("x", X.shape, HALF)), EYE))
     graph = cinnpy.load_graph(b.model(b.MatMul(x, EYE)))
     works = [layer.workload for layer in graph.layers]
     assert {x.dtype for work in works for x in (*work.inputs, *work.outputs)} == {"float16"}
