@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+FLOORS := build/floors
 
-.PHONY: train test peers lint notebooks
+.PHONY: train test peers floors lint notebooks
 
 train: .venv/installed
 	$(BIN)/python -m experiments.train_cost_model $(DATA)
@@ -15,6 +16,10 @@ test: .venv/installed-dev
 # Tests against other people's tools, which are large.
 peers: .venv/installed-peers
 	$(BIN)/python -m pytest tests/peers
+
+# The main commands, with the oldest release of each dependency that pyproject.toml allows.
+floors: $(FLOORS)/installed
+	$(FLOORS)/bin/python tests/floors/commands.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -39,4 +44,11 @@ notebooks: .venv/installed-dev
 .venv/installed-peers: .venv/installed-dev
 	$(BIN)/pip install --quiet --editable '.[peers]'
 	$(BIN)/pip install --quiet --no-deps nvidia-cutlass
+	touch $@
+
+# Few of the libraries' modules are ever imported, so compiling them all would only cost time.
+$(FLOORS)/installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(FLOORS)
+	$(PYTHON) tests/floors/pins.py > $(FLOORS)/pins.txt
+	$(FLOORS)/bin/pip install --quiet --no-compile --constraint $(FLOORS)/pins.txt --editable '.[onnx]'
 	touch $@
