@@ -85,7 +85,8 @@ def import_sweep(trials: Sequence[Trial], device: str | None, source: str) -> Im
             if not (target := target_named(str(gpu))).has_mma:
                 raise InputError(f"{target.key} is no GPU from sm_80 on")
             work = _product(row, {name: trial.config[name] for name in types})
-            runs[work, target].append(_Run(TileConfig.of(trial.config), trial))
+            run = _Run(TileConfig.of(trial.config), trial)
+            runs[work, target].append(run)
         except InputError as error:
             skipped.append(Skipped(source, trial.line, str(error)))
     if not runs:

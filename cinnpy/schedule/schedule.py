@@ -173,23 +173,21 @@ class Schedule:
         return self._step("tensorize", loop, intrinsic)
 
     def _steps(self, steps: Iterable[Sequence[Any]]) -> Schedule:
-        """Only the last state is lowered. Checking the extents of each would triple the time."""
-        schedule = self
+        schedule: Schedule = Unchecked(self.state, self.trace)
         for primitive, *arguments in steps:
-            schedule = schedule._step(primitive, *arguments, check_extents=False)
-        legality.check_extents(schedule.state)
-        return schedule
+            schedule = schedule._step(primitive, *arguments)
+        return checked(schedule)
 
-    def _step(self, primitive: str, *arguments: Any, check_extents: bool = True) -> Schedule:
+    def _step(self, primitive: str, *arguments: Any) -> Schedule:
         step = Step(primitive, arguments)
         try:
             state = PRIMITIVES[primitive](self.state, *arguments)
             legality.check_structure(state)
-            if check_extents:
+            if not isinstance(self, Unchecked):
                 legality.check_extents(state)
         except ScheduleError as error:
             raise ScheduleError(f"{step}: {error}") from None
-        return Schedule(state, (*self.trace, step))
+        return type(self)(state, (*self.trace, step))
 
     @cached_property
     def program(self) -> ir.Program:
@@ -239,6 +237,19 @@ class Schedule:
 
     def __repr__(self) -> str:
         return "\n".join(map(str, self.trace)) or "(no steps)"
+
+
+class Unchecked(Schedule):
+    """A schedule whose steps leave the check of loop extents to one call of `checked` at the end.
+
+    That check infers bounds, which is nine tenths of a step's time on a GPU.
+    """
+
+
+def checked(schedule: Schedule) -> Schedule:
+    """Check the loop extents of an `Unchecked` schedule, and return it as an ordinary one."""
+    legality.check_extents(schedule.state)
+    return Schedule(schedule.state, schedule.trace)
 
 
 def _decoded_step(step: Sequence[Any]) -> list[Any]:

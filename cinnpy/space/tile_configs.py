@@ -18,6 +18,7 @@ from typing import Any
 from cinnpy.errors import InputError
 from cinnpy.schedule import Schedule
 from cinnpy.schedule.contractions import contraction_of
+from cinnpy.schedule.schedule import Unchecked, checked
 from cinnpy.space.candidates import Candidates
 from cinnpy.space.choices import divisors
 from cinnpy.space.draft import Draft, reused_reduction, unscheduled
@@ -137,7 +138,8 @@ class _Product:
     @staticmethod
     @lru_cache(maxsize=256)
     def of(work: Workload, target: Target, is_split: bool) -> "_Product":
-        draft = Draft(inline_elementwise(Schedule.of(work)), target)
+        plain = inline_elementwise(Schedule.of(work))
+        draft = Draft(Unchecked(plain.state, plain.trace), target)
         stage = draft.state.stages[-1].name
         core = reused_reduction(draft.state, stage) or stage
         definition = draft.definition(core)
@@ -149,7 +151,7 @@ class _Product:
             raise InputError(f"{work.name} is not a product of float16 or bfloat16 matrices")
         copies = [s.definition.buffer for s in draft.state.stages if s.scope == "shared"]
         return _Product(
-            Sketch(draft.schedule, target),
+            Sketch(checked(draft.schedule), target),
             usual={c.knobs[0]: min(c.usual[0], c.rows.max()) for c in draft.choices},
             rows=draft.estimate(*(extents[axis] for axis in found.rows)),
             terms=draft.estimate(*(extents[axis] for axis in found.inner)),

@@ -1,6 +1,10 @@
+from unittest import mock
+
 import pytest
 
 import cinnpy
+from cinnpy.data import sweeps
+from cinnpy.schedule import legality
 
 HEADER = "M,N,K,BLOCK_SIZE_M,BLOCK_SIZE_N,BLOCK_SIZE_K,num_warps,num_stages,time_ms"
 ROWS = [  # The times are made up.
@@ -61,6 +65,11 @@ def test_with_no_such_gpu_it_is_a_table_of_knobs_and_says_so(tmp_path, device, c
     assert len(data) == 3 and "BLOCK_SIZE_M" in data.knob_frame()
 
 
+def test_with_no_row_that_is_a_tile_config_it_is_a_table_of_knobs_and_says_so(tmp_path):
+    with pytest.warns(UserWarning, match="plain knobs.*BLOCK_SIZE_M must be a whole number"):
+        imported(tmp_path, HEADER, "512,256,128,64 rows,64,32,4,3,0.02", device="a100")
+
+
 def test_named_knobs_stay_knobs(tmp_path):
     knobs = HEADER.split(",")[:-1]
     data = imported(tmp_path, HEADER, *ROWS, device="a100", knobs=knobs).dataset
@@ -100,3 +109,13 @@ def test_cutlass_rows_keep_their_types_layouts_and_batches(tmp_path):
     said = [*result.dataset.to_frame()["workload"], *(each.reason for each in result.skipped)]
     assert all(part in text for part, text in zip(rows.values(), said, strict=True))
     assert "assumed" not in result.report()
+
+
+def test_a_shape_is_defined_and_checked_once_however_many_rows_it_has(tmp_path):
+    rows = [f"{m},72,88,64,64,32,4,{stages},0.02" for stages in range(1, 6) for m in (31, 37)]
+    with (
+        mock.patch.object(sweeps, "workload", wraps=sweeps.workload) as defined,
+        mock.patch.object(legality, "infer_bounds", wraps=legality.infer_bounds) as checked,
+    ):
+        assert len(imported(tmp_path, HEADER, *rows, device="a100").dataset) == 10
+    assert (defined.call_count, checked.call_count) == (2, 2)
