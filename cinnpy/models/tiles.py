@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -57,7 +56,7 @@ def estimate_tiles(
 def triton_perf_model(
     target: str | Target = "cuda",
     shape: Sequence[str] = ("M", "N", "K"),
-    dtype: str = "float16",
+    dtype: str | None = None,
     layout: str | None = None,
     names: Mapping[str, str] | None = None,
     model: str | Path | CostModel | None = None,
@@ -67,7 +66,8 @@ def triton_perf_model(
     `shape` names the kernel's arguments m, n and k, after its batch if it has one. `layout` is
     matmul's; by default it is read from stride_am and stride_bk. `names` gives your own name for a
     field of a config, as in {"block_m": "ROWS"}. See `estimate_tiles` for the fields and `model`.
-    The kernel's own arguments are no knobs, whatever they are called.
+    The kernel's own arguments are no knobs, whatever they are called. A kernel that has no 16-bit
+    tensor is refused, unless `dtype` says which 16-bit type it multiplies in.
 
     >>> perf_model = triton_perf_model("cuda:a100")
     >>> prune_configs_by = {"perf_model": perf_model, "top_k": 5}
@@ -82,9 +82,10 @@ def triton_perf_model(
     known: dict[Workload, dict[TileConfig, float]] = {}
 
     def perf_model(**arguments: Any) -> float:
-        _warn_of_other_types(arguments)
         sizes = [max(int(_argument(arguments, name)), 1) for name in shape]
-        work = _matmul(sizes, dtype, layout or _layout_by_strides(arguments))
+        if dtype is None:
+            _refuse_other_types(arguments)
+        work = _matmul(sizes, dtype or "float16", layout or _layout_by_strides(arguments))
         config = _config_among(arguments, own_names)
         seconds = known.setdefault(work, {})
         # Triton asks for one config at a time, and a thousand cost little more than one.
@@ -189,11 +190,10 @@ def _layout_by_strides(arguments: Mapping[str, Any]) -> str:
     return ("t" if is_a_transposed else "n") + ("t" if is_b_transposed else "n")
 
 
-def _warn_of_other_types(arguments: Mapping[str, Any]) -> None:
+def _refuse_other_types(arguments: Mapping[str, Any]) -> None:
     sizes = {value.element_size() for value in arguments.values() if hasattr(value, "element_size")}
     if sizes and 2 not in sizes:
-        warnings.warn(
+        raise InputError(
             "triton_perf_model estimates 16-bit products, and none of this kernel's tensors has "
-            "such a type; its ranking may be poor",
-            stacklevel=3,
+            "such a type. If it converts them before it multiplies, give dtype='float16'"
         )

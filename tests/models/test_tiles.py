@@ -79,12 +79,14 @@ def test_the_perf_model_gives_the_same_estimates_in_milliseconds():
         assert given == pytest.approx(1e3 * seconds[0])
 
 
-def test_the_perf_model_names_an_argument_that_it_misses_and_warns_of_other_types():
+def test_the_perf_model_names_an_argument_that_it_misses_and_refuses_other_types():
     perf_model = cinnpy.triton_perf_model("a100")
     with pytest.raises(cinnpy.InputError, match="no argument M"):
         perf_model(rows=8, N=8, K=8, **TILE)
-    with pytest.warns(UserWarning, match="16-bit"):
-        perf_model(M=8, N=8, K=8, a=SimpleNamespace(element_size=lambda: 4), **TILE)
+    call = dict(M=8, N=8, K=8, a=SimpleNamespace(element_size=lambda: 4), **TILE)
+    with pytest.raises(cinnpy.InputError, match=r"16-bit.* give dtype"):
+        perf_model(**call)
+    assert cinnpy.triton_perf_model("a100", dtype="float16")(**call) > 0
 
 
 def test_only_a_configs_keys_are_knobs():
