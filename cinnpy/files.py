@@ -24,7 +24,7 @@ from typing import IO, Any
 
 from cinnpy.errors import InputError, SetupError
 
-MOST_MEMORY = 1 << 30  # That reading a small file may take.
+MOST_MEMORY = 1 << 30  # That reading a small file may take, unless $CINNPY_READ_GB says more.
 MOST_EXPANSION = 100  # A larger file may take this many times its size on disk.
 MOST_LINE_BYTES = 1 << 20
 MOST_FILE_BYTES = 4 << 30  # After decompression, for files that are read line by line.
@@ -63,11 +63,14 @@ LOG_COST = MemoryCost(1, {b"\n": 1000})  # Each line leaves a record or a fault 
 
 def check_expansion(path: str | Path, memory: int) -> None:
     """Refuse a file whose reading would take `memory` bytes, if that is far beyond its size."""
-    if memory > MOST_MEMORY and memory > MOST_EXPANSION * os.path.getsize(path):
+    if memory <= MOST_MEMORY or memory <= MOST_EXPANSION * os.path.getsize(path):
+        return
+    allowed = os.environ.get("CINNPY_READ_GB", "")
+    if not (allowed.isdecimal() and memory <= int(allowed) << 30):
         raise InputError(
-            f"{path}: reading it would take more than the limit of {MOST_MEMORY >> 30} GB of "
-            f"memory, and more than {MOST_EXPANSION} times its size; "
-            "split it, or store it without compression"
+            f"{path}: reading it would take more than the limit of {allowed or MOST_MEMORY >> 30} "
+            f"GB of memory, which is over {MOST_EXPANSION} times its size. If you trust the file, "
+            "set CINNPY_READ_GB to a larger whole number"
         )
 
 

@@ -36,10 +36,7 @@ FAILURES = {
 FAILED_SECONDS = 1e9  # Ansor writes 1e10 where there is no time.
 LOG_SUFFIXES = (".log", ".json", ".jsonl")
 KERNEL_TUNER = "a Kernel Tuner file, not an Ansor log; use cinnpy import kernel-tuner"
-OTHER_JSON = (
-    "JSON of another format than Ansor's; a list of configs and times is read by "
-    "cinnpy import table"
-)
+OTHER_JSON = "it holds no Ansor record; a JSON list of configs is read by cinnpy import table"
 ANSOR_KEY = re.compile(rb'"i"\s*:\s*\[')
 
 
@@ -71,11 +68,11 @@ def other_format(file: Path) -> str | None:
     """Say what the file is, if its start shows it to be another tuner's, or some other JSON."""
     if is_kernel_tuner_file(file):
         return KERNEL_TUNER
-    start = start_of(file).removeprefix(codecs.BOM_UTF8).lstrip()
     if other := _other_record(_first_record(file)):
         return other
-    is_json = start.startswith((b"{", b"[")) and format_suffix(file) in JSON_SUFFIXES
-    return OTHER_JSON if is_json and not ANSOR_KEY.search(start) else None
+    start = start_of(file).strip()
+    is_json = format_suffix(file) in JSON_SUFFIXES
+    return OTHER_JSON if is_json and start and not ANSOR_KEY.search(start) else None
 
 
 def is_ansor_log(file: Path) -> bool:

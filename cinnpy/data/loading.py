@@ -46,6 +46,8 @@ def load_dataset(
     path = Path(data)
     if not path.exists():
         return load_named(str(data), mirror)
+    if path.is_file() and not path.stat().st_size and not database_files(path):
+        raise InputError(f"{path} is empty")
     if start_of(path).startswith(SQLITE_SIGNATURE):
         with Database(path) as database:
             return database.dataset()

@@ -24,6 +24,7 @@ RECORDS, WORKLOADS = "tuning_record", "workload"  # In the two files' names.
 LENGTH_BYTES = 8  # Before a workload's JSON.
 FAILED_SECONDS = 1e9
 MOST_REASONS = 10
+COMMENTS = (b"#", b"//")
 WORKLOADS_COST = MemoryCost(2, {b"\n": 1000})  # All of the lines are kept.
 
 
@@ -83,7 +84,9 @@ def _is_part(file: Path, *parts: str) -> bool:
 
 class _Reader:
     def __init__(self, workloads: Path, target: Target | None) -> None:
-        self.lines = [line for _, line in read_lines(workloads, WORKLOADS_COST)]
+        # Records refer to a workload by its position, which a comment must not shift.
+        lines = (line for _, line in read_lines(workloads, WORKLOADS_COST))
+        self.lines = [x for x in lines if not (isinstance(x, bytes) and x.startswith(COMMENTS))]
         self.target = target
         self.translators: dict[tuple[int, str], Translator | str] = {}  # Or why there is none.
 

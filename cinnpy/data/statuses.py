@@ -84,7 +84,7 @@ def status_columns(
     columns = []
     for place in places:
         name = table.names[place]
-        cells = (table.cell(row, place) for row in table.rows)
+        cells = {table.cell(row, place) for row in table.rows}
         words = {_word(cell) for cell in cells if not is_blank(cell)}
         if name in ok:
             successes = set(map(_word, ok[name]))

@@ -342,8 +342,9 @@ def _add_rows(table: UserTable, rows: list[Row], is_key: IsKey) -> None:
 
 
 def _is_second_header(row: Row, is_key: IsKey) -> bool:
-    keys = [row.cells[place] for place in _places(row.cells, is_key)]
-    return any(not unit_named(key) for key in keys) and not row.has_number
+    if row.has_number:
+        return False
+    return any(not unit_named(row.cells[place]) for place in _places(row.cells, is_key))
 
 
 def _is_units(row: Row, key: int) -> bool:
@@ -367,6 +368,8 @@ def plain_name(name: str) -> str:
 
 def _clean(cell: Any) -> Any:
     """Text that looks alike is made alike: accents, full-width digits, no-break spaces."""
+    if isinstance(cell, list | dict):  # A cell must be hashable.
+        return str(cell)
     return unicodedata.normalize("NFKC", cell).strip() if isinstance(cell, str) else cell
 
 

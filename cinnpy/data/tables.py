@@ -9,7 +9,7 @@ from typing import Any
 
 from cinnpy.data import knob_columns, sweeps
 from cinnpy.data.imported import Imported, Skipped
-from cinnpy.data.knob_records import Trial, dataset_of, failed, is_blank, level, timed
+from cinnpy.data.knob_records import Level, Trial, dataset_of, failed, is_blank, level, timed
 from cinnpy.data.statuses import UNFINISHED, Verdict, status_columns
 from cinnpy.data.table_reader import IsKey, Row, UserTable, plain_name, read_table
 from cinnpy.data.units import ANY_UNIT, UNITS, unit_named, units_in
@@ -267,8 +267,13 @@ def _trials(
 ) -> tuple[list[Trial], list[Skipped]]:
     places = {name: table.names.index(name) for name in knobs}
     trials, skipped = [], []
+    values: dict[Any, Level] = {}  # A table has few distinct cells, so each is read only once.
     for row in table.rows:
-        config = {name: _knob_value(table, row, place) for name, place in places.items()}
+        config = {}
+        for name, place in places.items():
+            if (cell := table.cell(row, place)) not in values:
+                values[cell] = _knob_value(table, row, cell)
+            config[name] = values[cell]
         time, unit = times.read(row)
         try:
             trials.append(Trial(row.line, config, times.measurement(row, time, unit)))
@@ -288,8 +293,8 @@ def _trials(
     return kept, skipped
 
 
-def _knob_value(table: UserTable, row: Row, place: int) -> int | float | str:
-    value = table.number(row, table.cell(row, place))
+def _knob_value(table: UserTable, row: Row, cell: Any) -> Level:
+    value = table.number(row, cell)
     return level({"true": 1, "false": 0}.get(str(value).lower(), value))
 
 

@@ -100,3 +100,11 @@ def test_a_file_that_is_large_on_disk_may_pass_the_limit(tmp_path):
     (tmp_path / "t.csv").write_text("tile,ms\n" + "".join(f"8,{time}\n" for time in times))
     assert len(cinnpy.load_dataset(tmp_path / "t.csv")) == 6000
     assert len(cinnpy.load_dataset("cpu")) > 4000
+
+
+def test_the_user_may_raise_the_limit(tmp_path, monkeypatch):
+    (file := tmp_path / "t.csv.gz").write_bytes(gzip.compress(b"tile,ms\n" + b"1,1\n" * 5000))
+    with pytest.raises(cinnpy.InputError, match="set CINNPY_READ_GB"):
+        cinnpy.load_dataset(file)
+    monkeypatch.setenv("CINNPY_READ_GB", "1")
+    assert len(cinnpy.load_dataset(file)) == 5000

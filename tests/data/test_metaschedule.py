@@ -109,6 +109,14 @@ def test_data_may_be_either_file_or_a_folder_that_also_has_logs(tmp_path):
     assert len(cinnpy.load_dataset(both)) == 5
 
 
+def test_a_comment_among_the_workloads_is_none_of_them(tmp_path):
+    other = workload_line(elementwise(lambda graph, x: x))
+    file = write(tmp_path, [other, WORKLOAD], [record(workload=1)]) / "database_workload.json"
+    before = cinnpy.load_dataset(tmp_path).workloads
+    file.write_text("# Tuned on Monday.\n" + file.read_text())
+    assert cinnpy.load_dataset(tmp_path).workloads == before
+
+
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(cinnpy.InputError, match="holds no MetaSchedule database"):
         cinnpy.import_metaschedule(tmp_path)

@@ -294,6 +294,7 @@ def test_a_json_list_of_configs_and_times_is_a_table(name, text, tmp_path):
         ('[{"tile": 8}]', "no columns that look like the time"),
         ('[{"tile": 8, "ms": 1}', "not valid JSON"),
         ("[" * 9999, "not valid JSON"),
+        ("// A sweep.\n[]", "not valid JSON"),
     ],
 )
 def test_other_json_is_not_called_a_damaged_log(text, cause, tmp_path):
@@ -301,7 +302,7 @@ def test_other_json_is_not_called_a_damaged_log(text, cause, tmp_path):
     with pytest.raises(cinnpy.InputError, match=cause):
         cinnpy.load_dataset(file, "a100")
     (skipped,) = cinnpy.import_ansor(tmp_path, "a100").skipped
-    assert "another format than Ansor's" in skipped.reason
+    assert "holds no Ansor record" in skipped.reason
 
 
 @pytest.mark.parametrize(
