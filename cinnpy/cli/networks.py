@@ -67,7 +67,9 @@ def report_network(
             print(f"{task.weight:>5} {result.trials:>6} {seconds:>10}  {task.workload.name}")
         print(whole or f"not run: with no trials, {target.key} is not used")
     if whole and whole.is_wrong:
-        raise cinnpy.CinnpyError("the network's outputs differ from ONNX Runtime's")
+        raise cinnpy.CinnpyError(
+            "the network's outputs differ from ONNX Runtime's; nothing was saved or exported"
+        )
 
 
 def estimate(

@@ -98,15 +98,15 @@ def tune(
         timing=cinnpy.Timing(cache, timeout=timeout), ray=ray, progress=True, strategy=strategy,
     )  # fmt: skip
     product = graph.network(results) if graph else results[0].kernel
+    if graph:  # First, since it raises if the network is wrong, and then nothing may be replaced.
+        report_network(product, workloads[0], tasks, results, trials > 0 and not ray, as_json)
     if export:
         product.export(export, name)
     if save:
         product.save(save)
-    if graph:
-        report_network(product, workloads[0], tasks, results, trials > 0 and not ray, as_json)
-    elif len(results) == 1:
+    if not graph and len(results) == 1:
         show(results[0], as_json)
-    else:
+    elif not graph:
         _report_tasks(tasks, results, as_json)
 
 

@@ -2,20 +2,23 @@
 
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from cinnpy.errors import InputError
 from cinnpy.files import cause_of
 from cinnpy.graphs.network import Network
 from cinnpy.graphs.onnx_file import Port
-from cinnpy.ir.dtypes import is_float, is_half, numpy_dtype
+from cinnpy.graphs.tolerance import TOLERANCE, judged, relative_error
+from cinnpy.ir.dtypes import is_float, numpy_dtype
 from cinnpy.search.result import format_seconds
 
-TOLERANCE, HALF_TOLERANCE = 1e-4, 1e-2  # As shares of an output's largest cell.
+__all__ = ["Comparison", "compare", "in_turns", "made_up_inputs", "relative_error"]
+
 ROUNDS, TURN_SECONDS, FEWEST_CALLS = 7, 0.15, 3
 REST_SECONDS = 0.2  # The other side's idle threads spin for a while, and would take a core.
 
@@ -30,6 +33,7 @@ class Comparison:
     error: float | None = None
     tolerance: float = TOLERANCE
     unchecked: str | None = None
+    is_mean: bool = False  # The error is the mean over an output's cells, and not the largest.
 
     @property
     def is_wrong(self) -> bool:
@@ -48,29 +52,39 @@ class Comparison:
         return (
             f"{ours}  ({self.speed_ratio:.2f} times ONNX Runtime's speed)\n"
             f"ONNX Runtime  {format_seconds(self.onnxruntime_seconds):>10}  (on the CPU)\n"
-            f"the outputs {verdict} ONNX Runtime's: off by {self.error:.1e} of the largest cell, "
-            f"where {self.tolerance:.0e} is allowed"
+            f"the outputs {verdict} ONNX Runtime's: off by {self.error:.1e} of the largest cell"
+            f"{' on average' if self.is_mean else ''}, where {self.tolerance:.1e} is allowed"
         )
 
 
 def compare(network: Network, path: str | Path, threads: int) -> Comparison:
-    """Run both on the same made-up inputs. ONNX Runtime has its defaults, and `threads` threads."""
-    inputs = made_up_inputs(network.inputs)
-    outputs = network(inputs)
+    """Run both on the same made-up inputs. ONNX Runtime has its defaults, and `threads` threads.
+
+    If it can load the file and yet cannot run it, that is an error, and not a missing check.
+    """
     try:
         session = onnxruntime_session(path, threads)
-        right = session.run(None, inputs)
     except Exception as error:  # It is not installed, or refuses. Its errors have no common base.
+        inputs, _ = _first_run([network], network.inputs)
         (seconds,) = in_turns([lambda: network(inputs)], ROUNDS)
         return Comparison(statistics.median(seconds), unchecked=f"onnxruntime: {cause_of(error)}")
-    ours, theirs = in_turns([lambda: network(inputs), lambda: session.run(None, inputs)], ROUNDS)
-    has_halves = any(is_half(port.dtype) for port in (*network.inputs, *network.outputs))
+
+    def peer(inputs: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        try:
+            return session.run(None, inputs)
+        except Exception as error:
+            raise InputError(f"ONNX Runtime reports: {cause_of(error)}") from None
+
+    inputs, (outputs, right) = _first_run([network, peer], network.inputs)
+    verdict = judged(outputs, right, Path(path), inputs)
+    ours, theirs = in_turns([lambda: network(inputs), lambda: peer(inputs)], ROUNDS)
     return Comparison(
         statistics.median(ours),
         statistics.median(theirs),
         statistics.median(b / a for a, b in zip(ours, theirs, strict=True)),
-        max(map(relative_error, outputs, right)),
-        HALF_TOLERANCE if has_halves else TOLERANCE,
+        verdict.error,
+        verdict.tolerance,
+        is_mean=verdict.is_mean,
     )
 
 
@@ -80,7 +94,33 @@ def onnxruntime_session(path: str | Path, threads: int) -> Any:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
+    options.log_severity_level = 4  # Its errors are raised too, and we report them once.
     return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+
+
+def _first_run(
+    networks: Sequence[Callable[[Any], Any]], ports: Sequence[Port]
+) -> tuple[Mapping[str, np.ndarray], list[Any]]:
+    """Return the first made-up inputs that all the networks take, and each one's outputs."""
+    causes = []
+    for inputs in _inputs_to_try(ports):
+        try:
+            return inputs, [network(inputs) for network in networks]
+        except InputError as error:
+            causes.append(error)
+    raise InputError(f"the network fails on made-up inputs, whose integers are 0 or 1: {causes[0]}")
+
+
+def _inputs_to_try(ports: Sequence[Port]) -> Iterator[Mapping[str, np.ndarray]]:
+    """Yield the usual inputs, and then others, with one integer input or all of them constant.
+
+    A table of one row, as RoBERTa's of token types, takes only 0. A length or a divisor needs 1.
+    """
+    yield (usual := made_up_inputs(ports))
+    integers = [port.name for port in ports if "int" in port.dtype]
+    for names in dict.fromkeys([*((name,) for name in integers), tuple(integers)]):
+        for number in (0, 1) if names else ():
+            yield {**usual, **{name: np.full_like(usual[name], number) for name in names}}
 
 
 def made_up_inputs(ports: Sequence[Port]) -> Mapping[str, np.ndarray]:
@@ -94,16 +134,6 @@ def made_up_inputs(ports: Sequence[Port]) -> Mapping[str, np.ndarray]:
             values[..., 0] = 1  # A mask must not hide all that a token can see.
         inputs[port.name] = values.astype(numpy_dtype(port.dtype)).reshape(port.shape)
     return inputs
-
-
-def relative_error(ours: np.ndarray, right: np.ndarray) -> float:
-    """The largest difference over the largest right cell. Equal infinities and NaNs differ by 0."""
-    if ours.shape != right.shape:
-        return np.inf
-    a, b = ours.astype(float), right.astype(float)
-    differs = (a != b) & ~(np.isnan(a) & np.isnan(b))
-    worst = np.nan_to_num(np.abs(a[differs] - b[differs]), nan=np.inf, posinf=np.inf).max(initial=0)
-    return float(worst / (np.abs(b[np.isfinite(b)]).max(initial=0) or 1))
 
 
 def in_turns(functions: Sequence[Callable[[], object]], rounds: int) -> list[list[float]]:

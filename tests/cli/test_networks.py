@@ -37,14 +37,27 @@ def test_one_command_tunes_times_exports_and_saves(capsys, tmp_path):
     ).read_text()
 
 
-def test_outputs_that_differ_from_the_peers_fail_the_command(capsys, monkeypatch):
-    class Disagreeing:
-        def run(self, _, inputs):
-            return [inputs["x"].repeat(2, axis=1)]
+class Disagreeing:
+    def run(self, _, inputs):
+        return [inputs["x"].repeat(2, axis=1)]
 
-    monkeypatch.setattr(comparison, "onnxruntime_session", lambda *_: Disagreeing())
-    code, text, error = run("tune m.onnx --dim batch=1 --trials 0", capsys)
-    assert code == 1 and "differ from" in text and "error: " in error
+
+class Failing:
+    def run(self, _, inputs):
+        raise RuntimeError("indices element out of data bounds")
+
+
+@pytest.mark.parametrize(
+    ("peer", "message"), [(Disagreeing(), "outputs differ"), (Failing(), "out of data bounds")]
+)
+def test_a_failed_comparison_fails_the_command_and_replaces_nothing(
+    peer, message, capsys, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(comparison, "onnxruntime_session", lambda *_: peer)
+    (tmp_path / "net.npz").touch()
+    code, _, error = run("tune m.onnx --dim batch=1 --trials 0 --save net.npz --export out", capsys)
+    assert code == 1 and message in error
+    assert not (tmp_path / "net.npz").read_bytes() and not (tmp_path / "out").exists()
 
 
 def test_an_estimate_needs_no_device(capsys):
