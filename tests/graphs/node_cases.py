@@ -55,7 +55,7 @@ def _array(value):
 
 
 # What a case may be refused for. docs/networks.md lists the same limits.
-LIMITS = "is not supported; these are|no cells|training mode|not a tensor|its output 'z'"
+LIMITS = "supported; these are|no cells|training mode|not a tensor|its output 'z'|runtimes disagree"
 # It counts the cells that ceil_mode adds towards the average. ONNX Runtime does not, nor do we.
 DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 

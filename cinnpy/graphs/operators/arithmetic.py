@@ -9,8 +9,18 @@ import numpy as np
 
 from cinnpy.errors import InputError
 from cinnpy.graphs.onnx_tensors import dtype_named
-from cinnpy.graphs.operators.common import axis_of, cellwise, operator, shape_of
-from cinnpy.ir.dtypes import arithmetic_type, integer_range, is_float
+from cinnpy.graphs.operators.common import (
+    OPERATORS,
+    Literal,
+    axis_of,
+    cellwise,
+    log_of_one_plus,
+    operator,
+    shape_of,
+    with_index,
+)
+from cinnpy.graphs.operators.movement import as_tree
+from cinnpy.ir.dtypes import arithmetic_type, float_limits, integer_range, is_float
 from cinnpy.workloads.language import (
     Tensor,
     cast,
@@ -28,7 +38,7 @@ from cinnpy.workloads.language import (
     tanh,
     where,
 )
-from cinnpy.workloads.values import Operand, Value
+from cinnpy.workloads.values import MOST_MULTIPLIED, Operand, Value
 
 
 def _divide(a: Value, b: Value) -> Value:
@@ -36,10 +46,6 @@ def _divide(a: Value, b: Value) -> Value:
     if is_float(a.dtype):
         return a / b
     return a // b + cast((a % b != 0) & ((a < 0) != (b < 0)), a.dtype)
-
-
-def _power(base: Value, exponent: Value) -> Value:
-    return base ** (cast(exponent, base.dtype) if is_float(base.dtype) else exponent)
 
 
 def _clamp(x: Operand, low: Operand, high: Operand) -> Value:
@@ -51,7 +57,6 @@ FORMULAS: dict[str, Callable[..., Operand]] = {
     "Sub": python.sub,
     "Mul": python.mul,
     "Div": _divide,
-    "Pow": _power,
     "Neg": python.neg,
     "Abs": abs,
     "Sign": lambda x: where(x > 0, 1, where(x < 0, -1, x)),
@@ -67,14 +72,14 @@ FORMULAS: dict[str, Callable[..., Operand]] = {
     "Ceil": lambda x: -floor(-x),
     "Round": round,
     "Relu": lambda x: maximum(x, 0),
+    # Unlike `where`, which would be plainer, this runs on whole vectors.
     "PRelu": lambda x, slope: maximum(x, 0) + slope * minimum(x, 0),
     "Sigmoid": sigmoid,
     "HardSwish": lambda x: x * _clamp(x * (1 / 6) + 0.5, 0, 1),
-    "Softplus": lambda x: maximum(x, 0) + log(1 + exp(-abs(x))),
+    "Softplus": lambda x: maximum(x, 0) + log_of_one_plus(exp(-abs(x))),
     "Min": lambda *xs: fold_left(minimum, xs),
     "Max": lambda *xs: fold_left(maximum, xs),
     "Sum": lambda *xs: fold_left(python.add, xs),
-    "Mean": lambda *xs: fold_left(python.add, xs) / len(xs),
     "And": python.and_,
     "Or": python.or_,
     "Xor": python.xor,
@@ -94,9 +99,9 @@ TESTS: dict[str, Callable[..., Operand]] = {
 def _enter(name: str, formula: Callable[..., Operand], dtype: str | None) -> None:
     @operator(name)
     def apply(*xs: Tensor) -> Tensor:
-        if name != "Pow" and len({x.dtype for x in xs}) > 1:
+        if len({x.dtype for x in xs}) > 1:
             raise InputError(f"its inputs have different types: {', '.join(x.dtype for x in xs)}")
-        return cellwise(formula, *xs, dtype=dtype)
+        return as_tree(lambda run: cellwise(formula, *run, dtype=dtype), xs)
 
 
 for _name, _formula in FORMULAS.items():
@@ -105,22 +110,54 @@ for _name, _formula in TESTS.items():
     _enter(_name, _formula, dtype="bool")
 
 
+@operator("Mean")
+def mean(*xs: Tensor) -> Tensor:
+    return cellwise(lambda total: total / len(xs), OPERATORS["Sum"](*xs))
+
+
 @operator("Where")
 def choose(condition: Tensor, then: Tensor, otherwise: Tensor) -> Tensor:
     return cellwise(where, condition, then, otherwise, dtype=then.dtype)
 
 
+@operator("Pow")
+def power(base: Tensor, exponent: Tensor) -> Tensor:
+    """The two may differ in type. They then meet in float64, which holds more of either."""
+    number = exponent.number if isinstance(exponent, Literal) else math.nan
+    if number in range(MOST_MULTIPLIED + 1):
+        return cellwise(lambda x, _: x ** int(number), base, exponent)
+    dtype = arithmetic_type(base.dtype, exponent.dtype)
+    if is_float(base.dtype) != is_float(exponent.dtype):
+        dtype = "float64"
+
+    def element(x: Value, y: Value) -> Value:
+        x = cast(x, dtype)
+        if number == 0.5:  # It becomes a square root, which differs from a power just there.
+            x = where(x == -math.inf, math.inf, x)
+        return cast(x ** cast(y, dtype), arithmetic_type(base.dtype))
+
+    return cellwise(element, base, exponent)
+
+
 @operator("Mod")
 def mod(a: Tensor, b: Tensor, fmod: int = 0) -> Tensor:
     """With `fmod` the result has the sign of a, and else that of b."""
-    if fmod:
+    if not fmod:
+        return cellwise(python.mod, a, b)
+    if is_float(a.dtype):
         return cellwise(lambda x, y: where(x < 0, -(-x % abs(y)), x % abs(y)), a, b)
-    return cellwise(python.mod, a, b)
+    # The lowest integer has no absolute value.
+    return cellwise(lambda x, y: x - _divide(x, y) * y, a, b)
 
 
 @operator("Clip")
-def clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
-    """Before opset 11 the limits are attributes."""
+def clip(
+    x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None, *, opset: int
+) -> Tensor:
+    """Before opset 11 the limits are attributes. A missing one is the type's last finite number."""
+    if is_float(x.dtype):
+        largest = float(float_limits(x.dtype if opset >= 11 else "float32").max)
+        min, max = -largest if min is None else min, largest if max is None else max
     y = cellwise(lambda value: value, x)
     for limit, keep in ((min, maximum), (max, minimum)):
         if isinstance(limit, Tensor):
@@ -147,6 +184,9 @@ def hard_sigmoid(x: Tensor, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
 
 @operator("Gelu")
 def gelu(x: Tensor, approximate: str = "none") -> Tensor:
+    if approximate not in ("none", "tanh"):
+        raise InputError(f"there is no approximation {approximate!r}")
+
     def gate(value: Value) -> Value:
         if approximate == "tanh":
             return tanh(math.sqrt(2 / math.pi) * (value + 0.044715 * value**3))
@@ -182,9 +222,10 @@ def _converted(x: Tensor, dtype: str) -> Tensor:
 
 @operator("QuantizeLinear")
 def quantize(
-    x: Tensor, scale: Tensor, zero: Tensor | None = None,
-    axis: int = 1, block_size: int = 0, output_dtype: int = 0, saturate: int = 1,
+    x: Tensor, scale: Tensor, zero: Tensor | None = None, axis: int = 1,
+    block_size: int = 0, output_dtype: int = 0, saturate: int = 1, precision: int = 0,
 ) -> Tensor:  # fmt: skip
+    """As ONNX Runtime does, it divides in float32 whatever the `precision`."""
     dtype = zero.dtype if zero else dtype_named(output_dtype) if output_dtype else "uint8"
     step, offset = (_quantization(each, x, axis, block_size) for each in (scale, zero))
 
@@ -196,10 +237,12 @@ def quantize(
 
 @operator("DequantizeLinear")
 def dequantize(
-    x: Tensor, scale: Tensor, zero: Tensor | None = None, axis: int = 1, block_size: int = 0
-) -> Tensor:
+    x: Tensor, scale: Tensor, zero: Tensor | None = None,
+    axis: int = 1, block_size: int = 0, output_dtype: int = 0,
+) -> Tensor:  # fmt: skip
+    dtype = dtype_named(output_dtype) if output_dtype else scale.dtype
     step, offset = (_quantization(each, x, axis, block_size) for each in (scale, zero))
-    return compute(x.shape, lambda *i: (x[i] - offset(i)) * step(i), dtype=scale.dtype)
+    return compute(x.shape, lambda *i: (x[i] - offset(i)) * step(i), dtype=dtype)
 
 
 def _quantization(
@@ -211,6 +254,12 @@ def _quantization(
     if np.prod(shape_of(parameter)) == 1:
         return lambda i: parameter[(0,) * len(parameter.shape)]
     d = axis_of(axis, len(x.shape))
+    extent = shape_of(x)[d]
+    fitting = (
+        with_index(shape_of(x), d, math.ceil(extent / block_size)) if block_size else (extent,)
+    )
+    if shape_of(parameter) != fitting:
+        raise InputError(f"its scale and zero point need the shape {fitting}, or just one cell")
     if block_size:
         return lambda i: parameter[(*i[:d], i[d] // block_size, *i[d + 1 :])]
     return lambda i: parameter[i[d]]

@@ -12,7 +12,7 @@ from cinnpy.errors import InputError
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.dtypes import arithmetic_type
 from cinnpy.workloads.language import Tensor, compute
-from cinnpy.workloads.values import Operand, Value
+from cinnpy.workloads.values import Operand, Value, as_value
 
 Ints = Sequence[int]
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -69,6 +69,18 @@ def cellwise(function: Callable[..., Operand], *xs: Tensor, dtype: str | None = 
 def narrowed(x: Tensor, dtype: str) -> Tensor:
     """A sum is kept in the type of its arithmetic until it is whole, and only then rounded."""
     return x if x.dtype == dtype else cellwise(lambda value: value, x, dtype=dtype)
+
+
+def log_of_one_plus(x: Value) -> Value:
+    """Return log(1 + x) for x from 0 to 1, without the sum, in which a small x would be lost.
+
+    It is 2 (s + s^3 / 3 + s^5 / 5 + ...) with s = x / (2 + x). Each term is under a ninth of the
+    one before.
+    """
+    s, series = x / (2 + x), as_value(0.0)
+    for n in reversed(range(17 if x.dtype == "float64" else 7)):
+        series = 2 / (2 * n + 1) + s * s * series
+    return s * series
 
 
 def with_index(index: Sequence[Operand], axis: int, *new: Operand) -> tuple[Operand, ...]:

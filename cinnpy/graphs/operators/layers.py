@@ -73,6 +73,8 @@ def _slides(
     x: Tensor, kernel: Ints, strides: Ints, dilations: Ints, pads: Ints, auto_pad: str
 ) -> dict[int, Slide]:
     """How the window moves along each spatial dimension, from ONNX's attributes."""
+    if auto_pad not in ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"):
+        raise InputError(f"there is no auto_pad {auto_pad!r}")
     extents, slides = shape_of(x)[FIRST_SPATIAL:], {}
     for d, (extent, size) in enumerate(zip(extents, kernel, strict=True)):
         slide = Slide(size, strides[d] if strides else 1, dilations[d] if dilations else 1)
@@ -81,7 +83,7 @@ def _slides(
             total = max(last_start + slide.span - extent, 0)
             before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
             slide = replace(slide, before=before, after=total - before)
-        elif pads:
+        elif pads and auto_pad != "VALID":
             slide = replace(slide, before=pads[d], after=pads[d + len(kernel)])
         slides[FIRST_SPATIAL + d] = slide
     return slides
@@ -108,6 +110,10 @@ def convolution(
     filters, depth, *kernel = shape_of(weight)
     if shape_of(x)[1] != depth * group or filters % group:
         raise InputError(f"a weight of {shape_of(weight)} does not fit an input of {shape_of(x)}")
+    if list(kernel_shape or kernel) != kernel or (bias and shape_of(bias) != (filters,)):
+        raise InputError(
+            f"its kernel_shape or its bias does not fit a weight of {shape_of(weight)}"
+        )
     slides = _slides(x, kernel, strides, dilations, pads, auto_pad)
     source, counts, per_group = padded(x, slides, fill=0), _counts(x, slides), filters // group
     if may_use_winograd and suits_winograd(x, weight, slides):
@@ -124,6 +130,24 @@ def convolution(
 
     y = narrowed(compute((x.shape[0], group, per_group, *counts), element), x.dtype)
     return reshape(y, [shape_of(x)[0], filters, *counts])
+
+
+def _pool_slides(
+    x: Tensor, kernel: Ints, strides: Ints, dilations: Ints, pads: Ints, auto_pad: str
+) -> dict[int, Slide]:
+    """As `_slides`, but refuse the pools whose windows ONNX and ONNX Runtime place differently.
+
+    ONNX Runtime's SAME overlooks dilation, and centres windows that leave the last cells out.
+    """
+    slides = _slides(x, kernel, strides, dilations, pads, auto_pad)
+    for d, slide in slides.items() if auto_pad.startswith("SAME") else ():
+        left_out = (shape_of(x)[d] - 1) % slide.stride + 1 - slide.span
+        if slide.span > slide.size or left_out > (1 if auto_pad == "SAME_UPPER" else 2):
+            raise InputError(
+                f"runtimes disagree on {auto_pad} with a dilation or a stride so long; "
+                "export it with explicit pads"
+            )
+    return slides
 
 
 def _pooled(op: str, x: Tensor, slides: dict[int, Slide]) -> Tensor:
@@ -153,7 +177,7 @@ def max_pool(
     x: Tensor, kernel_shape: Ints, auto_pad: str = "NOTSET", ceil_mode: int = 0,
     dilations: Ints = (), pads: Ints = (), storage_order: int = 0, strides: Ints = (),
 ) -> Tensor:  # fmt: skip
-    slides = _slides(x, kernel_shape, strides, dilations, pads, auto_pad)
+    slides = _pool_slides(x, kernel_shape, strides, dilations, pads, auto_pad)
     return narrowed(_pooled("max", x, _rounded_up(x, slides) if ceil_mode else slides), x.dtype)
 
 
@@ -163,7 +187,7 @@ def average_pool(
     count_include_pad: int = 0, dilations: Ints = (), pads: Ints = (), strides: Ints = (),
 ) -> Tensor:  # fmt: skip
     """A window's divisor is its sum over an image of ones, which is folded into a constant."""
-    given = _slides(x, kernel_shape, strides, dilations, pads, auto_pad)
+    given = _pool_slides(x, kernel_shape, strides, dilations, pads, auto_pad)
     slides = _rounded_up(x, given) if ceil_mode else given
     ones = compute((1, 1, *x.shape[FIRST_SPATIAL:]), lambda *_: as_value(1.0), dtype="float32")
     counting = slides
@@ -180,10 +204,15 @@ def average_pool(
 def batch_norm(
     x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor,
     epsilon: float = 1e-5, momentum: float = 0.9, training_mode: int = 0, spatial: int = 1,
+    *, outputs: int,
 ) -> Tensor:  # fmt: skip
     """One multiply-add for each cell, once its two tensors have been folded into constants."""
-    if training_mode:
+    if training_mode or outputs > 1:  # Before opset 14, only its outputs tell.
         raise InputError("it is in training mode; export the model after model.eval()")
+    if len(x.shape) < 2 or {shape_of(each) for each in (scale, bias, mean, variance)} != {
+        shape_of(x)[1:2]
+    }:
+        raise InputError(f"it needs one number of each kind for each channel of {shape_of(x)}")
     factor = compute(scale.shape, lambda c: scale[c] * rsqrt(variance[c] + epsilon))
     shift = compute(scale.shape, lambda c: bias[c] - mean[c] * factor[c])
     return compute(x.shape, lambda *i: x[i] * factor[i[1]] + shift[i[1]], dtype=x.dtype)

@@ -3,17 +3,21 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
+
+from cinnpy.graphs.onnx_tensors import dtype_named
 from cinnpy.graphs.operators.common import (
     Ints,
     axis_of,
     cellwise,
+    log_of_one_plus,
     narrowed,
     operator,
     shape_of,
     with_index,
 )
 from cinnpy.graphs.operators.movement import squeeze
-from cinnpy.ir.dtypes import arithmetic_type
+from cinnpy.ir.dtypes import arithmetic_type, is_float
 from cinnpy.workloads.language import Tensor, argmax, compute, exp, log, reduce, rsqrt, sqrt, where
 from cinnpy.workloads.values import Operand, Value
 
@@ -34,8 +38,14 @@ def reduced(op: str, x: Tensor, axes: Ints) -> Tensor:
 
 def mean(x: Tensor, axes: Ints) -> Tensor:
     """As `reduced`."""
-    count = math.prod(shape_of(x)[axis] for axis in axes)
-    return _widely(lambda total: total / count, reduced("sum", x, axes))
+    totals = reduced("sum", _as_floats(x), axes)
+    count = math.prod(shape_of(x)) // max(math.prod(shape_of(totals)), 1)
+    return _widely(lambda total: total / count, totals)
+
+
+def _as_floats(x: Tensor) -> Tensor:
+    """Return integers as float64, since their sum may overflow where their mean or norm fits."""
+    return x if is_float(x.dtype) else cellwise(lambda value: value, x, dtype="float64")
 
 
 def _widely(function: Callable[..., Operand], *xs: Tensor) -> Tensor:
@@ -53,7 +63,7 @@ REDUCTIONS: dict[str, Callable[[Tensor, Ints], Tensor]] = {
     "ReduceMax": lambda x, axes: reduced("max", x, axes),
     "ReduceMin": lambda x, axes: reduced("min", x, axes),
     "ReduceMean": mean,
-    "ReduceL2": lambda x, axes: _widely(sqrt, reduced("sum", _squares(x), axes)),
+    "ReduceL2": lambda x, axes: _widely(sqrt, reduced("sum", _squares(_as_floats(x)), axes)),
 }
 
 
@@ -90,7 +100,9 @@ def arg_max(x: Tensor, axis: int = 0, keepdims: int = 1, select_last_index: int 
         """The last of several is the first, when they are read backwards."""
         return length - 1 - k if select_last_index else k
 
-    def element(*i: Value) -> Value:
+    def element(*i: Value) -> Operand:
+        if length == 1:
+            return 0
         return place(argmax(length, lambda k: x[with_index(i, d, place(k))]))
 
     y = compute(with_index(x.shape, d, 1), element, dtype="int64")
@@ -98,9 +110,9 @@ def arg_max(x: Tensor, axis: int = 0, keepdims: int = 1, select_last_index: int 
 
 
 @operator("CumSum")
-def cumulative_sum(x: Tensor, axis: int, exclusive: int = 0, reverse: int = 0) -> Tensor:
+def cumulative_sum(x: Tensor, axis: int | Ints, exclusive: int = 0, reverse: int = 0) -> Tensor:
     """Each cell has a sum of its own, so it suits short axes, such as those of a mask."""
-    d = axis_of(axis, len(x.shape))
+    d = axis_of(np.array(axis).item(), len(x.shape))
 
     def element(*i: Value) -> Value:
         def term(k: Value) -> Value:
@@ -137,15 +149,11 @@ def log_softmax(x: Tensor, axis: int | None = None, *, opset: int) -> Tensor:
     axes = _softmax_axes(x, axis, opset)
     shifted = _widely(lambda value, top: value - top, x, reduced("max", x, axes))
     small = reduced("sum", _widely(lambda value: where(value < 0, exp(value), 0), shifted), axes)
-    ties = reduced("sum", _widely(lambda value: where(value < 0, 0.0, 1.0), shifted), axes)
-    log_total = _widely(lambda rest, ones: _log_of_one_plus(rest + (ones - 1)), small, ties)
+    # The other cells are 0, or else NaN, which must spread.
+    ties = reduced("sum", _widely(lambda value: where(value < 0, 0, 1 + value), shifted), axes)
+    rest = _widely(lambda total, ones: total + (ones - 1), small, ties)
+    log_total = _widely(lambda r: where(r < 1, log_of_one_plus(r), log(1 + r)), rest)
     return cellwise(lambda a, b: a - b, shifted, log_total, dtype=x.dtype)
-
-
-def _log_of_one_plus(x: Value) -> Value:
-    """Below the limit, the series' next term is lost in rounding."""
-    limit = 1e-6 if x.dtype == "float64" else 1e-3
-    return where(x < limit, x - x * x / 2 + x * x * x / 3, log(1 + x))
 
 
 def _inverse_spread(x: Tensor, axes: Ints, epsilon: float) -> Tensor:
@@ -164,7 +172,8 @@ def layer_norm(
     y = _widely(lambda a, b, c: a * b * c, centred, factor, scale)
     if bias:
         y = _widely(lambda a, b: a + b, y, bias)
-    return [narrowed(y, x.dtype), average, factor]
+    stashed = dtype_named(stash_type)
+    return [narrowed(y, x.dtype), narrowed(average, stashed), narrowed(factor, stashed)]
 
 
 @operator("RMSNormalization")
