@@ -17,6 +17,7 @@ from cinnpy.files import (
     start_of,
     write_files,
 )
+from cinnpy.space import SearchSpace
 
 NETWORKS = {"resnet50": 8, "mobilenet": 8, "bert_layer": 8, "llama_layer": 4}  # With batch sizes.
 SIXTEEN_BITS = [
@@ -30,15 +31,19 @@ SIXTEEN_BITS = [
     "rms_norm:rows=2048,cols=4096,dtype=bfloat16",
 ]
 CACHE_MULTIPLE = 8  # The bandwidth test's array, over the largest cache.
-SELF_CHECK = [
+SELF_CHECK = [  # Small, and between them they have each family of the campaign's sketches.
     "matmul:m=67,n=129,k=45",
-    "conv2d:n=1,c=5,h=19,w=23,f=9,kh=3,kw=3,pad=1,dtype=float16",
-    "linear:m=130,n=136,k=200,dtype=bfloat16",
     "layer_norm:rows=33,cols=1..777",
+    "conv2d:n=1,c=5,h=19,w=23,f=9,kh=3,kw=3,pad=1,dtype=float16",
+    "matmul:m=48,n=56,k=4100,dtype=float16",
+    "softmax:rows=2,cols=8200,dtype=float16",
+    "linear:m=1,n=136,k=4104,dtype=bfloat16",
+    "max_pool2d:n=1,c=3,h=9,w=21,kh=3,kw=2,stride=2,pad=1",
 ]
+CHECKED_OF_EACH = 2
 GPU_VENDOR_NOTE = (
     "Vendor times are CuPy's: convolutions are im2col and cuBLAS, not cuDNN, "
-    "and they and batched matmuls compute float16 in float32.\n"
+    "and they, batched matmuls and matmuls with a bias compute float16 in float32.\n"
 )
 # People edit a card, and a run only adds to it, so any text will do.
 CARD_FILE = FileKind("dataset's card", lambda path: b"\0" not in start_of(path))
@@ -53,16 +58,48 @@ def campaign_workloads():
     return [*SIXTEEN_BITS, *(name for name in layers if name not in plain), *plain[::4]]
 
 
-def self_check(measurer):
-    """Stop now, and not after minutes of failures, if small kernels do not give right results."""
-    for name in SELF_CHECK:
-        results = list(
-            measurer.measure(cinnpy.search_space(name, measurer.target).sample(2, seed=0))
-        )
-        if failed := [result for result in results if not result.ok]:
-            raise cinnpy.SetupError(
-                f"the self-check failed on {name}: {failed[0].outcome}: {failed[0].message}"
-            )
+def family_name(family):
+    """Name a family of sketches by its rules and its type, so that it holds across workloads."""
+    return f"{' + '.join(sorted(family.rules))} in {family.template.workload.inputs[0].dtype}"
+
+
+def start_self_check(measurer):
+    """Start to build small kernels of every family. Returns each with its family and its build."""
+    return [
+        (family_name(family), candidate, measurer.start_build(candidate))
+        for name in SELF_CHECK
+        for family in cinnpy.search_space(name, measurer.target).families.values()
+        for candidate in SearchSpace([family]).sample(CHECKED_OF_EACH, seed=0)
+    ]
+
+
+def failed_families(measurer, started):
+    """Run the self-check's kernels. Returns what went wrong, by family.
+
+    A kernel that fails as it runs costs a new worker, so its family would waste the campaign's
+    minutes. One that does not build says little about its family, unless none of them does.
+    """
+    failed, unbuilt, working = {}, {}, set()
+    for family, candidate, _ in started:
+        if family not in failed:
+            (result,) = measurer.measure([candidate])
+            cause = f"{candidate.template.name}: {result.outcome}: {result.message}"
+            if result.ok:
+                working.add(family)
+            else:
+                (unbuilt if result.outcome == "build_error" else failed)[family] = cause
+    return {family: cause for family, cause in unbuilt.items() if family not in working} | failed
+
+
+def without_families(spaces, failed):
+    """Return a task for each workload that has sketches of other families."""
+    tasks = []
+    for name, space in spaces.items():
+        if sound := [f for f in space.families.values() if family_name(f) not in failed]:
+            tasks.append(cinnpy.Task(name, space=SearchSpace(sound)))
+    if not tasks:
+        raise cinnpy.SetupError(f"the self-check left nothing to measure: {failed}")
+    return tasks
 
 
 def bandwidth(measurer):
@@ -90,22 +127,26 @@ def main(arguments=None):
         target = measurer.target
         output = options.output or Path("datasets", f"{target.name.replace(' ', '-')}.parquet")
         card_file = check_output(output.with_suffix(".md"), CARD_FILE)
-        self_check(measurer)
+        started = start_self_check(measurer)  # They compile while the spaces are made.
+        spaces = {name: cinnpy.search_space(name, target) for name in campaign_workloads()}
+        failed = failed_families(measurer, started)
+        tasks = without_families(spaces, failed)
+        left_out = "".join(
+            f"Left out by the self-check: {family} ({' '.join(cause.split())[:300]}).\n"
+            for family, cause in failed.items()
+        )
+        if lost := sorted(set(spaces) - {task.workload for task in tasks}):
+            left_out += f"These workloads have no other sketch: {' '.join(lost)}.\n"
         rates = f"{bandwidth(measurer):.0f} GB/s and {measurer.peak_gflops():.0f} float32 GFLOP/s"
-        say(rates)
+        say(left_out + rates)
         minutes = max(deadline - time.monotonic(), 1) / 60
         data = cinnpy.collect(
-            campaign_workloads(),
-            measurer,
-            output,
-            minutes=minutes,
-            trials=options.trials,
-            report=say,
+            tasks, measurer, output, minutes=minutes, trials=options.trials, report=say
         )
     card = (
         f"## {target.key}, {datetime.date.today()}\n\n"
         f"Collected by `python -m experiments.collect_gpu` with {measurer.compiler}.\n"
-        f"The device measured {rates}.\n"
+        f"The device measured {rates}.\n{left_out}"
         f"{GPU_VENDOR_NOTE if target.is_gpu else ''}"
         f"The file now has {len(data)} records of {len(set(data.tasks))} workloads.\n"
         f"Origins: {dict(Counter(data.column('origin')))}. Outcomes: "

@@ -9,7 +9,7 @@ import numpy as np
 from cinnpy.ir.dtypes import BYTES
 from cinnpy.ir.nodes import Buffer
 from cinnpy.measure.cases import Case
-from cinnpy.measure.check import bits_of, poison
+from cinnpy.measure.check import bits_of, count_equal, poison
 from cinnpy.measure.devices import Cpu
 from cinnpy.measure.inputs import make_inputs
 from cinnpy.workloads import static_shape
@@ -37,19 +37,29 @@ class Fenced:
 
     def fault(self) -> str | None:
         """Whether something wrote just outside the cells."""
-        intact = all(int((fence == self._poison).sum()) == fence.size for fence in self._fences)
+        intact = all(count_equal(fence, self._poison) == fence.size for fence in self._fences)
         return None if intact else f"it wrote outside {self.buffer.name}"
 
 
 class Arrays:
-    """The cases' inputs and outputs, kept from one candidate to the next."""
+    """The cases' inputs and outputs, kept for later candidates while other workloads run."""
 
     def __init__(self) -> None:
         self._held: dict[tuple, tuple[list[Fenced], list[Fenced]]] = {}
 
-    def keep_only(self, cases: Sequence[Case]) -> None:
-        keys = {case.key for case in cases}
-        self._held = {key: arrays for key, arrays in self._held.items() if key in keys}
+    @property
+    def keys(self) -> set[tuple]:
+        """The keys of the cases whose arrays are held."""
+        return set(self._held)
+
+    def make_room(self, cases: Sequence[Case], spare_bytes: int) -> None:
+        """Drop other cases' arrays, the oldest first, until they take at most `spare_bytes`."""
+        wanted = {case.key for case in cases}
+        for key in reversed([key for key in self._held if key not in wanted]):
+            inputs, outputs = self._held[key]
+            spare_bytes -= sum(array.bits.nbytes for array in (*inputs, *outputs))
+            if spare_bytes < 0:
+                del self._held[key]
 
     def of(self, case: Case, device: Cpu) -> tuple[list[Fenced], list[Fenced]]:
         """The inputs, filled in, and the outputs."""

@@ -1,6 +1,7 @@
 """What a kernel is run on: the shapes that are timed, and the probes that are only checked."""
 
 import math
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -45,6 +46,7 @@ class Cases:
 
     def __init__(self) -> None:
         self._kept: dict[tuple, Case] = {}
+        self._lock = threading.Lock()  # A GPU's batches come from several threads.
 
     def timed(self, work: Workload, shapes: Shapes | None) -> list[Case]:
         """One for each shape. With none given, the dynamic sizes take their typical values."""
@@ -84,7 +86,7 @@ class Cases:
 
     def _case(self, work: Workload, sizes: Sizes, pattern: str, budget: int) -> Case:
         key = (work.key, work.domains, *sizes.values(), pattern, budget)
-        case = self._kept.pop(key, None)  # And put back as the most recent.
+        case = self._kept.get(key)
         if case is None:
             try:
                 static = work.at(sizes)
@@ -92,9 +94,11 @@ class Cases:
             except InputError as error:
                 where = ", ".join(f"{name}={size}" for name, size in sizes.items())
                 raise InputError(f"{work.name} at {where}: {error}") if sizes else error from None
-        while self._kept and (len(self._kept) >= KEPT_CASES or self._cells() > KEPT_CELLS):
-            del self._kept[next(iter(self._kept))]
-        self._kept[key] = case
+        with self._lock:
+            self._kept.pop(key, None)  # It goes back in as the most recent.
+            while self._kept and (len(self._kept) >= KEPT_CASES or self._cells() > KEPT_CELLS):
+                del self._kept[next(iter(self._kept))]
+            self._kept[key] = case
         return replace(case, sizes=sizes)
 
     def _cells(self) -> int:

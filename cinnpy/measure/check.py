@@ -39,6 +39,11 @@ def on_host(array: Any) -> np.ndarray:
     return array if type(array) is np.ndarray else array.get()
 
 
+def count_equal(bits: Any, other: Any) -> int:
+    """Count the equal cells. The host adds up, as CuPy's sums are slow to compile."""
+    return int(np.count_nonzero(on_host(bits == other)))
+
+
 @dataclass(frozen=True)
 class Answer:
     """The right values of one output. Where they are undecided, the tolerance is infinite."""
@@ -63,7 +68,7 @@ class Answer:
     def fault(self, bits: Any) -> str | None:
         """What is wrong with this output, given as a flat array of bits; None if nothing."""
         buffer, marker = self.buffer, bits_of(self.buffer.dtype).type(poison(self.buffer.dtype))
-        unwritten = int((bits == marker).sum())
+        unwritten = count_equal(bits, marker)
         if unwritten and not is_float(buffer.dtype):  # An integer may be the poison by right.
             unwritten -= int((self.values.view(marker.dtype) == marker).sum())
         if unwritten > 0:

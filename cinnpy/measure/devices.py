@@ -27,6 +27,7 @@ VECTOR_LOAD_BYTES = 16
 DEFAULT_SHARED_BYTES = 48 << 10  # A CUDA kernel must ask for more shared memory than this.
 SHORTEST_SPIN, LONGEST_SPIN = 2e-4, 5e-2  # Seconds that a GPU is kept busy before a sample.
 NEGLIGIBLE_SHARE = 0.05  # Of a first run's time, the most that may have been Python's.
+SPARE_HOST_BYTES, SPARE_GPU_SHARE = 256 << 20, 0.25  # For arrays that are not in use just now.
 
 os.register_at_fork(before=end_waiting_threads)
 
@@ -59,6 +60,10 @@ class Cpu:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.name = platform.node()
+
+    def spare_bytes(self) -> int:
+        """Return how much memory may hold the arrays of workloads that are not being timed."""
+        return SPARE_HOST_BYTES
 
     def empty(self, cells: int, dtype: np.dtype) -> Any:
         """On a cache line's boundary, so that times do not depend on the allocator's mood."""
@@ -107,6 +112,10 @@ class Gpu(Cpu):
         # The default stream cannot be captured. Just one other, as CuPy pools memory by stream.
         self.stream = cupy.cuda.Stream(non_blocking=True)
         self.name += f", GPU {cupy.cuda.Device().pci_bus_id}"
+
+    def spare_bytes(self) -> int:
+        free, _ = self.arrays.cuda.Device().mem_info
+        return int(SPARE_GPU_SHARE * free)
 
     def empty(self, cells: int, dtype: np.dtype) -> Any:
         return self.arrays.empty(cells, dtype)

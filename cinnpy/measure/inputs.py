@@ -11,6 +11,7 @@
 | falling  | The same, negated            | The other ends, and a max that starts from zero     |
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -22,25 +23,31 @@ from cinnpy.workloads.domains import Example, Range
 FOR_TIMING = ("signed", "positive", "gentle", "ones")  # The first that suits the workload is used.
 FOR_PROBING = ("ones", "wide", "rising", "falling")
 END_FACTOR = 3  # More than the noise spans, so that the last cell of a row is surely its largest.
+# A larger input repeats itself after this many cells, since copying is ten times as quick as
+# drawing. It is a prime, so that no stride of a tile or a row leads to the same values.
+PERIOD = 1_234_547
 
 
 def make_inputs(workload: Workload, pattern: str = "signed") -> list[np.ndarray]:
     """A static workload's inputs, the same at every call. A range or an example is kept to."""
     rng, arrays, domains = np.random.default_rng(0), [], dict(workload.domains)
     for buffer in workload.inputs:
-        shape, dtype = static_shape(buffer), buffer.dtype
-        match domains.get(buffer.name):
+        shape, dtype, domain = static_shape(buffer), buffer.dtype, domains.get(buffer.name)
+        needs_shape = isinstance(domain, Example) or pattern in ("rising", "falling")
+        drawn = shape if needs_shape or math.prod(shape) <= PERIOD else (PERIOD,)
+        match domain:
             case Example() as example:
-                values = example.filling(shape, dtype)
+                values = example.filling(drawn, dtype)
             case Range() as allowed:
-                values = _within(allowed, pattern, _noise(rng, shape, "float64"), dtype)
+                values = _within(allowed, pattern, _noise(rng, drawn, "float64"), dtype)
             case _ if is_float(dtype):
-                values = _floats(pattern, _noise(rng, shape, dtype))
+                values = _floats(pattern, _noise(rng, drawn, dtype))
             case _ if dtype == "bool":
-                values = _bools(pattern, _noise(rng, shape, dtype))
+                values = _bools(pattern, _noise(rng, drawn, dtype))
             case _:
-                values = _integers(pattern, _noise(rng, shape, "float64"), dtype)
-        arrays.append(np.asarray(values).astype(numpy_dtype(dtype), copy=False))
+                values = _integers(pattern, _noise(rng, drawn, "float64"), dtype)
+        array = np.asarray(values).astype(numpy_dtype(dtype), copy=False)
+        arrays.append(array if drawn == shape else np.resize(array, shape))
     return arrays
 
 

@@ -32,7 +32,7 @@ from cinnpy.targets import Target
 from cinnpy.workloads import Workload
 
 LARGEST_HEAT = 64  # CPU kernels timed in turns. They are what a killed run can lose.
-BATCHES_AHEAD = 3  # Being built while a GPU times, so that one slow build holds nothing up.
+BATCHES_AHEAD = 7  # Being built while a GPU times, so that one slow build holds nothing up.
 KEPT_BINARIES = 512
 
 
@@ -131,6 +131,13 @@ class Measurer(Runner):
         finally:
             for future in (*builds, *heats):
                 future.cancel()
+
+    def measure_vendor(self, work: Workload) -> Measurement:
+        """Check and time the vendor's library as `measure` does a candidate."""
+        cases = self._cases.timed(work, None) + self._cases.quick_probes(work, None)
+        vendor = VENDORS[work.operator]
+        timed = self._timers.submit(lambda w: self._timer_of[w].alone(vendor, cases, self.timing))
+        return timed.result()
 
     def compare(
         self,

@@ -21,7 +21,8 @@ DRIFT = 1.15  # A control this much slower than usual means that the machine is 
 DISTURBED = 1.5  # Beside a control this much slower, a heat is timed once more.
 SETUP_TRIES = 3  # One failure may be chance; this many in a row are the set-up's fault.
 LIBRARY_START_SECONDS = 120  # At a vendor's first call, CuPy compiles its kernels and loads cuBLAS.
-TRIALS_PER_WORKER = 1000  # Loaded libraries stay mapped, so a worker does not live for ever.
+# A CPU's libraries stay mapped, so its worker is replaced in time. CuPy unloads a GPU's modules.
+TRIALS_PER_WORKER = 1000
 
 
 class Timer:
@@ -29,7 +30,7 @@ class Timer:
 
     def __init__(self, worker: Worker, target: Target, control: Binary) -> None:
         self.worker, self.target, self.control = worker, target, control
-        self._ready_for: tuple | None = None
+        self._held: set[tuple] = set()  # The keys of the cases that the worker has set up.
         self._best_seconds: dict[tuple, float] = {}
         self._controls: list[float] = []
         self._trials = 0
@@ -110,23 +111,24 @@ class Timer:
     def _retire_if_needed(self, failed: bool, trials: int) -> None:
         """Whatever failed may have damaged the worker's inputs, its memory or its CUDA context."""
         self._trials += trials
-        if failed or self._trials >= TRIALS_PER_WORKER:
+        if failed or (self._trials >= TRIALS_PER_WORKER and not self.target.is_gpu):
             self.worker.stop()
-            self._ready_for, self._trials = None, 0
+            self._held, self._trials = set(), 0
 
     def _prepare(self, cases: list[Case], timing: Timing) -> float:
         """A failure here is no candidate's fault: try another worker, then blame the set-up."""
         for _ in range(SETUP_TRIES):
             try:
-                if self._ready_for != _problem(cases):
-                    self._machine = self.worker.call(trial.prepare, self.target, cases, timing)
-                    self._ready_for = _problem(cases)
+                if not self._held.issuperset(_problem(cases)):
+                    self._machine, self._held = self.worker.call(
+                        trial.prepare, self.target, cases, timing
+                    )
                 return self.calm_control(timing.budget)
             except SetupError:
                 raise
             except Exception as error:
                 self.worker.stop()  # After most CUDA errors, every later call fails too.
-                self._ready_for = None
+                self._held = set()
                 cause = f"{type(error).__name__}: {error}"
         raise SetupError(f"cannot set up {cases[0].workload.name} on {self.target.key}: {cause}")
 

@@ -18,6 +18,7 @@ from cinnpy.ir.nodes import Buffer
 from cinnpy.measure.arrays import Arrays, Fenced
 from cinnpy.measure.build import MESSAGE_LENGTH, Binary, BuildError, build
 from cinnpy.measure.cases import Case
+from cinnpy.measure.check import count_equal
 from cinnpy.measure.devices import Cpu, Run, Stopwatch, device_for
 from cinnpy.measure.outcome import Measurement
 from cinnpy.measure.timing import HOPELESS, Timing, repeats_for, take_samples, typical
@@ -61,18 +62,21 @@ _arrays = Arrays()
 _CORES_AT_START = allowed_cores()
 
 
-def prepare(target: Target, cases: Sequence[Case], timing: Timing) -> str:
-    """Set the arrays up, outside any candidate's time limit. Returns the device's name."""
+def prepare(target: Target, cases: Sequence[Case], timing: Timing) -> tuple[str, set[tuple]]:
+    """Set the arrays up, outside any candidate's time limit.
+
+    Returns the device's name, and the keys of all the cases whose arrays the worker now holds.
+    """
     # Left to the system, two threads may wake on one core, and a short kernel then takes a
     # hundred times as long. OpenMP reads this when the first kernel is loaded.
     os.environ.setdefault("OMP_PROC_BIND", "spread" if target.cores > 1 else "false")
     device = device_for(target)
-    _arrays.keep_only(cases)
+    _arrays.make_room(cases, device.spare_bytes())
     for case in cases:
         _arrays.of(case, device)
     if target.is_gpu:
         _warm_up(device, cases, timing)
-    return device.name
+    return device.name, _arrays.keys
 
 
 def _warm_up(device: Cpu, cases: Sequence[Case], timing: Timing) -> None:
@@ -206,7 +210,7 @@ def _checked_run(
 
 def _changed(inputs: list[Fenced], before: list[Any]) -> str | None:
     for array, bits in zip(inputs, before, strict=True):
-        if int((array.bits == bits).sum()) < bits.size:
+        if count_equal(array.bits, bits) < bits.size:
             return f"it wrote to its input {array.buffer.name}"
     return None
 

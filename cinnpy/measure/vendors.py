@@ -103,10 +103,10 @@ def _widened(vendor: Vendor, xp: Any, work: Workload, *arrays: Any) -> None:
 VENDORS: dict[str, Vendor] = {
     "matmul": _matmul,
     "batch_matmul": _matmul,
-    "matmul_bias_relu": _matmul_bias_relu,
+    "matmul_bias_relu": partial(_widened, _matmul_bias_relu),
     "linear": _matmul,
     "conv2d": _conv2d,
-    "conv2d_bias_relu": _conv2d_bias_relu,
+    "conv2d_bias_relu": partial(_widened, _conv2d_bias_relu),
     "depthwise_conv2d": partial(_widened, _depthwise),
     "softmax": partial(_widened, _softmax),
     "layer_norm": partial(_widened, _layer_norm),

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,26 +17,30 @@ from cinnpy.data.dataset import DATASET_FILE
 from cinnpy.data.purpose import Purpose
 from cinnpy.errors import InputError
 from cinnpy.files import check_output, has_content, is_stream, locked
-from cinnpy.measure import Measurer
+from cinnpy.measure import Measurement, Measurer
 from cinnpy.measure.measurer import LARGEST_HEAT
 from cinnpy.models import CostModel, get_model
 from cinnpy.models.registry import default_model
-from cinnpy.search.final import latest_baselines, time_baselines
+from cinnpy.search.final import latest_baselines
 from cinnpy.search.loop import Budget, spend
 from cinnpy.search.problems import WorkloadProblem
 from cinnpy.search.settings import SearchSettings
 from cinnpy.search.study import Study
+from cinnpy.search.tasks import Task
+from cinnpy.space import Candidate
 from cinnpy.targets import Target
 from cinnpy.workloads import Workload, workload
 
 RANDOM_SHARE = 0.5
 REPEAT_EVERY = 20  # One candidate in this many is measured twice, which shows the noise.
 SAVE_SECONDS = 20
+LAST_EXTRAS_SECONDS = 5  # How long past the deadline a vendor or a repeat is waited for.
 SMALLEST_BATCH = 8
+FIRST_GPU_BATCH = 4  # Batches grow from this, so that a short run too reaches every workload.
 
 
 def collect(
-    workloads: Sequence[Workload | str],
+    workloads: Sequence[Workload | str | Task],
     target: Target | str | Measurer,
     output: str | Path,
     *,
@@ -46,13 +52,16 @@ def collect(
 ) -> Dataset:
     """Measure for `minutes`, or until each workload has `trials`, and add to the file `output`.
 
-    It returns all that the file then holds. Several runs may add to one file at once.
+    It returns all that the file then holds. Several runs may add to one file at once. The
+    workloads take turns, the cheapest first. A `Task` brings a `space`; its weight is not used.
     """
     for_each = math.inf if trials is None else trials
     if not (minutes > 0 and for_each >= 1) or minutes == for_each == math.inf:
         raise InputError("give a positive number of minutes, or of trials for each workload")
     budget = Budget(for_each=for_each, deadline=time.monotonic() + 60 * minutes)
-    works = {work.key: work for work in map(workload, workloads)}.values()
+    tasks = [each if isinstance(each, Task) else Task(each) for each in workloads]
+    works = [workload(task.workload) for task in tasks]
+    spaces = {work.key: (work, task.space) for work, task in zip(works, tasks, strict=True)}
     earlier = _stored(check_output(output, DATASET_FILE))
     with ExitStack() as stack:
         measurer = target if isinstance(target, Measurer) else stack.enter_context(Measurer(target))
@@ -61,27 +70,35 @@ def collect(
             database.add(record)
         guide = default_model(measurer.target) if model is None else get_model(model)
         settings, seed = _settings(measurer, minutes), seed + len(earlier)
-        problems = {
+        problems = [WorkloadProblem(w, measurer.target, space) for w, space in spaces.values()]
+        studies = {
             Study(problem, model=guide, database=database, seed=seed, settings=settings): problem
-            for problem in (WorkloadProblem(work, measurer.target) for work in works)
+            for problem in sorted(problems, key=lambda problem: problem.least_seconds)
         }
+        for study in studies:
+            _size_batches(study, measurer, settings)
+        extras = stack.enter_context(closing(_Extras(measurer)))
+        unvisited = dict(studies)
 
         def save() -> Dataset:
             return _add_to_file(output, database.dataset()[len(earlier) :])
 
         saved = time.monotonic()
         try:
-            with closing(spend(dict.fromkeys(problems, 1), measurer, budget)) as ran:
+            with closing(spend(dict.fromkeys(studies, 1), measurer, budget)) as ran:
                 for number, (study, _) in enumerate(ran, 1):
-                    if "vendor" not in latest_baselines(study):
-                        time_baselines(study, measurer, problems[study].library, rounds=1)
+                    _size_batches(study, measurer, settings)
+                    if problem := unvisited.pop(study, None):
+                        extras.time_vendor(study, problem)
                     if number % REPEAT_EVERY == 0:
-                        _repeat_one(study, measurer)
+                        extras.repeat_one(study)
+                    extras.store_finished()
                     # A pipe can take only one file, so it waits for the end.
                     if time.monotonic() - saved > SAVE_SECONDS and not is_stream(output):
                         data = save()
                         report(f"{len(data)} records, {np.isnan(data.seconds).sum()} failed")
                         saved = time.monotonic()
+            extras.store_finished(wait_until=budget.deadline + LAST_EXTRAS_SECONDS)
         finally:
             data = save()
     return data
@@ -94,11 +111,48 @@ def _settings(measurer: Measurer, minutes: float) -> SearchSettings:
     return SearchSettings(batch, population=512, generations=1, eps=RANDOM_SHARE)
 
 
-def _repeat_one(study: Study, measurer: Measurer) -> None:
-    """One from a few trials back, so that some time lies between its two measurements."""
-    candidate = study.counted(Purpose.TRIAL)[-SMALLEST_BATCH:][0].candidate
-    (result,) = measurer.measure([candidate])
-    study.add(candidate, result, "repeat", purpose=Purpose.REPEAT)
+def _size_batches(study: Study, measurer: Measurer, full: SearchSettings) -> None:
+    """On a GPU, each batch doubles a workload's trials, until batches have their full size."""
+    if measurer.target.is_gpu:
+        study.settings = replace(full, batch=min(max(study.trials, FIRST_GPU_BATCH), full.batch))
+
+
+class _Extras:
+    """The measurements that are not trials: vendors' libraries, and repeats.
+
+    On a GPU they wait for the device in threads, so that the loop goes on feeding the builders.
+    """
+
+    def __init__(self, measurer: Measurer) -> None:
+        self._measurer = measurer
+        self._threads = ThreadPoolExecutor(measurer.batches_at_once)
+        self._pending: dict[Future[Measurement], tuple[Study, Candidate, str, str]] = {}
+
+    def time_vendor(self, study: Study, problem: WorkloadProblem) -> None:
+        """Time the library, if there is one and no earlier run has a time for it."""
+        known = latest_baselines(study).get("vendor")
+        if (vendor := problem.library.get("vendor")) and not (known and known.measurement.ok):
+            future = self._threads.submit(self._measurer.measure_vendor, problem.workload)
+            self._pending[future] = study, vendor, "vendor", Purpose.BASELINE
+
+    def repeat_one(self, study: Study) -> None:
+        """Time a candidate from a few trials back, so that some time lies between the two."""
+        candidate = study.counted(Purpose.TRIAL)[-SMALLEST_BATCH:][0].candidate
+        future = self._threads.submit(lambda: next(self._measurer.measure([candidate])))
+        self._pending[future] = study, candidate, "repeat", Purpose.REPEAT
+
+    def store_finished(self, wait_until: float = -math.inf) -> None:
+        """Record those that have ended by this moment of `time.monotonic`, or else by now."""
+        if wait_until == math.inf or not self._measurer.target.is_gpu:
+            wait(self._pending)  # Whatever the loop did meanwhile would disturb a CPU's timing.
+        else:
+            wait(self._pending, max(wait_until - time.monotonic(), 0))
+        for future in [future for future in self._pending if future.done()]:
+            study, candidate, origin, purpose = self._pending.pop(future)
+            study.add(candidate, future.result(), origin, purpose=purpose)
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
 
 
 def _stored(path: str | Path) -> Dataset:

@@ -44,13 +44,15 @@ def latest_baselines(study: Study) -> dict[str, Record]:
 
 
 def stale_baselines(study: Study, runner: Runner) -> dict[str, Candidate]:
-    """Those that have no record, or one of other code than would now be timed."""
+    """Return the baselines that have no record, failed in an earlier run, or have new code."""
     known = latest_baselines(study)
 
     def is_current(origin: str, candidate: Candidate) -> bool:
-        if origin not in known or candidate.template.subject == Subject.VENDOR:
-            return origin in known
-        return runner.would_repeat(candidate, known[origin].measurement)
+        record = known.get(origin)
+        if record is None or not (record.measurement.ok or record.run == study.run):
+            return False
+        is_vendor = candidate.template.subject == Subject.VENDOR
+        return is_vendor or runner.would_repeat(candidate, record.measurement)
 
     return {o: c for o, c in study.problem.baselines.items() if not is_current(o, c)}
 

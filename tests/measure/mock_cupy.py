@@ -12,8 +12,8 @@ import numpy as np
 LAUNCH_SECONDS = 2e-5  # The host's, for one launch.
 UPLOAD_SECONDS = 1e-3  # The GPU's, for a graph's first launch.
 ARRAY_NAMES = set(
-    "T astype copy data dtype fill get max mean ndim reshape shape size strides sum swapaxes "
-    "view".split()
+    "T astype copy data dtype fill get max mean nbytes ndim reshape shape size strides sum "
+    "swapaxes view".split()
 )
 H100 = {
     "ClockRate": 1_980_000,
@@ -126,6 +126,7 @@ def _array_functions(machine):
 def _cuda(machine):
     class Device:
         id = 0
+        mem_info = (80 << 30, 80 << 30)
         pci_bus_id = "0000:00:01.0"
         attributes = property(lambda self: machine.attributes)
         compute_capability = property(lambda self: machine.capability)
