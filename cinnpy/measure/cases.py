@@ -61,6 +61,11 @@ class Cases:
             )
         return cases
 
+    def untimed(self, work: Workload) -> list[Case]:
+        """Return the cases that every candidate is checked on, however few cells they decide."""
+        ((sizes, _),) = _filled_in(work, None)
+        return [self._case(work, sizes, "", USUAL_BUDGET), *self.quick_probes(work, None)]
+
     def quick_probes(self, work: Workload, shapes: Shapes | None) -> list[Case]:
         """Those that every candidate gets."""
         return self.probes(work, shapes, QUICK_PROBE_TERMS)

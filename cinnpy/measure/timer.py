@@ -26,9 +26,12 @@ TRIALS_PER_WORKER = 1000
 
 
 class Timer:
-    """Checks and times kernels in one device's worker, and replaces it after a failure."""
+    """Checks and times kernels in one device's worker, and replaces it after a failure.
 
-    def __init__(self, worker: Worker, target: Target, control: Binary) -> None:
+    With no `control` kernel, it is only for checks.
+    """
+
+    def __init__(self, worker: Worker, target: Target, control: Binary | None = None) -> None:
         self.worker, self.target, self.control = worker, target, control
         self._held: set[tuple] = set()  # The keys of the cases that the worker has set up.
         self._best_seconds: dict[tuple, float] = {}
@@ -123,7 +126,7 @@ class Timer:
                     self._machine, self._held = self.worker.call(
                         trial.prepare, self.target, cases, timing
                     )
-                return self.calm_control(timing.budget)
+                return self.calm_control(timing.budget) if self.control else math.nan
             except SetupError:
                 raise
             except Exception as error:

@@ -2,7 +2,7 @@
 
 import html
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,7 +12,8 @@ import numpy as np
 from cinnpy.data import Dataset, Record
 from cinnpy.data.purpose import Purpose
 from cinnpy.errors import InputError, NoKernelError
-from cinnpy.measure import Kernel, Measurer
+from cinnpy.measure import Kernel, Measurement, Measurer
+from cinnpy.measure.checker import UncheckedKernel
 from cinnpy.models.novelty import unfamiliar_warning
 from cinnpy.models.protocol import EstimatesSeconds
 from cinnpy.models.seconds import SecondsModel
@@ -21,7 +22,8 @@ from cinnpy.search.final import latest_baselines
 from cinnpy.search.study import Study
 from cinnpy.space import Candidate, Candidates, SearchSpace
 
-UNTRIED = ("predicted", "unmeasured")
+UNTRIED = ("predicted", "borrowed", "unmeasured")
+MOST_REFUSED = 3  # After this many have failed the check, only the manual schedule is left.
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,8 @@ class Contender:
 
     name: str
     kernel: Any  # A function of arrays; None for a config of your own function.
-    seconds: float | None  # None if it failed, or was never run.
-    status: str  # measured, stored, predicted, unmeasured, or a failure's outcome
+    seconds: float | None  # None if it failed, or was never timed on this target.
+    status: str  # measured, stored, predicted, borrowed, unmeasured, or a failure's outcome
     run: str = ""  # The run and the trial that found it.
     trial: int = 0
     candidate: Any = None
@@ -89,7 +91,7 @@ class TuneResult:
 
     @property
     def predicted(self) -> bool:
-        """Whether the best is only the model's pick, which was never run."""
+        """Whether the best is only the model's pick, which was never timed."""
         return self.best.status == "predicted"
 
     @property
@@ -158,17 +160,30 @@ class TuneResult:
 
 
 def result_of(
-    study: Study, mode: str = "tune", measurer: Measurer | None = None, may_predict: bool = False
+    study: Study,
+    mode: str = "tune",
+    measurer: Measurer | None = None,
+    may_predict: bool = False,
+    borrowed: Sequence[Candidate] = (),
+    refused: Mapping[int, Measurement] | None = None,
 ) -> TuneResult:
-    """What the study's records come to. With none, it may give the model's pick instead."""
-    study.catch_up()
+    """Return what the study's records come to.
 
-    def kernel_of(candidate: Candidate) -> Callable[..., Any] | None:
+    With no records, the best is the first of `borrowed`, or else it may be the model's pick.
+    `refused` has the failures of those that have just failed the check, by their keys.
+    """
+    study.catch_up()
+    refused = refused or {}
+
+    def kernel_of(candidate: Candidate, status: str) -> Callable[..., Any] | None:
         kernel = study.problem.kernel(candidate)
-        return measurer.kernel(candidate) if measurer and isinstance(kernel, Kernel) else kernel
+        if not isinstance(kernel, Kernel):
+            return kernel
+        binary = measurer.kernel(candidate).binary if measurer and status == "measured" else None
+        return UncheckedKernel(candidate, binary)
 
     def untried(name: str, candidate: Candidate, status: str) -> Contender:
-        return Contender(name, kernel_of(candidate), None, status, candidate=candidate)
+        return Contender(name, kernel_of(candidate, status), None, status, candidate=candidate)
 
     def tried(name: str, record: Record) -> Contender:
         if not record.measurement.ok:
@@ -178,21 +193,28 @@ def result_of(
 
     contenders, history = [], study.history
     estimate: dict[str, Any] = {}
-    if mode == "tune" and history.ranking:
-        best = history.ranking[0]
+    is_searching = mode == "tune" and len(refused) < MOST_REFUSED
+    ranking = [record for record in history.ranking if record.candidate.key not in refused]
+    borrowed = [candidate for candidate in borrowed if candidate.key not in refused]
+    if is_searching and ranking:
+        best = ranking[0]
         found = next(record for record in history if record.candidate.key == best.candidate.key)
         contenders.append(replace(tried("evolved", best), run=found.run, trial=found.trial))
-    elif mode == "tune" and may_predict and (picks := _unmeasured_pick(study)):
+    elif is_searching and borrowed:
+        contenders.append(untried("evolved", borrowed[0], "borrowed"))
+    elif is_searching and may_predict and (picks := _unmeasured_pick(study, list(refused))):
         contenders.append(untried("evolved", picks[0], "predicted"))
         estimate = _estimate(study.model, picks)
     known = latest_baselines(study)
     for name, candidate in study.problem.baselines.items():
-        if name in known:
+        if candidate.key in refused:
+            contenders.append(untried(name, candidate, refused[candidate.key].outcome))
+        elif name in known:
             contenders.append(tried(name, known[name]))
         elif name == "manual" or mode == "library":
             contenders.append(untried(name, candidate, "unmeasured"))
     if not any(c.seconds or c.status in UNTRIED for c in contenders if c.name != "vendor"):
-        raise nothing_worked(study)
+        raise nothing_worked(study, list(refused.values()))
     return TuneResult(
         {contender.name: contender for contender in contenders},
         study.trials,
@@ -204,9 +226,10 @@ def result_of(
     )
 
 
-def nothing_worked(study: Study) -> NoKernelError:
+def nothing_worked(study: Study, refused: Sequence[Measurement] = ()) -> NoKernelError:
     """The error that says how a study's candidates failed."""
     failures = [r.measurement for r in study.counted() if not r.measurement.ok]
+    failures += refused
     if not failures:
         return NoKernelError(f"the strategy proposed no candidate for {study.problem.name}")
     counts = Counter(failure.outcome for failure in failures)
@@ -217,13 +240,13 @@ def nothing_worked(study: Study) -> NoKernelError:
     )
 
 
-def _unmeasured_pick(study: Study) -> Candidates:
+def _unmeasured_pick(study: Study, refused: list[int]) -> Candidates:
     """The search's proposal. A cautious model may prefer the manual schedule to it."""
-    picks = study.propose(1, eps=0)
+    picks = study.propose(1 + len(refused), eps=0).without(np.array(refused, np.uint64))[:1]
     if not isinstance(study.model, CautiousModel):
         return picks
     manual = study.problem.baselines["manual"]
-    if study.model.space.family_of(manual.template) is None:
+    if study.model.space.family_of(manual.template) is None or manual.key in refused:
         return picks
     rivals = Candidates.of([*picks, manual])
     return rivals[[int(study.model.predict(rivals).argmax())]]

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,8 +19,10 @@ from cinnpy.measure import Measurer, Timing
 from cinnpy.measure.vendors import has_vendor
 from cinnpy.models import CostModel, get_model
 from cinnpy.models.registry import default_model
+from cinnpy.search.borrowing import borrowed_schedules
 from cinnpy.search.caution import CautiousModel
 from cinnpy.search.final import hold_final, stale_baselines, time_baselines
+from cinnpy.search.handover import checked_results
 from cinnpy.search.loop import Budget, spend
 from cinnpy.search.progress import Listener, follow
 from cinnpy.search.result import TuneResult, result_of
@@ -65,7 +69,8 @@ def tune(
 ) -> TuneResult:
     """Search until the task has `trials` candidates on record, and return the fastest right one.
 
-    With no trials it needs no device, and gives the stored best or the model's pick.
+    With no trials it needs no device. It gives the stored best, or else the best of the most
+    similar target in the database, or else the model's pick. If that can run here, it is checked.
 
     model: a name, a file or an object; by default the pretrained one for the target.
     database: a file for every result. A rerun with it resumes.
@@ -113,25 +118,17 @@ def tune_tasks(
     # What is given by name or file is read first, so that a mistake costs no time.
     model = None if model is None else get_model(model)
     get_strategy(strategy)
-    if not trials:  # Trying what the model is unsure of pays only if a measurement follows.
-        settings = replace(settings or SearchSettings(), optimism=0)
     with ExitStack() as stack:
         if not isinstance(database, Database):
             database = stack.enter_context(Database(database))
         measurer = stack.enter_context(Measurer(target, timing, ray)) if trials else None
         device = measurer.target if measurer else get_target(target)
-        pretrained = default_model(device) if model is None and strategy == EVOLUTION else None
-        studies: dict[tuple[str, str], Study] = {}
+        studies: dict[tuple[str, str], Tuner] = {}
         weights = Counter[Study]()
+        make_tuner = _tuner_maker(device, trials, model, settings, strategy)
         for task, work in zip(tasks, works, strict=True):
             if (key := (work.key, task.mode)) not in studies:
-                space, guide = task.space or search_space(work, device), pretrained or model
-                if pretrained and not trials and device.is_gpu and isinstance(space, SearchSpace):
-                    guide = CautiousModel(pretrained, space)
-                tuner = Tuner(
-                    work, device, model=guide, database=database, seed=seed, settings=settings,
-                    space=space, strategy=strategy,
-                )  # fmt: skip
+                tuner = make_tuner(work, task.space, database=database, seed=seed)
                 studies[key] = stack.enter_context(tuner)
             if task.mode == "tune":
                 weights[studies[key]] += task.weight  # type: ignore[assignment]
@@ -143,9 +140,13 @@ def tune_tasks(
                     hold_final(study, measurer)
                 else:
                     time_baselines(study, measurer, stale_baselines(study, measurer))
-        results = {
-            key: result_of(study, key[1], measurer, not trials) for key, study in studies.items()
-        }
+        searched = [study for study in studies.values() if study in weights]
+        borrowed = {} if trials else borrowed_schedules(searched, database)
+        makers = [
+            partial(result_of, study, mode, measurer, not trials, borrowed.get(study, []))
+            for (_, mode), study in studies.items()
+        ]
+        results = dict(zip(studies, checked_results(makers, device), strict=True))
     return [results[work.key, task.mode] for task, work in zip(tasks, works, strict=True)]
 
 
@@ -153,7 +154,35 @@ def model_picks(
     tasks: Sequence[Task], target: Target | str, model: CostModel | str | Path | None = None
 ) -> list[TuneResult]:
     """Return the model's pick for each task, for an estimate. Nothing is compiled or checked."""
-    return tune_tasks(tasks, target, 0, model=model)
+    model, results = None if model is None else get_model(model), []
+    make_tuner = _tuner_maker(get_target(target), 0, model, None, EVOLUTION)
+    for task in tasks:
+        with make_tuner(workload(task.workload), task.space) as tuner:
+            results.append(result_of(tuner, task.mode, may_predict=True))
+    return results
+
+
+def _tuner_maker(
+    device: Target,
+    trials: int,
+    model: CostModel | None,
+    settings: SearchSettings | None,
+    strategy: str | Strategy,
+) -> Callable[..., Tuner]:
+    """Return a function that opens a workload's tuner. All of them share one model."""
+    pretrained = default_model(device) if model is None and strategy == EVOLUTION else None
+    if not trials:  # Trying what the model is unsure of pays only if a measurement follows.
+        settings = replace(settings or SearchSettings(), optimism=0)
+
+    def make(work: Workload, space: Space | None, **options: Any) -> Tuner:
+        space, guide = space or search_space(work, device), pretrained or model
+        if pretrained and not trials and device.is_gpu and isinstance(space, SearchSpace):
+            guide = CautiousModel(pretrained, space)
+        return Tuner(
+            work, device, model=guide, settings=settings, space=space, strategy=strategy, **options
+        )
+
+    return make
 
 
 def check_trials(trials: int) -> None:

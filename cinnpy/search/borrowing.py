@@ -1,0 +1,107 @@
+"""Schedules that were tuned on another target, such as the same CPU with more threads.
+
+A schedule says nothing about its device, so it can be compiled for any target of its kind whose
+limits it keeps. Its time stays behind: that was another target's.
+"""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cinnpy.data import Database
+from cinnpy.data.ranking import Results
+from cinnpy.errors import InputError, ScheduleError
+from cinnpy.search.tuner import Tuner
+from cinnpy.space import Candidate, Sketch
+from cinnpy.space.template import task_of
+from cinnpy.targets import Target
+
+MOST_BORROWED = 3  # For one task. The later ones stand by, in case the first fails the check.
+
+
+@dataclass(frozen=True)
+class Loan:
+    """What other targets' records offer one task."""
+
+    lender: str  # The key of the target that the records are of.
+    candidates: list[Candidate]  # For our target, the best first. Empty if none can run on it.
+
+
+def borrowed_schedules(tuners: Sequence[Tuner], database: Database) -> dict[Tuner, list[Candidate]]:
+    """Return the best candidates of each task that only other targets have times for.
+
+    Whoever gives a database expects its tuning, so this says what became of it: a warning, or an
+    error if it has these workloads and nothing of it can be used.
+    """
+    untuned = [tuner for tuner in tuners if not tuner.ranking()]
+    stored = sorted({task_of(r.candidate.template) for r in database.records()}) if untuned else []
+    loans = {t: loan for t in untuned if (loan := _loan(t, stored, database))}
+    if stored and not loans and not any(tuner.records for tuner in tuners):
+        _warn(f"{_name(database)} has no time for these workloads, so no kernel is tuned")
+    used = [loan for loan in loans.values() if loan.candidates]
+    unusable = [loan for loan in loans.values() if not loan.candidates]
+    if used:
+        _warn(
+            f"{len(used)} of {len(tuners)} workloads take their schedules from {_lenders(used)}, "
+            f"as {_name(database)} has no times for {tuners[0].target.key}; "
+            "tuning on this target may find faster ones"
+        )
+    if unusable:
+        problem = (
+            f"{_name(database)} has {len(unusable)} of {len(tuners)} workloads tuned only for "
+            f"{_lenders(unusable)}, with schedules that {tuners[0].target.key} cannot run"
+        )
+        if not used and len(untuned) == len(tuners):
+            raise InputError(f"{problem}; tune on this target, or give no database")
+        _warn(f"{problem}, so those are not tuned")
+    return {tuner: loan.candidates for tuner, loan in loans.items()}
+
+
+def _loan(tuner: Tuner, stored: Sequence[str], database: Database) -> Loan | None:
+    """Return the best schedules of the most similar target that has any that fit."""
+    rankings = []
+    for task in stored:
+        if task.startswith(f"{tuner.workload.key}@") and task != tuner.task:
+            records = database.records(task)
+            if ranked := [
+                records[position].candidate for position in Results.of(records).ranking()
+            ]:
+                rankings.append(ranked)
+    rankings.sort(key=lambda ranked: _distance(ranked[0].sketch.target, tuner.target))
+    loans = (Loan(ranked[0].sketch.device, _moved(ranked, tuner)) for ranked in rankings)
+    fitting = next((loan for loan in loans if loan.candidates), None)
+    return fitting or (Loan(rankings[0][0].sketch.device, []) if rankings else None)
+
+
+def _distance(other: Target, ours: Target) -> tuple[bool, bool, bool, float]:
+    ratio = max(other.cores / ours.cores, ours.cores / other.cores)
+    return other.kind != ours.kind, other.name != ours.name, other.arch != ours.arch, ratio
+
+
+def _moved(ranked: Sequence[Candidate], tuner: Tuner) -> list[Candidate]:
+    """Return the first few that the tuner's target can run, and that never failed on it."""
+    failed = {record.candidate.key for record in tuner.counted() if not record.measurement.ok}
+    moved: list[Candidate] = []
+    for each in ranked:
+        if len(moved) == MOST_BORROWED or each.sketch.target.is_gpu != tuner.target.is_gpu:
+            break
+        try:
+            candidate = Candidate(Sketch(each.sketch.schedule, tuner.target), each.values)
+            candidate.source()  # Generating it enforces the target's limits.
+        except ScheduleError:
+            continue
+        if candidate.key not in failed:
+            moved.append(candidate)
+    return moved
+
+
+def _lenders(loans: Sequence[Loan]) -> str:
+    return ", ".join(sorted({loan.lender for loan in loans}))
+
+
+def _name(database: Database) -> str:
+    return str(database.path or "the database")
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=4)
