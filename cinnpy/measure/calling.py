@@ -12,6 +12,7 @@ from cinnpy.files import cause_of
 from cinnpy.ir.dtypes import numpy_dtype
 from cinnpy.ir.nodes import Buffer, Size
 from cinnpy.ir.printer import show
+from cinnpy.measure.check import on_host
 from cinnpy.measure.devices import Bind, Cpu
 from cinnpy.measure.tensors import announce_write, from_tensor, is_tensor, to_tensor
 from cinnpy.workloads import Workload, static_shape
@@ -49,7 +50,7 @@ def call(
         return outputs[0] if len(outputs) == 1 else outputs
     for own, result in zip(outs, results, strict=True):
         if own is not result:
-            own[...] = _on_host(result) if isinstance(own, np.ndarray) else result
+            own[...] = on_host(result) if isinstance(own, np.ndarray) else result
     _make_owners_wait(results[0], (*given, *given_outs))
     return out
 
@@ -78,7 +79,7 @@ def _check_out(out: Any, layout: Layout) -> None:
     if getattr(out, "shape", None) != shape or out.dtype != dtype:
         got = f"{out.dtype}{list(out.shape)}" if hasattr(out, "shape") else type(out).__name__
         raise InputError(f"out must be an array of {dtype}{list(shape)}, not {got}")
-    if isinstance(out, np.ndarray) and not out.flags.writeable:
+    if type(out) is np.ndarray and not out.flags.writeable:
         raise InputError("out is read-only")
     if _overlaps_itself(out):
         raise InputError("several cells of out share memory, as an expanded array's do; copy it")
@@ -116,7 +117,7 @@ def _from_dlpack(given: Any, device: Cpu) -> Any:
 def like_given(output: Any, given: Sequence[Any]) -> Any:
     """On the host unless an input was on the GPU, and a tensor if the first input was one."""
     if not isinstance(output, np.ndarray) and not any(map(_is_on_gpu, given)):
-        output = _on_host(output)
+        output = on_host(output)
     _make_owners_wait(output, given)
     return to_tensor(output) if given and is_tensor(given[0]) else output
 
@@ -128,7 +129,7 @@ def _make_owners_wait(result: Any, arguments: Sequence[Any]) -> None:
     wait whenever it takes an array through DLPack. Other libraries' streams are out of reach, so
     for those the host waits.
     """
-    if isinstance(result, np.ndarray):
+    if type(result) is np.ndarray:
         return
     foreign = [x for x in arguments if not isinstance(x, type(result)) and _is_on_gpu(x)]
     if not all(map(is_tensor, foreign)):
@@ -141,10 +142,6 @@ def _is_on_gpu(given: Any) -> bool:
     if hasattr(given, "__dlpack_device__"):
         return given.__dlpack_device__()[0] == DLPACK_CUDA
     return not isinstance(given, np.generic)
-
-
-def _on_host(array: Any) -> np.ndarray:
-    return array if isinstance(array, np.ndarray) else array.get()
 
 
 def sizes_of(work: Workload, inputs: tuple[Any, ...]) -> dict[str, int]:

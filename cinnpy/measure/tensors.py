@@ -55,7 +55,7 @@ def from_tensor(tensor: Any, arrays: Any) -> Any:
 def to_tensor(array: Any) -> Any:
     """Return a tensor that shares a NumPy or CuPy array's memory."""
     torch = sys.modules["torch"]
-    wrap = torch.from_numpy if isinstance(array, np.ndarray) else torch.from_dlpack
+    wrap = torch.from_numpy if type(array) is np.ndarray else torch.from_dlpack
     if array.dtype.kind == "V":  # As bfloat16 is.
         return wrap(array.view("int16")).view(torch.bfloat16)
     return wrap(array)

@@ -1,7 +1,8 @@
-"""Schedules that were tuned on another target, such as the same CPU with more threads.
+"""Schedules that were tuned on another device, such as the CPU that a database was copied from.
 
-A schedule says nothing about its device, so it can be compiled for any target of its kind whose
-limits it keeps. Its time stays behind: that was another target's.
+A schedule can be compiled for any target of its kind whose limits it keeps. Its time stays behind:
+that was another target's. A CPU's is not used with another number of threads, since the best one
+for a single thread may leave all the others idle.
 """
 
 import warnings
@@ -23,8 +24,8 @@ MOST_BORROWED = 3  # For one task. The later ones stand by, in case the first fa
 class Loan:
     """What other targets' records offer one task."""
 
-    lender: str  # The key of the target that the records are of.
-    candidates: list[Candidate]  # For our target, the best first. Empty if none can run on it.
+    lender: Target  # The one that the records are of.
+    candidates: list[Candidate]  # For our target, the best first. Empty if none suits it.
 
 
 def borrowed_schedules(tuners: Sequence[Tuner], database: Database) -> dict[Tuner, list[Candidate]]:
@@ -49,10 +50,12 @@ def borrowed_schedules(tuners: Sequence[Tuner], database: Database) -> dict[Tune
     if unusable:
         problem = (
             f"{_name(database)} has {len(unusable)} of {len(tuners)} workloads tuned only for "
-            f"{_lenders(unusable)}, with schedules that {tuners[0].target.key} cannot run"
+            f"{_lenders(unusable)}, and those schedules do not suit {tuners[0].target.key}"
         )
         if not used and len(untuned) == len(tuners):
-            raise InputError(f"{problem}; tune on this target, or give no database")
+            lender = unusable[0].lender
+            name = lender.key if lender.is_gpu else f"cpu:{lender.cores}"
+            raise InputError(f"{problem}; name the target {name}, tune again, or give no database")
         _warn(f"{problem}, so those are not tuned")
     return {tuner: loan.candidates for tuner, loan in loans.items()}
 
@@ -68,9 +71,9 @@ def _loan(tuner: Tuner, stored: Sequence[str], database: Database) -> Loan | Non
             ]:
                 rankings.append(ranked)
     rankings.sort(key=lambda ranked: _distance(ranked[0].sketch.target, tuner.target))
-    loans = (Loan(ranked[0].sketch.device, _moved(ranked, tuner)) for ranked in rankings)
+    loans = (Loan(ranked[0].sketch.target, _moved(ranked, tuner)) for ranked in rankings)
     fitting = next((loan for loan in loans if loan.candidates), None)
-    return fitting or (Loan(rankings[0][0].sketch.device, []) if rankings else None)
+    return fitting or (Loan(rankings[0][0].sketch.target, []) if rankings else None)
 
 
 def _distance(other: Target, ours: Target) -> tuple[bool, bool, bool, float]:
@@ -80,13 +83,16 @@ def _distance(other: Target, ours: Target) -> tuple[bool, bool, bool, float]:
 
 def _moved(ranked: Sequence[Candidate], tuner: Tuner) -> list[Candidate]:
     """Return the first few that the tuner's target can run, and that never failed on it."""
+    theirs, ours = ranked[0].sketch.target, tuner.target
+    if theirs.is_gpu != ours.is_gpu or not (ours.is_gpu or theirs.cores == ours.cores):
+        return []
     failed = {record.candidate.key for record in tuner.counted() if not record.measurement.ok}
     moved: list[Candidate] = []
     for each in ranked:
-        if len(moved) == MOST_BORROWED or each.sketch.target.is_gpu != tuner.target.is_gpu:
+        if len(moved) == MOST_BORROWED:
             break
         try:
-            candidate = Candidate(Sketch(each.sketch.schedule, tuner.target), each.values)
+            candidate = Candidate(Sketch(each.sketch.schedule, ours), each.values)
             candidate.source()  # Generating it enforces the target's limits.
         except ScheduleError:
             continue
@@ -96,7 +102,7 @@ def _moved(ranked: Sequence[Candidate], tuner: Tuner) -> list[Candidate]:
 
 
 def _lenders(loans: Sequence[Loan]) -> str:
-    return ", ".join(sorted({loan.lender for loan in loans}))
+    return ", ".join(sorted({loan.lender.key for loan in loans}))
 
 
 def _name(database: Database) -> str:

@@ -25,6 +25,7 @@ class Draft:
         self.schedule, self.target = schedule, target
         self.choices: tuple[Choice, ...] = ()
         self.preferences: tuple[ir.Requirement, ...] = ()
+        self.rules: frozenset[str] = frozenset()  # The names of those that have been applied.
 
     @property
     def state(self) -> State:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -91,7 +92,8 @@ def to_family(draft: Draft) -> Family:
     chosen = {knob for choice in draft.choices for knob in choice.knobs}
     if odd := chosen ^ set(draft.schedule.knobs):
         raise InputError(f"the knob {min(odd)} must both come from the draft and be used in a step")
-    return sketch_family(Sketch(draft.schedule, draft.target), draft.choices, draft.preferences)
+    family = sketch_family(Sketch(draft.schedule, draft.target), draft.choices, draft.preferences)
+    return replace(family, rules=draft.rules)
 
 
 def inline_elementwise(schedule: Schedule) -> Schedule:
@@ -166,6 +168,7 @@ def _alternatives(draft: Draft, stage: str, own_rules: Sequence[Rule]) -> Iterat
     is_for_tiling = core is not None and cells > FEW_CELLS and not _is_skinny(draft, core)
     for rule in (*own_rules, *tilings, *([] if is_for_tiling else others)):
         if rule(attempt := copy(draft), stage):
+            attempt.rules |= {getattr(rule, "func", rule).__name__}
             yield attempt
 
     extents = [extent for _, extent in draft.definition(core or stage).all_axes]
@@ -174,8 +177,10 @@ def _alternatives(draft: Draft, stage: str, own_rules: Sequence[Rule]) -> Iterat
     attempt = copy(draft)
     if core is None and cells < 2 * draft.target.cores and terms >= LONG_REDUCTION:
         factor_reduction(attempt, stage, attempt.knob(f"{stage}.stretch", STRETCHES))
+        attempt.rules |= {"factor_reduction"}
         yield from _alternatives(attempt, stage, own_rules)
     elif core is not None and _split_k(attempt, stage, core):
+        attempt.rules |= {"split_k"}
         yield attempt
 
 

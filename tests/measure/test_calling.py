@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import as_strided
 
 import cinnpy
 from cinnpy.measure import kernel as kernel_module
@@ -56,6 +57,8 @@ def test_out_is_filled_even_if_it_is_strided_foreign_or_the_input(transpose):
         ((X,), np.zeros((6, 6)), r"out must be an array of float32\[6, 6\], not float64"),
         ((X,), np.zeros(36, "f"), "out must be an array of"),
         ((X,), np.broadcast_to(np.float32(0), (6, 6)), "read-only"),
+        ((X,), as_strided(np.zeros(6, "f"), (6, 6), (0, 4)), "share memory"),
+        ((X,), as_strided(np.zeros(11, "f"), (6, 6), (4, 4)), "share memory"),
         ((X,), (X, X), "tuple of 1"),
         ((X.view("int32"),), None, "dtype float32"),
         ((X.reshape(4, 9),), None, "cannot take"),
@@ -75,6 +78,8 @@ def test_several_outputs_go_to_a_tuple():
     kernel = cinnpy.Kernel(by_hand(cinnpy.Schedule.of(cinnpy.define("two", [x], outputs))))
     out = (np.zeros_like(X), np.zeros_like(X))
     assert kernel(X, out=out) is out and np.array_equal(out, [2 * X, 3 * X])
+    with pytest.raises(cinnpy.InputError, match="two arrays of out share"):
+        kernel(X, out=(out[0], out[0].T))
 
 
 def test_a_kernel_is_saved_and_a_damaged_file_refused(transpose, tmp_path):

@@ -4,7 +4,7 @@ import pytest
 import cinnpy
 from cinnpy.ir.dtypes import numpy_dtype
 from cinnpy.measure.check import Expected, bits_of, poison
-from cinnpy.measure.inputs import make_inputs
+from cinnpy.measure.inputs import PERIOD, make_inputs
 
 
 def verdict(work, output):
@@ -49,3 +49,9 @@ def test_a_long_sum_of_one_sign_may_round_as_it_does_in_order():
         cinnpy.compute((1,), lambda i: cinnpy.reduce("sum", x.shape, lambda k: x[k] * x[k])),
     )
     assert verdict(work, np.cumsum(make_inputs(work)[0] ** 2, dtype="float32")[-1:]) is None
+
+
+def test_a_large_input_repeats_itself_but_no_two_rows_are_alike():
+    (x,) = make_inputs(cinnpy.workload("relu:shape=1024x2048,dtype=bfloat16"))
+    assert (x.ravel()[PERIOD:] == x.ravel()[:-PERIOD]).all()
+    assert len({row.tobytes() for row in x}) == 1024

@@ -1,4 +1,4 @@
-"""The CUDA runner: on a GPU where there is one, and its calls against a mock of CuPy elsewhere."""
+"""The CUDA runner's calls, against a mock of CuPy. `test_on_a_gpu.py` needs the hardware."""
 
 import inspect
 import math
@@ -14,7 +14,7 @@ import pytest
 import cinnpy
 from cinnpy.codegen import Generated, Launch
 from cinnpy.ir.nodes import ONE, Size
-from cinnpy.measure import control, devices, trial
+from cinnpy.measure import arrays, calling, control, devices, trial
 from cinnpy.measure.build import Binary
 from cinnpy.measure.check import Expected
 from cinnpy.measure.timer import LIBRARY_START_SECONDS, Timer
@@ -227,16 +227,47 @@ def test_the_spin_kernel_compiles():
     assert b".text.spin" in control.build_spin(H100).image
 
 
-def test_sampled_candidates_on_a_real_gpu():
-    try:
-        target = cinnpy.get_target("cuda")
-    except cinnpy.SetupError as error:
-        pytest.skip(str(error)[:40])
-    with cinnpy.Measurer(target) as measurer:
-        for work in cases.everything():
-            results = list(measurer.measure(cinnpy.search_space(work, target).sample(4, 0)))
-            assert [r.message for r in results] == [""] * 4 and results[0].registers
-    a = np.ones((64, 64), "float32")
-    np.testing.assert_array_equal(
-        cinnpy.tune("matmul:m=64,n=64,k=64", target, 8).kernel(a, a), a @ a
+def test_workloads_that_take_turns_get_their_inputs_once(machine, monkeypatch):
+    made, make = [], arrays.make_inputs
+    monkeypatch.setattr(arrays, "make_inputs", lambda *given: made.append(1) or make(*given))
+    monkeypatch.setattr(Expected, "fault", lambda *_: None)
+    monkeypatch.setattr("cinnpy.measure.timer.TRIALS_PER_WORKER", 2)  # It is for CPUs alone.
+    calls = []
+
+    def call(function, *arguments, timeout=None):
+        calls.append(function)
+        return function(*arguments)
+
+    timer = Timer(SimpleNamespace(call=call), H100, binary())
+    turns = [case_of(f"relu:shape={cells}") for cells in (8, 9, 10)]
+    for case in turns * 3:
+        assert timer.alone(trial.Built(binary(), ()), [case], cinnpy.Timing(budget=0.001)).ok
+    assert len(made) == calls.count(trial.prepare) == 3
+
+    monkeypatch.setattr(machine.device, "spare_bytes", lambda: 2 * 4 * 10)  # The newest fits.
+    assert trial.prepare(H100, turns[:1], cinnpy.Timing())[1] == {turns[0].key, turns[2].key}
+
+
+@pytest.mark.parametrize("tensor_at", ["input", "out"])
+def test_pytorchs_stream_is_made_to_wait_for_a_kernel_with_out(machine, monkeypatch, tensor_at):
+    """PyTorch makes its current stream wait for an array that it takes through DLPack."""
+
+    class Tensor:
+        def __init__(self, array):
+            self.array = array
+
+        def __dlpack_device__(self):
+            return calling.DLPACK_CUDA, 0
+
+    waits = []
+    torch = SimpleNamespace(
+        Tensor=Tensor, from_dlpack=lambda _: waits.append(len(machine.launches))
     )
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    monkeypatch.setattr(calling, "as_array", lambda given, _: getattr(given, "array", given))
+    monkeypatch.setattr(calling, "announce_write", lambda _: None)
+    monkeypatch.setattr(calling, "_may_write_to", lambda *_: True)
+    work, x, y = cinnpy.workload("relu:shape=8"), *(machine.cupy.zeros(8, "f") for _ in range(2))
+    x, y = (Tensor(x), y) if tensor_at == "input" else (x, Tensor(y))
+    calling.call(work, machine.device, work.outputs, machine.device.load(binary()), [x], y)
+    assert waits == [1]  # After the launch.

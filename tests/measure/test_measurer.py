@@ -104,9 +104,16 @@ def test_each_vendor_entry_gives_the_reference(name, measurer):
     assert measurer.compare([cinnpy.workload(name)], rounds=1)[0].message == ""
 
 
-@pytest.mark.parametrize("name", ["softmax", "layer_norm", "swiglu"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"{operator}:rows=61,cols=131" for operator in ("softmax", "layer_norm", "swiglu")),
+        "matmul_bias_relu:m=61,n=37,k=90",
+        "conv2d_bias_relu:n=1,c=9,h=9,w=14,f=5,kh=3,kw=3",
+    ],
+)
 def test_a_vendor_entry_in_float16_is_as_exact_as_the_definition(name, measurer):
-    work = cinnpy.workload(name, rows=61, cols=131, dtype="float16")
+    work = cinnpy.workload(f"{name},dtype=float16")
     assert measurer.compare([work], rounds=1)[0].message == ""
 
 

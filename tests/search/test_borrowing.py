@@ -31,7 +31,6 @@ def recall(database, target, work=WORK):
 @pytest.mark.parametrize(
     ("theirs", "ours"),
     [
-        ("cpu:2", "cpu:3"),
         (replace(cinnpy.get_target("cpu:2"), name="another"), "cpu:2"),
         ("t4", "h100"),
     ],
@@ -46,19 +45,30 @@ def test_another_targets_schedule_is_used_without_its_time(database, theirs, our
     assert (result.best.status, result.seconds, len(result.history)) == ("borrowed", None, 0)
 
 
-def test_the_nearest_target_lends_and_our_own_records_come_first(database):
-    _, near, _ = (tell(database, f"cpu:{n}", seed=n) for n in (1, 6, 64))
-    with pytest.warns(UserWarning, match=":6, as"):
-        assert recall(database, "cpu:4").candidate.values == near.values
-    own = tell(database, "cpu:4", seed=4)
-    assert recall(database, "cpu:4").candidate == own
+def test_the_most_similar_target_lends_and_our_own_records_come_first(database):
+    _, near, _ = (tell(database, gpu, seed=n) for n, gpu in enumerate(["t4", "h100", "a100"]))
+    with pytest.warns(UserWarning, match="from cuda:h100, as"):
+        assert recall(database, "h200").candidate.values == near.values
+    own = tell(database, "h200", seed=4)
+    assert recall(database, "h200").candidate == own
 
 
-@pytest.mark.parametrize("ours", ["cpu", "t4"])
-def test_schedules_that_cannot_run_on_the_target_are_refused(database, ours):
-    tell(database, "h100", HALF)  # On tensor cores, which a T4's kernels do not use.
-    with pytest.raises(cinnpy.InputError, match=r"only for cuda:h100.*give no database"):
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [("cpu:2", "cpu:1"), ("cuda:h100", "cpu"), ("cuda:h100", "t4")],  # The last for tensor cores.
+)
+def test_schedules_that_do_not_suit_the_target_are_refused(database, theirs, ours):
+    tell(database, theirs, HALF)
+    with pytest.raises(cinnpy.InputError, match=f"tuned only for .*name the target {theirs},"):
         recall(database, ours, HALF)
+
+
+def test_a_partly_tuned_target_keeps_its_records_and_hears_of_the_rest(database):
+    own, _ = tell(database, "cpu:1"), tell(database, "cpu:2", HALF)
+    tasks = [cinnpy.Task(WORK), cinnpy.Task(HALF)]
+    with pytest.warns(UserWarning, match="1 of 2 workloads tuned only for"):
+        tuned, rest = cinnpy.tune_tasks(tasks, "cpu:1", 0, database=database, model="analytical")
+    assert tuned.candidate == own and rest.predicted
 
 
 def test_a_database_of_other_workloads_is_not_passed_over_in_silence(database):

@@ -113,3 +113,58 @@ def test_a_campaign_does_not_mix_cache_modes(measurer, small_data, tmp_path):
     cinnpy.Dataset.of([cold]).save(tmp_path / "d.parquet")
     with pytest.raises(cinnpy.InputError, match="timed with a cold cache"):
         cinnpy.collect([sketch.workload], measurer, tmp_path / "d.parquet", trials=2)
+
+
+class FakeGpu:
+    """A measurer that compiles nothing. Every kernel takes a made-up second, unless it is wrong."""
+
+    target, builders, devices, batches_at_once, cache = cinnpy.get_target("h100"), 16, 1, 1, "warm"
+
+    def __init__(self, outcome_of=lambda _: "ok"):
+        self.outcome_of, self.batches = outcome_of, []
+
+    def start_build(self, candidate):
+        return None
+
+    def measure(self, candidates):
+        self.batches.append((candidates[0].template.name, len(candidates)))
+        for outcome in map(self.outcome_of, candidates):
+            yield cinnpy.Measurement("ok", 1.0) if outcome == "ok" else cinnpy.Measurement(outcome)
+
+
+def test_cheap_workloads_and_small_batches_come_first_and_vendors_hold_nothing_up(
+    tmp_path, monkeypatch
+):
+    gpu, all_measured = FakeGpu(), threading.Event()
+
+    def measure_vendor(_):
+        assert all_measured.wait(30), "the campaign waited for a vendor"
+        return cinnpy.Measurement("ok", 1.0)
+
+    def tell(study, *arguments, tell=Study.tell):
+        if study.trials == 15 and study.problem.workload.name == works[0]:
+            all_measured.set()
+        return tell(study, *arguments)
+
+    gpu.measure_vendor = measure_vendor
+    monkeypatch.setattr(campaign, "Measurer", FakeGpu)
+    monkeypatch.setattr(campaign, "REPEAT_EVERY", 1000)
+    monkeypatch.setattr(Study, "tell", tell)
+    works = ["relu:shape=16777216", "relu:shape=65536"]
+    data = cinnpy.collect(works, gpu, tmp_path / "d.parquet", trials=16, model="random")
+    assert gpu.batches == [(name, size) for size in (4, 4, 8) for name in reversed(works)]
+    assert Counter(data.column("origin"))["vendor"] == 2
+
+
+def test_the_self_check_leaves_out_only_the_family_that_failed(monkeypatch):
+    monkeypatch.setattr(collect_gpu, "SELF_CHECK", ["matmul:m=64,n=64,k=64,dtype=float16"])
+    unbuilt = iter(["build_error"])  # One kernel that does not build condemns nothing.
+    gpu = FakeGpu(lambda c: "wrong_result" if "mma" in c.sketch.texts[2] else next(unbuilt, "ok"))
+    failed = collect_gpu.failed_families(gpu, collect_gpu.start_self_check(gpu))
+    assert list(failed) == ["tensor_core_tile in float16"]
+    name = "linear:m=256,n=512,k=128,dtype=float16"
+    spaces = {name: cinnpy.search_space(name, gpu.target)}
+    (task,) = collect_gpu.without_families(spaces, failed)
+    assert [family.rules for family in task.space.families.values()] == [{"multi_level_tile"}]
+    with pytest.raises(cinnpy.SetupError, match="nothing to measure"):
+        collect_gpu.without_families(spaces, {**failed, "multi_level_tile in float16": "crash"})

@@ -5,7 +5,7 @@ import pytest
 import cinnpy
 from cinnpy import Measurement
 from cinnpy.measure.runner import Runner
-from cinnpy.search.final import hold_final
+from cinnpy.search.final import hold_final, stale_baselines
 
 SPACE = cinnpy.knob_space("line", {"x": range(24)})
 
@@ -61,3 +61,13 @@ def test_when_all_the_finalists_fail_the_next_ones_meet(database):
             return super().compare(subjects, rounds=rounds)
 
     assert final(database, FailsInTheFinal({0: 1.0, 1: 1.0, 2: 1.0, 4: 2.0}))[1] == 4
+
+
+@pytest.mark.parametrize("outcome", [Measurement("ok", 1.0), Measurement("wrong_result")])
+def test_a_vendor_that_failed_is_tried_again_by_the_next_run(outcome):
+    database = cinnpy.Database()
+    with cinnpy.Tuner("relu:shape=8", model="random", database=database) as first:
+        first.add(first.problem.baselines["vendor"], outcome, "vendor", purpose="baseline")
+        assert "vendor" not in stale_baselines(first, Pretend({}))
+    with cinnpy.Tuner("relu:shape=8", model="random", database=database) as second:
+        assert ("vendor" in stale_baselines(second, Pretend({}))) != outcome.ok
