@@ -3,18 +3,20 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import product
+from functools import reduce as fold_left
+from itertools import compress, product
 from typing import Any
 
 import numpy as np
 
 from cinnpy.graphs.budget import Budget
-from cinnpy.graphs.dataflow import length
+from cinnpy.graphs.dataflow import length, plain_load
 from cinnpy.ir import nodes as ir
-from cinnpy.ir.dtypes import BYTES, numpy_dtype
+from cinnpy.ir.dtypes import BYTES, is_float, numpy_dtype
 from cinnpy.ir.evaluate import Evaluator
 from cinnpy.ir.visitor import rewrite
 from cinnpy.workloads import Definition, static_shape
+from cinnpy.workloads.rounding import contract
 
 CHUNK = 1 << 17  # Terms evaluated at once, so that a fold needs little more memory than its result.
 UFUNCS: dict[str, np.ufunc] = {
@@ -54,24 +56,45 @@ def folded(
     """
     term, whole_shape = _without_idle_indices(stage.term, constants), static_shape(stage.buffer)
     shape = [n if x in term.variables else 1 for x, n in zip(stage.axes, whole_shape, strict=True)]
+    names, rank = [name for name, _ in stage.all_axes], len(shape)
     extents = [*shape, *(length(extent) for _, extent in stage.reduce_axes)]
+    # BLAS sums products from their two factors, and never holds the terms.
+    is_product = _is_product(stage.body, term)
+    parts = term.operands if is_product else (term,)
+    spans = [*(x.variables for x in parts), stage.axes] if is_product else [names]
+    steps = _box_shape(extents, [[name in span for name in names] for span in spans])
     if budget:
-        size = math.prod(shape) * BYTES[stage.buffer.dtype]
-        budget.spend(size, terms=math.prod(extents) * max(len(stage.loads), 1))
-    result = np.empty(shape, numpy_dtype(stage.buffer.dtype))
-    names, rank, steps = [name for name, _ in stage.all_axes], len(shape), _box_shape(extents)
+        boxes = math.prod(math.ceil(n / step) for n, step in zip(extents, steps, strict=True))
+        terms = min(boxes * CHUNK, math.prod(extents)) * max(len(stage.loads), 1)
+        budget.spend(math.prod(shape) * BYTES[stage.buffer.dtype], terms)
 
-    def terms_in(box: Sequence[range]) -> np.ndarray:
+    def value_in(box: Sequence[range]) -> Any:
         axes = np.ix_(*(np.arange(each.start, each.stop) for each in box))
-        value = _Reader(dict(zip(names, axes, strict=True)), constants)(term)
-        return np.broadcast_to(value, [len(each) for each in box])
+        values = map(_Reader(dict(zip(names, axes, strict=True)), constants), parts)
+        inner = tuple(range(rank, len(box)))
+        if is_product:
+            return contract(*(np.array(x, ndmin=len(box)) for x in values), inner)
+        if not isinstance(stage.body, ir.Reduce):
+            return next(values)
+        terms = np.broadcast_to(next(values), [len(each) for each in box])
+        return UFUNCS[stage.body.op].reduce(terms, inner, dtype=numpy_dtype(stage.body.dtype))
 
+    result = np.empty(shape, numpy_dtype(stage.buffer.dtype))
     with np.errstate(all="ignore"):
         for cells in _boxes(shape, steps[:rank]):
-            parts = (terms_in((*cells, *inner)) for inner in _boxes(extents[rank:], steps[rank:]))
-            place = tuple(slice(each.start, each.stop) for each in cells)
-            result[place] = _reduced(stage.body, parts) if stage.reduce_axes else next(parts)
+            values = (value_in((*cells, *inner)) for inner in _boxes(extents[rank:], steps[rank:]))
+            combine = UFUNCS[stage.body.op if isinstance(stage.body, ir.Reduce) else "sum"]
+            result[tuple(slice(x.start, x.stop) for x in cells)] = fold_left(combine, values)
     return result if result.shape == whole_shape else np.broadcast_to(result, whole_shape)
+
+
+def _is_product(body: ir.Expr, term: ir.Expr) -> bool:
+    """Return whether it is a sum of products of floats, whose summed axes move both factors."""
+    match body, term:
+        case ir.Reduce("sum", axes), ir.Binary("*", a, b) if is_float(term.dtype):
+            reads = all(plain_load(factor) is not None for factor in (a, b))
+            return reads and all(axis in a.variables & b.variables for axis, _ in axes)
+    return False
 
 
 def _without_idle_indices(term: ir.Expr, constants: Mapping[str, np.ndarray]) -> ir.Expr:
@@ -86,11 +109,18 @@ def _without_idle_indices(term: ir.Expr, constants: Mapping[str, np.ndarray]) ->
     return rewrite(term, settled)
 
 
-def _box_shape(extents: Sequence[int]) -> list[int]:
-    """Return the shape of a box of at most CHUNK points, which fills the last axes first."""
-    shape: list[int] = []
-    for extent in reversed(extents):
-        shape.insert(0, min(extent, CHUNK // math.prod(shape)))
+def _box_shape(extents: Sequence[int], arrays: Sequence[Sequence[bool]]) -> list[int]:
+    """Double a box's sides in turn, while no array passes CHUNK cells.
+
+    Each of `arrays` tells over which of the axes an array runs.
+    """
+    if math.prod(extents) <= CHUNK:
+        return list(extents)
+    shape = [1] * len(extents)
+    for _, d in product(range(CHUNK.bit_length()), reversed(range(len(extents)))):
+        wider = [*shape[:d], min(2 * shape[d], extents[d]), *shape[d + 1 :]]
+        if all(math.prod(compress(wider, spanned)) <= CHUNK for spanned in arrays):
+            shape = wider
     return shape
 
 
@@ -101,12 +131,3 @@ def _boxes(extents: Sequence[int], shape: Sequence[int]) -> Iterator[tuple[range
         for extent, step in zip(extents, shape, strict=True)
     ]
     return product(*sides)
-
-
-def _reduced(body: Any, parts: Iterator[np.ndarray]) -> Any:
-    """Reduce each array of terms along its last axes, and combine the results."""
-    combine, axes = UFUNCS[body.op], tuple(range(-len(body.axes), 0))
-    total = Evaluator({})(ir.identity(body.op, body.dtype))
-    for terms in parts:
-        total = combine(total, combine.reduce(terms, axes, dtype=numpy_dtype(body.dtype)))
-    return total

@@ -127,7 +127,7 @@ def sum_of_products(dtype: str, a: Estimate, b: Estimate, axes: tuple[int, ...])
     """The same as the sum of `a * b`, through BLAS and without holding the terms."""
 
     def dot(x: Any, y: Any) -> Any:
-        return _contract(np.broadcast_to(x, a.value.shape), np.broadcast_to(y, b.value.shape), axes)
+        return contract(np.broadcast_to(x, a.value.shape), np.broadcast_to(y, b.value.shape), axes)
 
     value, carried = dot(a.value, b.value), 0.0
     if not a.is_exact:
@@ -142,7 +142,7 @@ def sum_of_products(dtype: str, a: Estimate, b: Estimate, axes: tuple[int, ...])
     return _sum(value, magnitude, carried, count, dtype, a.whole and b.whole)
 
 
-def _contract(a: np.ndarray, b: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
+def contract(a: np.ndarray, b: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
     """`(a * b).sum(axes)`. An axis of length 1 is taken off first, or einsum would not use BLAS."""
     shape = np.broadcast_shapes(a.shape, b.shape)
     kept = [axis for axis in range(len(shape)) if axis not in axes]

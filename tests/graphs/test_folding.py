@@ -22,6 +22,16 @@ def test_a_fold_gives_the_same_in_boxes_of_any_size(chunk, monkeypatch):
     assert value_of(b, b.ReduceSum(joined, [0, 1])).ravel().tolist() == right.sum((0, 1)).tolist()
 
 
+@pytest.mark.parametrize("chunk", [1, 16, 1000])
+def test_a_product_of_constants_is_numpys(chunk, monkeypatch):
+    monkeypatch.setattr(folding, "CHUNK", chunk)
+    b = Builder()
+    x, w = b.weight(2, 5, 7), b.weight(7, 3)
+    np.testing.assert_allclose(value_of(b, b.MatMul(x, w)), x @ w, atol=1e-6)
+    rows = b.Expand(x[0, :1], [5, 7])
+    np.testing.assert_allclose(value_of(b, b.MatMul(rows, w)), x[0, [0] * 5] @ w, atol=1e-6)
+
+
 def test_a_reduction_takes_a_box_of_terms_at_a_time(monkeypatch):
     readers, original = [], folding._Reader
     monkeypatch.setattr(folding, "_Reader", lambda *given: readers.append(1) or original(*given))

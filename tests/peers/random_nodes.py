@@ -203,7 +203,10 @@ def clip(d):
     limits = {name: d.maybe(d.extreme([], nan=False)) for name in ("min", "max")}
     if d.opset < 11:
         limits = {name: d.maybe(float(d.plain([]))) for name in limits}
-    return d.node(d.extreme(d.shape()), **limits)
+    x = d.extreme(d.shape())
+    if (d.opset, d.dtype) == (11, "float16"):  # It takes float32's limits there, unlike later.
+        x = np.asarray(np.nan_to_num(x, nan=np.nan))
+    return d.node(x, **limits)
 
 
 @recipe("Cast CastLike")
