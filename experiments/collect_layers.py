@@ -35,7 +35,7 @@ FROM_THE_LIBRARY = [
 ]
 
 
-def convolution(channels, side, filters, window, stride, groups):
+def convolution(channels, side, filters, window, stride, groups, winograd=False):
     """It stands between two other convolutions, so that its channels are last, as in a network."""
     b = Builder()
     x = b.input("x", [1, 3, side, side])
@@ -48,12 +48,12 @@ def convolution(channels, side, filters, window, stride, groups):
     outputs = [after := b.Conv(y, b.weight(1, filters, 1, 1))]
     if side < 10:
         outputs.append(b.Gemm(b.Flatten(b.GlobalAveragePool(y)), b.weight(filters, 840)))
-    layers = cinnpy.load_graph(b.model(*outputs)).layers
+    layers = cinnpy.load_graph(b.model(*outputs), winograd=winograd).layers
     return [layer.workload for layer in layers if {before, after}.isdisjoint(layer.nodes)]
 
 
 def workloads():
-    works = [work for shape in CONVOLUTIONS for work in convolution(*shape)]
+    works = [work for shape in CONVOLUTIONS for work in convolution(*shape, winograd=True)]
     for tokens, width, heads in ENCODERS:
         graph = cinnpy.load_graph(encoder(width, heads), {"batch": 1, "tokens": tokens})
         works += [task.workload for task in graph.tasks]

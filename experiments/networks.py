@@ -25,10 +25,11 @@ TARGET = f"cpu:{THREADS}"
 COMPARED = ("Conv", "MaxPool", "MatMul", "Gemm", "Softmax", "GlobalAveragePool", "ReduceMean")
 
 
-def tuned(graph, trials, cache, database):
-    start, timing = time.perf_counter(), cinnpy.Timing(cache=cache)
-    results = cinnpy.tune_tasks(graph.tasks, TARGET, trials, database=database, timing=timing)
-    print(f"{len(results)} tasks, tuned {cache} in {time.perf_counter() - start:.0f} s\n")
+def tuned(graph, trials, database):
+    start = time.perf_counter()
+    results = cinnpy.tune_tasks(graph.tasks, TARGET, trials, database=database)
+    spent = sum(result.trials for result in results)
+    print(f"{len(results)} tasks, {spent} trials in {time.perf_counter() - start:.0f} s\n")
     return graph.network(results)
 
 
@@ -153,15 +154,12 @@ def main():
         graph = cinnpy.load_graph(path, dims)
         networks = {"no trials": graph.compile(TARGET)}
         markdown(estimated(graph, networks["no trials"]), 2)
-        direct = cinnpy.load_graph(path, dims, winograd=False)
-        if len(direct.layers) < len(graph.layers):
-            networks["no trials, no Winograd"] = direct.compile(TARGET)
-
-        for cache in ("warm", "cold"):
-            database = options.folder / f"{name}-{cache}.db"
-            networks[f"tuned {cache}"] = tuned(graph, options.trials, cache, database)
+        winograd = cinnpy.load_graph(path, dims, winograd=True)
+        if len(winograd.layers) > len(graph.layers):
+            networks["no trials, with Winograd"] = winograd.compile(TARGET)
+        networks["tuned"] = tuned(graph, options.trials, options.folder / f"{name}.db")
         markdown(whole(networks, path), 2)
-        markdown(by_layer(networks["tuned warm"], graph, path), 2)
+        markdown(by_layer(networks["tuned"], graph, path), 2)
 
 
 if __name__ == "__main__":

@@ -54,7 +54,7 @@ def _assert_right(candidate, program, cases):
             shapes = [program.sizes, *(case.sizes for case in cases)]
             run = Emulator(candidate, shapes, Path(folder)).run
         else:
-            run = _on_cpu(candidate)
+            run = fenced_runner(candidate)
         for order in ORDERS if is_gpu else ORDERS[:1]:
             outputs = run(program.inputs, program.sizes, order)
             for bits, buffer, wanted in zip(outputs, work.outputs, program.outputs, strict=True):
@@ -69,7 +69,7 @@ def _assert_right(candidate, program, cases):
             assert fault is None, case.describe(fault)
 
 
-def _on_cpu(candidate):
+def fenced_runner(candidate):
     """Return a function that runs the kernel twice, with its arrays against unmapped pages."""
     program = candidate.program
     bind = Library(build(program, candidate.sketch.target))

@@ -38,6 +38,7 @@ def possible_steps(s, stage, rng, is_gpu, factors):
             lambda: s.set_scope(name, scope),
             lambda: s.compute_at(name, None),
             lambda: s.as_matrices(name),
+            lambda: s.skip_padding(name),
         ]
         return rng.choice(rare)()
 

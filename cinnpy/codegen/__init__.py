@@ -47,7 +47,7 @@ def _prepare(kernel: ir.Kernel, program: ir.Program, target: Target) -> ir.Stmt:
     if target.is_gpu:
         body = unfold_pipelines(body, target, Facts())
     else:
-        body = passes.version_tiles(body, Facts())
+        body = passes.version_tiles(passes.peel_edge_tiles(body, Facts()), Facts())
     body = passes.mark_unrolled(legalise_vectors(body, target), Evaluator({})(kernel.unroll_limit))
     if not target.is_gpu:
         body = passes.shorten_loops(body)

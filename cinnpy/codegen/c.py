@@ -18,11 +18,16 @@ VECTOR_DTYPES = ("float32", "float64", "int32", "int64")
 LONG_TASK = 1 << 15  # In stores, a vector counting once.
 MOST_COPIES = 1024  # Of an unrolled nest's stores. With many more, a compiler takes minutes.
 
-# It stands in the source and not among the flags, so that exports are safe however they are built.
-KEEP_GUARDS = """\
-// With AVX-512, GCC may turn a guarded read into a whole vector's, past the end of the array.
-#if defined(__AVX512F__) && defined(__GNUC__) && !defined(__clang__)
+# These stand in the source and not among the flags, so that they hold however an export is built.
+# Before GCC 12, such a line undoes the flags that multiply-adds and square roots need.
+GCC_OPTIONS = """\
+#if defined(__GNUC__) && !defined(__clang__)
+// Keeping a sliding window's cells for the next step would take the accumulators' registers.
+#pragma GCC optimize("no-predictive-commoning", "fp-contract=fast", "no-math-errno")
+#ifdef __AVX512F__
+// A guarded read might become a whole vector's, past the end of the array.
 #pragma GCC optimize("no-tree-loop-if-convert")
+#endif
 #endif"""
 FROM_BFLOAT16 = """\
 static inline float from_bfloat16(unsigned short x) {
@@ -49,7 +54,7 @@ class CPrinter(Printer):
         includes = "#include <math.h>\n#include <stdbool.h>"
         function = "\n".join([f"{signature} {{", *body, "}"])
         declaration = signature.replace("* restrict ", "* ") + ";"
-        parts = [includes, KEEP_GUARDS, *self.helpers.values(), function]
+        parts = [includes, GCC_OPTIONS, *self.helpers.values(), function]
         return Generated.of(
             self.name, notes, parts, "#include <stdbool.h>", [declaration], self.index
         )

@@ -117,6 +117,33 @@ def versioned(
     return simplify_stmt(ir.If(ir.all_of(checks.values()), fast, slow), facts)
 
 
+def peel_edge_tiles(stmt: ir.Stmt, facts: Facts) -> ir.Stmt:
+    """Write out the first and the last tiles of a row that has guards at both of its ends.
+
+    Their guards then depend on unrolled loops alone, so the compiler decides them:
+
+    for i in range(4):                      for p in unroll(3): if 1 <= p: ...
+        for p in unroll(3):                 for i in range(2):
+            if 1 <= 3 * i + p < 11: ...         for p in unroll(3): ...
+                                            for p in unroll(3): if p < 2: ...
+    """
+    match stmt:
+        case ir.For(var, ir.Const(int(count)), "serial", body):
+            tile = {x.var: x.extent for x in find(body, ir.For) if x.kind == "unroll"}
+            guards = [c for node in find(body, ir.If) for c in conjuncts(node.condition)]
+            checks = [holds_throughout(c, tile) for c in guards if c.variables & tile.keys()]
+            own = ir.all_of(c for c in checks if c is not None and c.variables == {var})
+
+            def at(position: ir.Expr) -> ir.Stmt:
+                return substitute(body, {var: position})
+
+            if count > 1 and simplify_expr(substitute(own, {var: ir.ZERO}), facts) == ir.FALSE:
+                middle = ir.For(var, ir.Const(count - 2), "serial", at(ir.Var(var) + 1))
+                tiles = [at(ir.ZERO), *[middle] * (count > 2), at(ir.Const(count - 1))]
+                return simplify_stmt(ir.seq(tiles), facts)
+    return map_statements(stmt, lambda child: peel_edge_tiles(child, inner_facts(stmt, facts)))
+
+
 def version_tiles(stmt: ir.Stmt, facts: Facts) -> ir.Stmt:
     """Give whole register tiles a copy of their loop that has no guards, apart from edge tiles."""
     if isinstance(stmt, ir.Allocate) or (isinstance(stmt, ir.For) and stmt.kind == "serial"):

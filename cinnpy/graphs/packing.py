@@ -26,6 +26,9 @@ from cinnpy.workloads import Definition
 # The first that divides the channels is used. 32 floats are two vectors of AVX-512, four of AVX2,
 # and a warp's load on a GPU, so one set of workloads serves every target.
 BLOCKS = (32, 48, 16)
+# A convolution's weights come from far caches, so its tile must use each line that it passes.
+# With AVX2 that tile has 16 filters, and a wider one reads several blocks side by side.
+WINDOW_BLOCKS = (16,)
 LARGE_WEIGHT = 1 << 20  # In cells. Reading one in strips costs more than copying the result.
 
 
@@ -86,7 +89,8 @@ def _block(product: Stage, weight: ir.Load) -> int | None:
     if not _owns_last_axis(product, weight):
         return None
     channels = length(product.buffer.shape[-1])
-    block = next((size for size in BLOCKS if channels % size == 0), channels)
+    sizes = WINDOW_BLOCKS if len(product.reduce_axes) > 1 else BLOCKS
+    block = next((size for size in sizes if channels % size == 0), channels)
     return block if block < channels else None
 
 

@@ -17,6 +17,7 @@ from cinnpy.ir.simplify import simplify
 from cinnpy.ir.visitor import find, specialise
 from cinnpy.schedule import contractions, intrinsics, legality, loops, stages
 from cinnpy.schedule.lower import lower
+from cinnpy.schedule.padding import skip_padding
 from cinnpy.schedule.reverse_inline import reverse_inline
 from cinnpy.schedule.state import Stage, State
 from cinnpy.workloads import Workload
@@ -31,7 +32,7 @@ PRIMITIVES: dict[str, Callable[..., State]] = {
         loops.unroll, loops.auto_unroll, loops.min_blocks, stages.cache_read, stages.cache_write,
         stages.inline, stages.compute_at, stages.reverse_compute_at, stages.rfactor,
         stages.rfactor_first, loops.pipeline, stages.layout, contractions.as_matrices,
-        intrinsics.tensorize, stages.set_scope, reverse_inline,
+        intrinsics.tensorize, stages.set_scope, reverse_inline, skip_padding,
     )
 }  # fmt: skip
 
@@ -130,6 +131,10 @@ class Schedule:
     def reverse_inline(self, stage: str, producer: str) -> Schedule:
         """Compute an elementwise consumer in its producer's loops, with that formula inlined."""
         return self._step("reverse_inline", stage, producer)
+
+    def skip_padding(self, stage: str) -> Schedule:
+        """Leave out a reduction's terms that read only padding, once that has been inlined."""
+        return self._step("skip_padding", stage)
 
     def set_scope(self, stage: str, scope: str) -> Schedule:
         """Hold a stage in "local" or "shared" memory, once `compute_at` has moved it."""

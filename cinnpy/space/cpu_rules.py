@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from cinnpy.errors import ScheduleError
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.analysis import largest
 from cinnpy.ir.dtypes import BYTES, arithmetic_type
@@ -34,7 +35,7 @@ def multi_level_tile(
     """
     if (core := tiled_stage(draft, stage)) is None:
         return False
-    definition, lanes = draft.definition(core), _lanes(draft, core)
+    definition, lanes = draft.definition(core), lanes_of(draft, core)
     along = _channel_axis(draft, definition, lanes) if channels else len(definition.axes) - 1
     if along is None:
         return False
@@ -155,7 +156,7 @@ def fuse_rows(draft: Draft, stage: str) -> bool:
     """One pass over each row for all the stages that share it, with vectorised reductions."""
     if reducing_rows(draft.state, stage) is None:
         return False
-    widths = [max(_lanes(draft, stage) * n // 2, 1) for n in (1, 2, 4, 8, 16)]
+    widths = [max(lanes_of(draft, stage) * n // 2, 1) for n in (1, 2, 4, 8, 16)]
     vectorise_rows(
         draft, stage, lambda: _rows_knob(draft, stage), lambda name: _width(draft, name, widths)
     )
@@ -168,7 +169,7 @@ def vectorise_rows(
     """`rows()` rows to a task, and each stage in vectors of `width(its name)` cells."""
     depth, group = reducing_rows(draft.state, stage) or (len(draft.definition(stage).axes) - 1, [])
     if depth:
-        row = _parallel_rows(draft, stage, draft.schedule.loops(stage)[:depth], rows())
+        row = parallel_rows(draft, stage, draft.schedule.loops(stage)[:depth], rows())
     for name in list(group):
         buffer = draft.definition(name).buffer
         # A row that would not fit on the stack is computed again wherever it is read.
@@ -193,9 +194,9 @@ def vector_loops(draft: Draft, stage: str) -> bool:
     if (found := reducing_rows(draft.state, stage)) and found[0] < len(definition.axes):
         return False
     if definition.reduce_axes:
-        draft.cache_write(stage)
+        skip_padding(draft, draft.cache_write(stage))
     group = row_group(draft.state, stage, len(definition.axes))
-    loops, lanes = draft.schedule.loops(stage), _lanes(draft, stage)
+    loops, lanes = draft.schedule.loops(stage), lanes_of(draft, stage)
     shape = definition.buffer.shape
     in_place = all(
         load.indices == definition.target.indices and draft.state.buffer(load.buffer).shape == shape
@@ -208,7 +209,7 @@ def vector_loops(draft: Draft, stage: str) -> bool:
     widths = [n for n in (lanes // 2, lanes, 2 * lanes, 4 * lanes) if 1 <= n <= extent]
     _vectorize_last(draft, stage, draft.knob(f"{stage}.lanes", widths or [extent]))
     outer = [f"{last}.0"] if flat or len(loops) == 1 else loops[:-1]
-    row = _parallel_rows(draft, stage, outer, _rows_knob(draft, stage))
+    row = parallel_rows(draft, stage, outer, _rows_knob(draft, stage))
     for name in group:
         own = draft.schedule.loops(name)
         vector = own.pop(len(loops) - 1)
@@ -218,6 +219,25 @@ def vector_loops(draft: Draft, stage: str) -> bool:
         draft.schedule = draft.schedule.reorder([*own, vector]).vectorize(vector)
     draft.schedule = draft.schedule.auto_unroll(stage, draft.knob(f"{stage}.unroll", UNROLL_LIMITS))
     return True
+
+
+def skip_padding(draft: Draft, stage: str) -> bool:
+    """Let a reduction skip its padding and read no padded copy, unless that would part lanes."""
+    for name in draft.definition(stage).reads:
+        if not is_private(draft.state, name, stage):
+            continue
+        try:
+            schedule = draft.schedule.inline(name).skip_padding(stage)
+        except ScheduleError:
+            continue
+        guarded = schedule.state.stage(stage).definition
+        if (
+            isinstance(guarded.body, ir.Reduce)
+            and guarded.axes[-1] not in guarded.body.where.variables
+        ):
+            draft.schedule = schedule
+            return True
+    return False
 
 
 def blocked_copy(draft: Draft, stage: str) -> bool:
@@ -238,8 +258,8 @@ def _rows_knob(draft: Draft, stage: str) -> ir.Expr:
     return draft.knob(f"{stage}.rows", ROWS_AT_A_TIME, usual=1)
 
 
-def _parallel_rows(draft: Draft, stage: str, loops: list[str], chunk: ir.Expr) -> str:
-    """Returns the loop over one task's rows."""
+def parallel_rows(draft: Draft, stage: str, loops: list[str], chunk: ir.Expr) -> str:
+    """Fuse the loops, give each task `chunk` of their iterations, and return its own loop."""
     rows = draft.fuse(loops, f"{stage}.row")
     draft.schedule = draft.schedule.split(rows, [chunk]).parallel(f"{rows}.0")
     return f"{rows}.1"
@@ -255,6 +275,7 @@ def _vectorize_last(draft: Draft, stage: str, width: int | ir.Expr) -> None:
     draft.schedule = draft.schedule.split(loop, [width]).vectorize(f"{loop}.1")
 
 
-def _lanes(draft: Draft, stage: str) -> int:
+def lanes_of(draft: Draft, stage: str) -> int:
+    """Return how many of the stage's values fill one of the target's vectors."""
     dtype = arithmetic_type(draft.definition(stage).body.dtype, "int32")
     return draft.target.lanes(dtype)

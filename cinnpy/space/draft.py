@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.analysis import is_gathered, needs_multi_level_tiling
 from cinnpy.ir.evaluate import Evaluator
@@ -40,6 +42,20 @@ class Draft:
             one_of(self._fresh(name), values, values[len(values) // 2] if usual is None else usual),
         )
         return ir.Knob(self.choices[-1].knobs[0])
+
+    def knobs(self, names: Sequence[str], rows: Sequence[Sequence[int]]) -> list[ir.Expr]:
+        """New knobs that take their values together, from one of the rows.
+
+        As with `knob`, one that has a single value is that number.
+        """
+        table = np.array(rows)
+        varying = [d for d in range(len(names)) if len(set(table[:, d])) > 1]
+        made = {d: self._fresh(names[d]) for d in varying}
+        if made:
+            values = table[:, varying]
+            usual = tuple(values[len(values) // 2].tolist())
+            self.choices += (Choice(tuple(made.values()), values, np.ones(len(rows)), usual),)
+        return [ir.Knob(made[d]) if d in made else ir.Const(n) for d, n in enumerate(rows[0])]
 
     def tile(self, loop: str, extent: ir.Expr, levels: Sequence[Level]) -> list[ir.Knob]:
         """Split a loop by a knob for each level."""

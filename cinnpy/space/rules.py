@@ -12,7 +12,7 @@ from cinnpy.errors import InputError
 from cinnpy.ir import nodes as ir
 from cinnpy.schedule import Schedule
 from cinnpy.schedule.schedule import Step
-from cinnpy.space import cpu_rules, gpu_rules, tensor_rules
+from cinnpy.space import cpu_convolution, cpu_rules, gpu_rules, tensor_rules
 from cinnpy.space.draft import (
     LONG_REDUCTION,
     STRETCHES,
@@ -163,6 +163,8 @@ class _Tree:
 def _alternatives(draft: Draft, stage: str, own_rules: Sequence[Rule]) -> Iterator[Draft]:
     """A draft for each way to schedule this stage's kernel."""
     tilings, others = GPU_RULES if draft.target.is_gpu else CPU_RULES
+    if not draft.target.is_gpu and cpu_convolution.convolution_in(draft, stage):
+        tilings, others = [cpu_convolution.direct_convolution], []
     core = reused_reduction(draft.state, stage)
     cells, terms = _cells_and_terms(draft, core or stage)
     is_for_tiling = core is not None and cells > FEW_CELLS and not _is_skinny(draft, core)

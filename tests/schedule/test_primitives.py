@@ -1,3 +1,4 @@
+import math
 from dataclasses import replace
 
 import pytest
@@ -72,6 +73,34 @@ def test_a_cache_does_not_take_the_loop_names_of_one_that_was_inlined():
     second = first.cache_read("x", "local", ["y"])
     assert (second.loops("y"), second.loops("x_local")) == (["x_local.d0"], ["x_local.d0.copy"])
     assert_right(second.compute_at("x_local", "x_local.d0"))
+
+
+def padded_window(op, fill, scaled=True):
+    x, weight = cinnpy.placeholder((8,), name="x"), cinnpy.placeholder((3,), name="weight")
+    padded = cinnpy.compute((9,), lambda i: cinnpy.where(i >= 1, x[i - 1], fill), "padded")
+
+    def element(i):
+        return cinnpy.reduce(
+            op, [3], lambda k: padded[i + k] * weight[k] if scaled else padded[i + k]
+        )
+
+    work = cinnpy.define("window", [x, weight], cinnpy.compute((7,), element, "y"))
+    return Schedule.of(work).inline("padded")
+
+
+@pytest.mark.parametrize("window", [("sum", 0), ("sum", 0, False), ("max", -math.inf, False)])
+def test_skipped_padding_becomes_a_guard(window):
+    schedule = padded_window(*window).split("y.i", [3]).skip_padding("y")
+    assert "1 <= y.i.0 * 3 + y.i.1 + y.k:" in schedule.loop_nest
+    assert_right(schedule)
+    assert_right(schedule.rfactor("y.k"))
+    assert_right(schedule.cache_read("x", "local", ["y"]).compute_at("x_local", "y.i.0"))
+
+
+@pytest.mark.parametrize("window", [("sum", 1), ("max", 0, False), ("max", -math.inf)])
+def test_padding_that_may_change_the_result_is_not_skipped(window):
+    with pytest.raises(ScheduleError, match="padding that changes nothing"):
+        padded_window(*window).skip_padding("y")
 
 
 def test_two_loops_of_one_name_are_refused():

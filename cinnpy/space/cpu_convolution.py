@@ -1,0 +1,141 @@
+"""The CPU's rule for a network's convolutions, whose weights are packed in blocks of filters.
+
+A register tile holds some neighbouring pixels of one row, for a few vectors of filters:
+
+    in parallel, for each row h and each group of filters:
+        for each tile w of the row:
+            for r in range(3):                      skipped above and below the image
+                for s in range(3):                  unrolled
+                    for c in range(channels):
+                        for p in range(pixels):     unrolled, and skipped beside the image
+                            tile[p, :] += x[h + r - 1, w + p + s - 1, c] * weight[r, s, c, :]
+
+No padded copy of the image is made, and no zero is multiplied: at 7 x 7 that is 18% of the terms.
+The code generator peels a row's first and last tile off, so the pixels' guards cost nothing.
+"""
+
+import math
+from dataclasses import dataclass
+from itertools import product
+
+from cinnpy.ir import nodes as ir
+from cinnpy.space.choices import MOST_PADDING, divisors
+from cinnpy.space.cpu_rules import lanes_of, parallel_rows, skip_padding
+from cinnpy.space.draft import Draft, reused_reduction, tiled_stage
+
+MOST_PIXELS = 14  # Of a register tile.
+FEWEST_ACCUMULATORS = 8  # Two multiply-adds start in each cycle, and each takes four cycles.
+SMALLEST_SHARE = 0.5  # A tile is tried if it has this share of the largest one's accumulators.
+TASKS_PER_CORE = 4  # With fewer, one core may be left to finish alone.
+WIDEST_WINDOW = 7  # A wider one would be too much code to unroll.
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """What the rule needs to know of a convolution, and the register tiles that suit it."""
+
+    pixel_axis: int  # The output's axis that runs along a row of the image.
+    block_axis: int | None  # The one that counts blocks of filters. The last is within a block.
+    tiles: tuple[tuple[int, int], ...]  # Each is a number of pixels and a number of blocks.
+
+
+def convolution_in(draft: Draft, stage: str) -> Convolution | None:
+    """Describe this kernel, if it is a convolution with packed weights that fills the registers."""
+    if (core := reused_reduction(draft.state, stage)) is None or draft.state.workload.sizes:
+        return None
+    definition = draft.definition(core)
+    match definition.body:
+        case ir.Reduce("sum", _, ir.Binary("*", ir.Load() as image, ir.Load() as weight)):
+            *outer, last = definition.axes
+        case _:
+            return None
+    terms = [axis for axis, _ in definition.reduce_axes]
+    packed = [*(axis for axis in outer if axis in weight.variables), *terms, last]
+    windows = [index.variables for index in image.indices if index.variables.intersection(terms)]
+    sliding = [d for d, axis in enumerate(outer) if any(axis in window for window in windows)]
+    if weight.indices != tuple(map(ir.Var, packed)) or last in image.variables or not sliding:
+        return None
+
+    shape = [draft.estimate(extent) for extent in definition.buffer.shape]
+    block_axis = None if outer[-1] in image.variables else len(outer) - 1
+    vectors, spare_lanes = divmod(shape[-1], lanes_of(draft, core))
+    if spare_lanes:
+        return None
+    blocks = 1 if block_axis is None else shape[block_axis]
+    tiles = _register_tiles(shape[sliding[-1]], blocks, vectors, draft.target.max_registers)
+    return Convolution(sliding[-1], block_axis, tiles) if tiles else None
+
+
+def _register_tiles(
+    row: int, blocks: int, vectors_per_block: int, registers: int
+) -> tuple[tuple[int, int], ...]:
+    """Return the largest tiles that fit the registers, beside one row of their weights.
+
+    Weights come from a farther cache than pixels do, so a tile has more pixels than vectors.
+    """
+    accumulators = {}
+    for pixels, group in product(range(1, min(row, MOST_PIXELS) + 1), divisors(blocks)):
+        vectors = group * vectors_per_block
+        fits = vectors < pixels and (pixels + 1) * vectors <= registers
+        if fits and math.ceil(row / pixels) * pixels <= MOST_PADDING * row:
+            accumulators[pixels, group] = pixels * vectors
+    fewest = max(FEWEST_ACCUMULATORS, SMALLEST_SHARE * max(accumulators.values(), default=0))
+    return tuple(tile for tile, count in accumulators.items() if count >= fewest)
+
+
+def direct_convolution(draft: Draft, stage: str) -> bool:
+    """Tile a convolution along the rows of its image, and skip its padding."""
+    if (found := convolution_in(draft, stage)) is None:
+        return False
+    core = str(tiled_stage(draft, stage))
+    definition, loops = draft.definition(core), draft.schedule.loops(core)
+    rank, shape = len(definition.axes), definition.buffer.shape
+    rows = [d for d in range(rank - 1) if d not in (found.pixel_axis, found.block_axis)]
+    along_row, lanes, reducing = loops[found.pixel_axis], loops[rank - 1], loops[rank:]
+
+    pixels, group = draft.knobs([f"{stage}.pixels", f"{stage}.blocks"], found.tiles)
+    schedule = draft.schedule.split(along_row, [pixels])
+    tile, tasks = [f"{along_row}.1"], [loops[d] for d in rows]
+    row_count, block_count = draft.estimate(*(shape[d] for d in rows)), 1
+    # The smaller operand is swept again for each part of the larger, so it stays in the cache.
+    image, weights = (draft.estimate(*draft.state.buffer(x).shape) for x in definition.reads)
+    if found.block_axis is not None:
+        blocks, block_count = loops[found.block_axis], draft.estimate(shape[found.block_axis])
+        schedule = schedule.split(blocks, [group])
+        tile.append(f"{blocks}.1")
+        tasks.insert(0 if weights > image else len(tasks), f"{blocks}.0")
+    sweep = row_count if weights > image else block_count
+
+    schedule = schedule.reorder([*tasks, f"{along_row}.0", *reducing, *tile, lanes])
+    schedule = schedule.reverse_compute_at(stage, f"{along_row}.0")
+    *epilogue, stored_lanes = schedule.loops(stage)[len(tasks) + 1 :]
+    for loop in (*tile, *epilogue):
+        schedule = schedule.unroll(loop)
+    draft.schedule = schedule.vectorize(lanes).vectorize(stored_lanes)
+    chunk = draft.knob(f"{stage}.rows", _task_sizes(sweep, row_count * block_count, draft))
+    parallel_rows(draft, stage, tasks or [f"{along_row}.0"], chunk)
+    _skip_padding_if_channels_are_last(draft, core, definition.axes[found.pixel_axis], reducing)
+    return True
+
+
+def _task_sizes(sweep: int, total: int, draft: Draft) -> list[int]:
+    """Return large parts of one sweep, since cores that share a sweep each read all of its data."""
+    enough = [n for n in divisors(sweep) if total // n >= TASKS_PER_CORE * draft.target.cores] or [
+        1
+    ]
+    return [n for n in enough if 4 * n >= enough[-1]]
+
+
+def _skip_padding_if_channels_are_last(
+    draft: Draft, core: str, pixel_axis: str, reducing: list[str]
+) -> None:
+    """Otherwise the innermost loop would hold the guards, as in a network's first convolution."""
+    definition = draft.definition(core)
+    image, terms = definition.loads[0], dict(definition.reduce_axes)
+    column = next(index for index in image.indices if pixel_axis in index.variables)
+    steps = [axis for axis in terms if axis in column.variables]
+    is_narrow = draft.estimate(*(terms[axis] for axis in steps)) <= WIDEST_WINDOW
+    if image.indices[-1] == ir.Var([*terms][-1]) and is_narrow and skip_padding(draft, core):
+        for axis, loop in zip(terms, reducing, strict=True):
+            if axis in steps:
+                draft.schedule = draft.schedule.unroll(loop)
