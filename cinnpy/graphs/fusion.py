@@ -64,6 +64,8 @@ def groups_of(flow: Dataflow) -> list[Group]:
     def may_join(stage: Stage, group: Group) -> bool:
         if any(_must_be_stored(stage, reader) for reader in flow.readers[stage.name]):
             return False
+        if any(_is_part_of_concat(stage, reader) for reader in flow.readers[stage.name]):
+            return False
         if _is_padding(group[0]):  # It is a pass over memory, with nothing to share.
             return False
         if factors(group[0]):
@@ -86,6 +88,11 @@ def _is_small(group: Group) -> bool:
         and sum(bool(stage.reduce_axes) for stage in group) <= MOST_REDUCTIONS
         and sum(stage.operations for stage in group) <= MOST_OPERATIONS
     )
+
+
+def _is_part_of_concat(stage: Stage, reader: Stage) -> bool:
+    """A wide Concat is a tree. Each part gets its own group, which leaves room for its inputs."""
+    return any(node.operator == "Concat" and node in reader.nodes for node in stage.nodes)
 
 
 def _is_padding(stage: Stage) -> bool:

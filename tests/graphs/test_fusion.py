@@ -27,7 +27,7 @@ def test_a_long_chain_is_cut(kind, count):
         assert max(stage.body.tree_size for stage in stages) < 140
 
 
-@pytest.mark.parametrize("operator", ["Concat"])
+@pytest.mark.parametrize("operator", ["Concat", "Sum", "Max", "Mean"])
 def test_a_wide_node_becomes_a_few_workloads(operator):
     b = Builder()
     xs = [b.input(f"x{n}", [2, 3]) for n in range(150)]
@@ -36,3 +36,9 @@ def test_a_wide_node_becomes_a_few_workloads(operator):
     )
     assert len(graph.tasks) <= 8
     assert max(len(task.workload.inputs) for task in graph.tasks) <= 64
+
+
+def test_each_part_of_a_wide_concat_takes_its_inputs_in():
+    b = Builder()
+    rows = [b.Relu(b.input(f"x{n}", [1, 3])) for n in range(32)]
+    assert [task.weight for task in checked(b.model(b.Concat(*rows, axis=0))).tasks] == [4, 1]
