@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import cinnpy
+from cinnpy.search.tasks import model_picks
 from tests.graphs.models import Builder
 
 TABLE = np.arange(15, dtype="float32").reshape(5, 3)
@@ -25,7 +26,7 @@ def graph():
 
 @pytest.fixture(scope="module")
 def network(graph):
-    return graph.compile("cpu:1", model="analytical")
+    return graph.network(model_picks(graph.tasks, "cpu:1", "analytical"))
 
 
 def assert_checks(run):

@@ -12,6 +12,7 @@ import pytest
 import cinnpy
 from cinnpy.graphs.comparison import relative_error
 from cinnpy.graphs.plan import offsets_for
+from cinnpy.search.tasks import model_picks
 from tests.graphs.models import Builder, interpreted, random_inputs
 from tests.measure.test_openmp import succeeds_in_a_forked_child
 
@@ -133,7 +134,7 @@ def test_a_layer_never_writes_over_what_it_reads():
     for _ in range(4):
         x = b.MatMul(x, b.weight(8, 8))
     graph = cinnpy.load_graph(b.model(x))
-    network = graph.compile("cpu:1", model="analytical")
+    network = graph.network(model_picks(graph.tasks, "cpu:1", "analytical"))
     offsets, total = network._plan.workspace
     assert [offsets[layer.writes] for layer in graph.layers[:3]] == [0, 256, 0] and total == 512
     assert_right(network(random_inputs(graph)), graph)
