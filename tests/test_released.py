@@ -1,10 +1,12 @@
-"""The two promises: released names keep working, and stored files open whole.
+"""The two promises: what a release's manual shows keeps working, and stored files open whole.
 
-The files under fixtures/ are never regenerated. A new format version adds a folder.
+The files under fixtures/ are never regenerated. A new format version adds a folder, and a release
+adds the output of `python -m experiments.shown_names`.
 """
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -15,9 +17,11 @@ import pytest
 
 import cinnpy
 from cinnpy import tile_config
+from experiments.shown_names import existing_names, last_word
 
 ROOT = Path(__file__).parents[1]
 VERSIONS = sorted((ROOT / "tests" / "fixtures").glob("v*"))
+SHOWN = sorted((ROOT / "tests" / "fixtures" / "shown").iterdir())
 
 
 def contents(data):
@@ -31,6 +35,14 @@ def contents(data):
         ]
         for r in data
     ]
+
+
+@pytest.mark.parametrize("release", SHOWN, ids=lambda release: release.stem)
+def test_a_name_that_a_release_showed_is_still_there_or_has_its_upgrade_step(release):
+    gone = set(release.read_text().splitlines()) - set(existing_names())
+    spans = " ".join(re.findall(r"`[^`]+`", (ROOT / "docs" / "upgrading.md").read_text()))
+    with_a_step = set(re.findall(r"[\w-]+", spans))
+    assert [name for name in sorted(gone) if last_word(name) not in with_a_step] == []
 
 
 @pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
@@ -47,9 +59,6 @@ def test_stored_files_open_whole(folder, tmp_path):
     assert [
         dict(e.config) for e in tile_config.load_configs(folder / "tiles.json").entries
     ] == expected["configs"]
-    assert set(expected["names"]) <= set(cinnpy.__all__) and all(
-        hasattr(cinnpy, name) for name in cinnpy.__all__
-    )
     for target, (values, features) in expected["features"].items():
         sketch = cinnpy.Sketch.from_json(*features.pop("sketch"))
         row = cinnpy.extract_features([cinnpy.Candidate(sketch, tuple(values))]).iloc[0]

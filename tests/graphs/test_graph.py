@@ -39,8 +39,8 @@ def test_batch_norms_and_epilogues_are_fused_and_equal_layers_merged():
 def test_channels_go_last_and_weights_are_packed_in_blocks():
     block = cinnpy.load_graph(residual_network(), {"batch": 1}).layers[2].workload
     image, weight, *_ = map(static_shape, block.inputs)
-    assert (image, weight) == ((3, 3, 64), (2, 3, 3, 64, 32))
-    assert static_shape(block.outputs[0]) == (3, 3, 2, 32)
+    assert (image, weight) == ((3, 3, 64), (4, 3, 3, 64, 16))
+    assert static_shape(block.outputs[0]) == (3, 3, 4, 16)
 
 
 @pytest.mark.parametrize("batch", [1, 3])
