@@ -33,10 +33,10 @@ def checked_results(makers: Sequence[MakeResult], target: Target) -> list[TuneRe
                 refused[task][contender.candidate.key] = failure
             waiting = list(dict.fromkeys(task for task, _, _ in failed))
     for task, result in results.items():
-        if failure := next(iter(refused[task].values()), None):
+        if first := next(iter(refused[task].values()), None):
             warnings.warn(
                 f"the first choice for {result.candidate.template.name} failed the check, so "
-                f"another kernel took its place ({failure.outcome}: {failure.message[:300]})",
+                f"another kernel took its place ({first.outcome}: {first.message[:300]})",
                 stacklevel=3,
             )
     return list(results.values())
