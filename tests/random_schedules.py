@@ -6,8 +6,12 @@ import numpy as np
 
 import cinnpy
 from cinnpy import Schedule, ScheduleError
+from cinnpy.ir import nodes as ir
+from cinnpy.ir.analysis import largest
+from cinnpy.ir.visitor import children
 
 MOST_STEPS, MOST_TRIES = 14, 60
+MOST_STORES = 20_000_000  # Stages that are computed again inside each other can take hours.
 REPEATED_SHARE = 0.3  # Of steps, those that use the last step's primitive again.
 LOOP_KINDS = {
     "cpu": ["parallel", "vectorize", "unroll"],
@@ -61,6 +65,13 @@ def possible_steps(s, stage, rng, is_gpu, factors):
     ]
 
 
+def stores(stmt, number):
+    """Return how many stores a statement runs, if no guard fails."""
+    inner = [stores(child, number) for child in children(stmt) if isinstance(child, ir.Stmt)]
+    times = int(number(largest(stmt.extent))) if isinstance(stmt, ir.For) else 1
+    return times * (sum(inner) or 1)
+
+
 def random_schedule(work, target, seed, factors=(1, 2, 3, 4, 8)):
     """Return up to 14 random steps that the primitives accept and the target has room for.
 
@@ -75,7 +86,8 @@ def random_schedule(work, target, seed, factors=(1, 2, 3, 4, 8)):
     def fits(schedule):
         sketch = cinnpy.Sketch(schedule, target)
         number = sketch.evaluator(np.zeros((1, 0), int))
-        return all(number(need.holds) for need in sketch.requirements)
+        is_quick = sum(stores(k.body, number) for k in schedule.program.kernels) <= MOST_STORES
+        return is_quick and all(number(need.holds) for need in sketch.requirements)
 
     last = None  # The stage and the primitive of the last step that was accepted.
     for _ in range(MOST_TRIES):

@@ -89,9 +89,16 @@ def _block(product: Stage, weight: ir.Load) -> int | None:
     if not _owns_last_axis(product, weight):
         return None
     channels = length(product.buffer.shape[-1])
-    sizes = WINDOW_BLOCKS if len(product.reduce_axes) > 1 else BLOCKS
+    sizes = WINDOW_BLOCKS if _has_windows(product) else BLOCKS
     block = next((size for size in sizes if channels % size == 0), channels)
     return block if block < channels else None
+
+
+def _has_windows(product: Stage) -> bool:
+    """Return whether an index moves with both a cell and a term, as x[h + r] does."""
+    indices = [index.variables for load in product.loads for index in load.indices]
+    terms = dict(product.reduce_axes).keys()
+    return any(each & terms and each - terms for each in indices)
 
 
 def _with_last_axis_split(stage: Stage, block: int) -> Stage:
