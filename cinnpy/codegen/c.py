@@ -77,6 +77,9 @@ class CPrinter(Printer):
             return f"(1 / {self.call('sqrt', dtype, argument)})"
         return super().call(function, dtype, argument)
 
+    def instruction(self, stmt: ir.Instruction, scope: Scope) -> str:
+        return f"__builtin_{stmt.opcode}(&{self.expr(stmt.operands[0], scope)});"
+
     def to_half(self, dtype: str, value: str) -> str:
         convert = "(_Float16)" if dtype == "float16" else self.need("to_bfloat16", TO_BFLOAT16)
         return f"{convert}({value})"

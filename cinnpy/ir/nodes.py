@@ -398,7 +398,7 @@ class Pipeline(Stmt):
 
 @dataclass(frozen=True)
 class Instruction(Stmt):
-    """One thread's part in a PTX instruction. Only the code generator makes these."""
+    """A CPU's prefetch, or one thread's part in a PTX instruction. Only codegen makes these."""
 
     opcode: str
     operands: tuple[Expr, ...] = ()

@@ -112,18 +112,12 @@ def direct_convolution(draft: Draft, stage: str) -> bool:
     for loop in (*tile, *epilogue):
         schedule = schedule.unroll(loop)
     draft.schedule = schedule.vectorize(lanes).vectorize(stored_lanes)
-    chunk = draft.knob(f"{stage}.rows", _task_sizes(sweep, row_count * block_count, draft))
-    parallel_rows(draft, stage, tasks or [f"{along_row}.0"], chunk)
+    # Cores that share a sweep each read all of its data, so a task is a whole one if it can be.
+    most = row_count * block_count // (TASKS_PER_CORE * draft.target.cores)
+    chunk = max((n for n in divisors(sweep) if n <= most), default=1)
+    parallel_rows(draft, stage, tasks or [f"{along_row}.0"], ir.Const(chunk))
     _skip_padding_if_channels_are_last(draft, core, definition.axes[found.pixel_axis], reducing)
     return True
-
-
-def _task_sizes(sweep: int, total: int, draft: Draft) -> list[int]:
-    """Return large parts of one sweep, since cores that share a sweep each read all of its data."""
-    enough = [n for n in divisors(sweep) if total // n >= TASKS_PER_CORE * draft.target.cores] or [
-        1
-    ]
-    return [n for n in enough if 4 * n >= enough[-1]]
 
 
 def _skip_padding_if_channels_are_last(
