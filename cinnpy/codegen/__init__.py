@@ -53,4 +53,5 @@ def _prepare(kernel: ir.Kernel, program: ir.Program, target: Target) -> ir.Stmt:
     body = passes.mark_unrolled(legalise_vectors(body, target), Evaluator({})(kernel.unroll_limit))
     if not target.is_gpu:
         body = passes.shorten_loops(body)
-    return passes.name_divisions(share_parts(body, program), names)
+    body = passes.name_divisions(share_parts(body, program), names)
+    return body if target.is_gpu else passes.put_unrolled_terms_last(body)

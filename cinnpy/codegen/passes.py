@@ -195,6 +195,29 @@ def _steps(stmt: ir.Stmt) -> float:
     return sum(_steps(child) for child in children(stmt) if isinstance(child, ir.Stmt))
 
 
+def put_unrolled_terms_last(stmt: ir.Stmt) -> ir.Stmt:
+    """Write x[8 * row + 4 * unrolled + k] as x[8 * row + k + 4 * unrolled].
+
+    The compiler then sees one address with constant offsets. Otherwise GCC works out a base for
+    each copy ahead of the loop over k, and runs out of registers to hold them.
+    """
+    loops = find(stmt, ir.For)
+    if not loops or any(loop.kind not in ("unroll", "vector") for loop in loops):
+        return map_statements(stmt, put_unrolled_terms_last)
+    unrolled = {ir.Var(loop.var) for loop in loops if loop.kind == "unroll"}
+
+    def reordered(node: object) -> object:
+        if not (isinstance(node, ir.Load) and is_index(node.indices[0])):
+            return node
+        form = linear(node.indices[0])
+        last = form.only(lambda atom, _: atom in unrolled)
+        if not last.terms or last.terms == form.terms:
+            return node
+        return replace(node, indices=((form - last).to_expr() + last.to_expr(),))
+
+    return rewrite(stmt, reordered)
+
+
 def let_names(body: ir.Stmt) -> dict[ir.Expr, str]:
     """What the values of the Lets will look like once the simplifier has inlined them."""
     lets = [(s, facts) for s, facts in with_facts(body, Facts()) if isinstance(s, ir.Let)]

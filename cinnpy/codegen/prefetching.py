@@ -22,7 +22,7 @@ from cinnpy.ir.visitor import find
 from cinnpy.targets import Target
 
 SMALLEST_BYTES = 1 << 20  # Of an input. A smaller one costs little to wait for.
-MOST_STEP_BYTES = 32  # With longer steps, the task reads too fast to fetch another panel as well.
+LINE_BYTES = 64  # A task that goes through a whole line at each step keeps memory busy by itself.
 
 
 def prefetch_panels(body: ir.Stmt, program: ir.Program, target: Target) -> ir.Stmt:
@@ -61,6 +61,6 @@ def _spread(stmt: ir.Stmt, start: ir.Load, cells: int) -> ir.Stmt:
     own = replace(start, indices=(start.indices[0] + ir.Var(stmt.var) * step,))
     if any(loop.kind == "serial" for loop in find(stmt.body, ir.For)):
         return replace(stmt, body=_spread(stmt.body, own, step))
-    if stmt.kind == "serial" and step * BYTES[start.dtype] <= MOST_STEP_BYTES:
+    if stmt.kind == "serial" and step * BYTES[start.dtype] < LINE_BYTES:
         return replace(stmt, body=ir.seq([ir.Instruction("prefetch", (own,)), stmt.body]))
     return stmt
