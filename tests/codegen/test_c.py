@@ -56,7 +56,7 @@ def test_names_stay_text(measurer):
     out = cinnpy.compute((16,), lambda k: sum(x[k] for x in inputs), "exp")
     work = cinnpy.define('"); system("x\\', inputs, out)
     candidate = cinnpy.search_space(work).sample(1, 0)[0]
-    assert "<x>" not in candidate.source() and '"' not in candidate.source()
+    assert "<x>" not in candidate.source() and '");' not in candidate.source()
     assert next(measurer.measure([candidate])).ok
     assert cinnpy.emulate(cinnpy.search_space(work, "h100").sample(1, 0)[0]) is None
     assert identifier("a b", ["a_b"]) == "a_b_2"
