@@ -73,7 +73,8 @@ def folded(
         values = map(_Reader(dict(zip(names, axes, strict=True)), constants), parts)
         inner = tuple(range(rank, len(box)))
         if is_product:
-            return contract(*(np.array(x, ndmin=len(box)) for x in values), inner)
+            left, right = (np.array(x, ndmin=len(box)) for x in values)
+            return contract(left, right, inner)
         if not isinstance(stage.body, ir.Reduce):
             return next(values)
         terms = np.broadcast_to(next(values), [len(each) for each in box])

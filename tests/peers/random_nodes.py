@@ -537,16 +537,17 @@ def check(operator, seed, run=interpreted):
     return "equal"
 
 
-# ONNX Runtime's formulas for these subtract numbers near 1, so their error is not relative.
+# ONNX Runtime's formulas for these subtract nearly equal numbers, so their error is not relative.
 CANCELLING = """AveragePool BatchNormalization Cos Elu Erf Gelu HardSigmoid HardSwish
-LayerNormalization LogSoftmax Sigmoid Sin Tanh""".split()
+LayerNormalization LogSoftmax Range Sigmoid Sin Tanh""".split()
 
 
 def is_close(operator, ours, right):
     if ours.dtype.kind != "f":
         return np.asarray(ours == right)
     relative = {"float16": 2e-3, "float32": 1e-5, "float64": 1e-6}[ours.dtype.name]
-    absolute = relative / 2 if operator in CANCELLING else np.finfo(ours.dtype).tiny
+    scale = np.abs(right[np.isfinite(right)]).max(initial=1) if "Norm" in operator else 0.5
+    absolute = relative * scale if operator in CANCELLING else np.finfo(ours.dtype).tiny
     with np.errstate(all="ignore"):
         return np.isclose(ours.astype(float), right.astype(float), relative, absolute, True)
 

@@ -3,7 +3,13 @@
 import pytest
 
 from cinnpy.graphs.operators import OPERATORS
-from tests.peers.random_nodes import check, compiled
+from cinnpy.search.tasks import model_picks
+from tests.peers.random_nodes import check
+
+
+def compiled(graph, inputs):
+    """With no worker process to check each kernel first, which would take most of the time."""
+    return graph.network(model_picks(graph.tasks, "cpu:1", "analytical"))(inputs)
 
 
 @pytest.mark.parametrize("operator", OPERATORS)
