@@ -10,8 +10,9 @@ from cinnpy.codegen.printer import PRECEDENCE, TIGHTEST, Printer, Scope, indent
 from cinnpy.codegen.vectors import lane_step
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.dtypes import BYTES, is_float
-from cinnpy.ir.simplify import Facts, simplify_expr
-from cinnpy.ir.visitor import children, substitute
+from cinnpy.ir.linear import linear
+from cinnpy.ir.simplify import Facts, is_index, simplify_expr
+from cinnpy.ir.visitor import children, find, substitute
 
 VECTOR_DTYPES = ("float32", "float64", "int32", "int64")
 
@@ -19,16 +20,13 @@ LONG_TASK = 1 << 15  # In stores, a vector counting once.
 MOST_COPIES = 1024  # Of an unrolled nest's stores. With many more, a compiler takes minutes.
 
 # These stand in the source and not among the flags, so that they hold however an export is built.
-# Before GCC 12, such a line undoes the flags that multiply-adds and square roots need.
+# Before GCC 12, such a line may undo the flags that multiply-adds and square roots need.
 GCC_OPTIONS = """\
 #if defined(__GNUC__) && !defined(__clang__)
 // Keeping a sliding window's cells for the next step would take the accumulators' registers.
 #pragma GCC optimize("no-predictive-commoning", "fp-contract=fast", "no-math-errno")
-#ifdef __AVX512F__
-// A guarded read might become a whole vector's, past the end of the array.
-#pragma GCC optimize("no-tree-loop-if-convert")
-#endif
 #endif"""
+KEEP_SCALAR = '__asm__ volatile("" :);  // The compiler must not vectorise this loop.'
 FROM_BFLOAT16 = """\
 static inline float from_bfloat16(unsigned short x) {
   union { unsigned bits; float value; } wide = {(unsigned)x << 16};
@@ -69,6 +67,10 @@ class CPrinter(Printer):
             return [f"#pragma GCC unroll {max(times, 1)}"]
         return []
 
+    def loop(self, loop: ir.For, scope: Scope) -> Iterator[str]:
+        *opening, end = super().loop(loop, scope)
+        yield from (*opening, *indent([KEEP_SCALAR] * _is_unsafe_to_vectorise(loop)), end)
+
     def allocate(self, buffer: ir.Buffer, name: str) -> str:
         return f"_Alignas({max(self.target.lanes('bool'), 8)}) {super().allocate(buffer, name)}"
 
@@ -89,7 +91,7 @@ class CPrinter(Printer):
         return f"{convert}({value})"
 
     def vector_store(self, loop: ir.For, store: ir.Store, scope: Scope) -> Iterator[str]:
-        if store.target.dtype not in VECTOR_DTYPES or lane_step(store.target, loop.var) != 1:
+        if not _is_vector(loop):
             yield from self.loop(loop, scope)
             return
         vectors = _Vectors(self, loop, store.target.dtype, scope)
@@ -98,6 +100,29 @@ class CPrinter(Printer):
                 yield f"{vectors.access(total, '')} += {vectors.operand(term, 0)};"
             case value:
                 yield f"{vectors.access(store.target, '')} = {vectors.value(value)};"
+
+
+def _is_vector(loop: ir.For) -> bool:
+    """Return whether a loop is printed as one statement on vectors."""
+    match loop:
+        case ir.For(lane, _, "vector", ir.Store(target)):
+            return target.dtype in VECTOR_DTYPES and lane_step(target, lane) == 1
+    return False
+
+
+def _is_unsafe_to_vectorise(loop: ir.For) -> bool:
+    """Return whether a loop of scalars has guards or indices that GCC 12 can get wrong.
+
+    With AVX-512 it turns a guarded read into a whole vector's, past the end of the array. And where
+    it can tell that an index is 0 or 1, as in x[-i % 2], it gathers from the cells 0 and -1.
+    """
+    if any(map(_is_vector, find(loop, ir.For))):
+        return False  # No compiler vectorises vectors.
+    tests = [x for x in find(loop, ir.Binary) if x.dtype == "bool" and is_index(x.a)]
+    terms = [atom for load in find(loop, ir.Load) for atom in linear(load.indices[0]).terms]
+    uneven = [*tests, *(x for x in terms if not isinstance(x, ir.Var))]
+    uneven += [let.value for let in find(loop, ir.Let)]  # These are quotients and remainders.
+    return any(loop.var in each.variables for each in uneven)
 
 
 def _stores(stmt: ir.Stmt) -> float:

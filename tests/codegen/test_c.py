@@ -133,3 +133,15 @@ def test_a_guarded_read_does_not_become_a_whole_vectors_with_avx512(tmp_path):
     # GCC 12 loads eight cells from x[-1] on with no mask, and then blends three of them in.
     unmasked = r"-4\(%\w+\), %ymm\d+(, %ymm\d+)?$"
     assert "pad_kernel" in assembly and not re.search(unmasked, assembly, re.MULTILINE)
+
+
+def test_an_index_of_zero_or_one_is_not_gathered_from_before_its_array():
+    x, w = cinnpy.placeholder((2,), "int32", "x"), cinnpy.placeholder((64,), "int32", "w")
+    total = cinnpy.compute((), lambda: cinnpy.reduce("sum", [64], lambda k: x[-k % 2] * w[k]))
+    kernel = cinnpy.Kernel(by_hand(cinnpy.Schedule.of(cinnpy.define("odd", [x, w], total))))
+    assert kernel(np.array([1000, 1, 10], "int32")[1:], np.ones(64, "int32")) == 32 * 11
+
+
+def test_a_plain_loop_is_left_for_the_compiler_to_vectorise():
+    schedule = cinnpy.Schedule.of(cinnpy.workload("relu:shape=100,dtype=bfloat16"))
+    assert "__asm__" not in by_hand(schedule).source()
