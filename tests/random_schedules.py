@@ -42,6 +42,7 @@ def possible_steps(s, stage, rng, is_gpu, factors):
             lambda: s.set_scope(name, scope),
             lambda: s.compute_at(name, None),
             lambda: s.as_matrices(name),
+            lambda: s.pipeline(loop if is_gpu else "none", rng.randint(1, 3)),
             lambda: s.skip_padding(name),
         ]
         return rng.choice(rare)()

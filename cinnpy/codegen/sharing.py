@@ -86,6 +86,7 @@ def _within_bounds(part: ir.Expr, facts: Facts, buffers: Mapping[str, ir.Buffer]
         (position,), buffer = node.indices, buffers[node.buffer]
         size = ir.product(buffer.shape)
         size = size if buffer.scope == "global" else largest(size)
+        size = size if buffer.slots is None else size * buffer.slots  # A pipeline's tiles.
         inside = (position >= 0) & (position < size)
         return simplify_expr(ir.Select(inside, node, ir.Const(0, node.dtype)), facts)
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import cinnpy
+from tests.helpers import by_hand
 
 
 def chain(length, step):
@@ -30,3 +31,17 @@ def test_a_chain_of_two_hundred_stages_is_stored_scored_checked_and_run(measurer
     for _ in range(200):
         wanted = wanted + np.tanh(wanted) / 64
     np.testing.assert_allclose(measurer.kernel(candidate)(x), wanted, rtol=1e-4)
+
+
+def test_a_shared_part_under_a_guard_reads_every_slot_of_a_pipeline():
+    x = cinnpy.placeholder((8, 16), name="x")
+
+    def term(i, k):
+        cell = x[i - 1, k] + 1
+        return cinnpy.where(i >= 1, cell * cell, 3)
+
+    y = cinnpy.compute((8,), lambda i: cinnpy.reduce("sum", [16], lambda k: term(i, k)), "y")
+    schedule = cinnpy.Schedule.of(cinnpy.define("guarded", [x], y)).split("y.k", [4])
+    schedule = schedule.bind("y.i", "threadIdx.x").cache_read("x", "shared", ["y"])
+    schedule = schedule.compute_at("x_shared", "y.k.0").pipeline("y.k.0", 2)
+    assert cinnpy.emulate(by_hand(schedule, "h100")) is None
