@@ -99,7 +99,7 @@ class Checker:
 class UncheckedKernel(Kernel):
     """A kernel that a search offers beside its best. It is checked before its first call."""
 
-    @cached_property
+    @property
     def _bind(self) -> Bind:
         if self.binary is None:
             with closing(Checker(self.candidate.sketch.target)) as checker:

@@ -7,6 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from cinnpy.codegen import Generated, generate
+from cinnpy.errors import InputError
+from cinnpy.ir.nodes import Buffer
+from cinnpy.ir.printer import show
 from cinnpy.measure.build import Binary, build
 from cinnpy.measure.calling import call
 from cinnpy.measure.devices import Bind, Library, Run, device_for
@@ -14,10 +17,11 @@ from cinnpy.measure.openmp import within_thread_limits
 from cinnpy.measure.saved import candidate_as_data, candidate_from, read_saved, write_saved
 from cinnpy.measure.shortcut import Shortcut, shortcut_after
 from cinnpy.measure.vendors import VENDORS, call_vendor
-from cinnpy.space import Candidate
+from cinnpy.space import Candidate, search_space
 from cinnpy.targets import Target
 from cinnpy.targets.host import host_cpu
 from cinnpy.workloads import Workload
+from cinnpy.workloads.strays import stray_flags
 
 
 class Kernel:
@@ -28,16 +32,20 @@ class Kernel:
     is an array to write the output to, or a tuple of them. On a GPU, arrays that are on it give
     arrays on it, and others are copied there and back.
 
+    An index that is data, as in `table[ids[i]]`, is an InputError if it lies beyond its axis.
+
     It can be copied and pickled at any time. A copy on another machine is compiled again there.
     """
 
     _shortcut: Shortcut | None = None  # For the shapes of the last call.
     _loaded: Bind | None = None
+    _stray_finder: "Kernel | None" = None
 
     def __init__(self, candidate: Candidate, binary: Binary | None = None) -> None:
         self.candidate = candidate
         self.binary = binary  # None until it has been compiled.
         self._program = candidate.program
+        self._strays = stray_flags(candidate.sketch.workload)
 
     def __getstate__(self) -> dict[str, Any]:
         """Loaded code belongs to one process, so a copy gets the binary and loads it itself."""
@@ -88,7 +96,17 @@ class Kernel:
             self._loaded = device.load(self.binary)
         return self._loaded
 
+    def _refuse_strays(self, flags: Workload, tables: Sequence[Buffer], inputs: Any) -> None:
+        if self._stray_finder is None:
+            self._stray_finder = Kernel(search_space(flags, self._target_here()).sample(1, 0)[0])
+        found = self._stray_finder(*inputs)
+        for table, flag in zip(tables, found if len(tables) > 1 else [found], strict=True):
+            if flag:
+                raise InputError(f"an index of {show(table)} lies beyond its axis")
+
     def __call__(self, *inputs: Any, out: Any = None) -> Any:
+        if self._strays:
+            self._refuse_strays(*self._strays, inputs)
         if self._shortcut and (result := self._shortcut(inputs, out)) is not None:
             return result
         work, device = self.candidate.sketch.workload, device_for(self.candidate.sketch.target)

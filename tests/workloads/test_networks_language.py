@@ -5,6 +5,7 @@ import pytest
 
 import cinnpy
 from cinnpy import argmax, compute, define, placeholder, reduce
+from tests.fuzzing import fenced_runner
 from tests.helpers import interpreted_fault
 from tests.workloads.test_values import computed, kernel_of
 
@@ -38,8 +39,9 @@ def test_eight_bit_integers_are_widened_for_arithmetic_and_wrap_when_stored():
 def test_an_index_that_is_data_counts_from_the_end_and_never_leaves_its_axis():
     table, ids = placeholder((4,), name="table"), placeholder((6,), "int64", "ids")
     kernel = kernel_of([table, ids], compute((6,), lambda i: table[ids[i]]))
-    found = kernel(np.arange(4, dtype="float32"), np.array([2, -1, -4, 4, -(2**63), 2**63 - 1]))
-    assert found.tolist() == [2, 3, 0, 3, 0, 3]
+    inputs = [np.arange(4, dtype="float32"), np.array([2, -1, -4, 4, -(2**63), 2**63 - 1])]
+    (bits,) = fenced_runner(kernel.candidate)(inputs, {}, None)  # The bare code, as it is exported.
+    assert bits.view("float32").tolist() == [2, 3, 0, 3, 0, 3]
 
 
 def test_only_an_input_is_gathered_and_it_has_no_tile():
