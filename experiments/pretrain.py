@@ -6,7 +6,7 @@ import cinnpy
 from cinnpy.models.registry import PRETRAINED
 
 DATA = {
-    "cpu": ["cpu", "cpu-layers"],
+    "cpu": ["cpu", "cpu-layers", "cpu-convolutions"],
     "gpu": [
         *("roller-v100", "roller-k80", "roller-mi50", "mmperf-sm80"),
         *("metaschedule-a100", "tensor-core-tiles"),
