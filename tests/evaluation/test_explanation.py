@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import cinnpy
+from tests.helpers import FEW_TREES
 
 
 def test_contributions_add_up_to_the_difference(small_data):
@@ -10,3 +11,21 @@ def test_contributions_add_up_to_the_difference(small_data):
         np.diff(explanation.scores)[0], abs=1e-4
     )
     assert "&lt;math.h&gt;" in explanation._repr_html_()
+
+
+def test_a_slowdown_that_the_formula_misses_is_put_down_to_the_features_that_show_it():
+    sample = cinnpy.search_space("matmul:m=256,n=256,k=256", "v100").sample(400, seed=0)
+    frame = cinnpy.extract_features(sample, "hardware")
+    is_unrolled = frame["unroll_limit"].to_numpy() > 0
+    made_up = cinnpy.AnalyticalModel().predict_seconds(sample) * np.where(is_unrolled, 8, 1)
+    records = [
+        cinnpy.Record(candidate, cinnpy.Measurement("ok", seconds), "test")
+        for candidate, seconds in zip(sample, made_up.tolist(), strict=True)
+    ]
+    model = cinnpy.FeatureModel("hardware", FEW_TREES).fit(cinnpy.Dataset.of(records))
+    plain = sample[int(is_unrolled.argmin())]
+    knobs = {name: 512 if name.endswith(".unroll") else n for name, n in plain.knobs.items()}
+    unrolled = cinnpy.Candidate(plain.template, tuple(knobs.values()))
+    effects = cinnpy.explain(plain, unrolled, model).features["effect"]
+    learned = effects.drop("estimated_seconds")  # That row also takes the formula's own part.
+    assert learned.abs().idxmax() == "unroll_limit" and -np.log(8) < learned["unroll_limit"] < -0.1

@@ -136,3 +136,13 @@ def test_fine_tuning_learns_a_new_device_and_survives_saving(features, cpu_data,
 def test_only_fitted_trees_can_be_fine_tuned(small_data):
     with pytest.raises(cinnpy.InputError, match="needs a fitted XGBoost model"):
         cinnpy.FeatureModel().fine_tune(small_data)
+
+
+@pytest.mark.parametrize("factor", [0.1, 10])
+def test_a_device_that_is_slower_on_other_tasks_is_taken_to_be_slower_on_a_new_one(factor, model):
+    others = [sample(f"matmul:m={m},n=256,k=256", count=8) for m in (128, 512, 2048)]
+    before, expected = model.predict_seconds(CONV), list(map(model.predict_seconds, others))
+    for candidates, seconds in zip(others, expected, strict=True):
+        model.update(candidates, factor * seconds)
+    # Three tasks that agree are half trusted.
+    assert np.median(model.predict_seconds(CONV) / before) == pytest.approx(factor**0.5, rel=0.2)

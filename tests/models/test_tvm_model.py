@@ -55,3 +55,11 @@ def test_without_tvm_the_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "tvm", None)
     with pytest.raises(cinnpy.SetupError, match="extra tvm"):
         cinnpy.tvm_cost_model()
+
+
+def test_an_update_sets_the_scale_of_scores_anew():
+    scorer, task = scorer_and_task(Memoriser())
+    scorer.update(task, TRACES, [[4.0], [1.0], [3.0], [2.0]])
+    first = scorer.predict(task, TRACES)
+    scorer.update(task, TRACES, [[400.0], [100.0], [300.0], [200.0]])
+    assert scorer.predict(task, TRACES) == pytest.approx(first)

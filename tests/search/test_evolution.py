@@ -58,3 +58,21 @@ def test_it_breeds_from_the_best_that_were_measured():
         search.tell(told, [5, 1, np.nan, 6, 2, 4])
         search.ask(1)
     assert np.isin(told.keys, model.first_generation.keys).nonzero()[0].tolist() == [1, 4]
+
+
+def test_optimism_favours_what_the_model_is_unsure_of():
+    class Unsure:
+        def update(self, candidates, seconds):
+            pass
+
+        def predict(self, candidates):
+            return -candidates.values[:, 0] / 100
+
+        def uncertainty(self, candidates):
+            return 1.0 * (candidates.values[:, 0] == 5)
+
+    def first_pick(optimism):
+        space, settings = cinnpy.knob_space("s", {"x": range(9)}), SearchSettings(optimism=optimism)
+        return cinnpy.Tuner(space, model=Unsure(), settings=settings).ask(1, eps=0)[0].knobs["x"]
+
+    assert (first_pick(optimism=0), first_pick(optimism=1)) == (0, 5)
