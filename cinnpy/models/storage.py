@@ -14,9 +14,11 @@ import xgboost
 
 from cinnpy.errors import InputError
 from cinnpy.files import (
+    JSON_COST,
     MOST_DOCUMENT_BYTES,
     FileKind,
     cause_of,
+    check_expansion,
     check_version,
     read_document,
     start_of,
@@ -173,11 +175,14 @@ def _check_ubjson(data: bytes) -> None:
 def _read_skops(data: bytes, path: str | Path) -> tuple[dict[str, Any], Any]:
     import skops.io
 
-    if (
-        sum(member.file_size for member in zipfile.ZipFile(BytesIO(data)).infolist())
-        > 4 * MOST_DOCUMENT_BYTES
-    ):
-        raise ValueError("it unpacks to more than the limit")
+    archive = zipfile.ZipFile(BytesIO(data))
+    members = archive.infolist()
+    # Python's other decompressors do not stop at the size that a member states.
+    if any(x.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for x in members):
+        raise ValueError("its zip must be uncompressed or deflated")
+    memory = JSON_COST.each_byte * sum(member.file_size for member in members)
+    check_expansion(path, memory)
+    check_expansion(path, memory + JSON_COST.of(archive.read("schema.json")))
     types = skops.io.get_untrusted_types(data=data)
     if strangers := [t for t in types if t not in trusted_types and not _is_library_class(t)]:
         raise InputError(

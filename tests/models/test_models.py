@@ -1,3 +1,5 @@
+import zipfile
+
 import numpy as np
 import pytest
 import scipy.optimize
@@ -146,3 +148,10 @@ def test_the_common_knobs_baseline_prefers_the_commonest_values(tmp_path):
     (tmp_path / "t.csv").write_text("a,b,seconds\n1,1,1\n1,2,1\n1,3,1\n2,3,1\n")
     scores = get_model("common-knobs").predict(cinnpy.load_dataset(tmp_path / "t.csv"))
     assert (8 * scores).tolist() == [3 + 1, 3 + 1, 3 + 2, 1 + 2]
+
+
+def test_a_model_that_would_unpack_to_gigabytes_is_refused(tmp_path):
+    with zipfile.ZipFile(tmp_path / "m.skops", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("schema.json", "[" + "{}," * 5_000_000 + "{}]")
+    with pytest.raises(cinnpy.InputError, match="more than the limit of 1 GB"):
+        cinnpy.load_model(tmp_path / "m.skops")
