@@ -10,18 +10,15 @@ import sqlite3
 import threading
 import time
 import uuid
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Iterator, Set
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
-import psutil
-
-from cinnpy.data import format_1
+from cinnpy.data import format_1, run_locks
 from cinnpy.data.dataset import SCHEMA, Dataset
-from cinnpy.data.purpose import Purpose
 from cinnpy.data.record import Record, template_from
 from cinnpy.errors import InputError, SetupError
 from cinnpy.files import (
@@ -32,16 +29,17 @@ from cinnpy.files import (
     has_content,
     is_read_only,
     is_stream,
+    real_path,
 )
 from cinnpy.space import Candidate, Candidates
-from cinnpy.space.template import task_of
+from cinnpy.space.table import as_tuples
+from cinnpy.space.template import Template, task_of
 
 FORMAT = 2
 APPLICATION_ID = 0x63696E6E  # "cinn"
 SQLITE_SIGNATURE = b"SQLite format 3"
 SQLITE_HEADER_BYTES = 100
 BUSY_SECONDS = 60
-CLAIM_SECONDS = 600  # A claim from another host is given up after this long without news.
 TABLES = (
     "CREATE TABLE sketches (id INTEGER PRIMARY KEY, task TEXT, "
     "workload TEXT, target TEXT, trace TEXT,"
@@ -85,7 +83,11 @@ class Database:
     def __init__(self, path: str | Path | None = None) -> None:
         self.path = path
         self._seen: dict[str | None, tuple[int, list[Record]]] = {}
+        self._templates: dict[tuple[int, str, str], Template] = {}  # As `_template` keys them.
+        self._sketch_ids: dict[Template, int] = {}
+        self._own_runs: set[str] = set()
         self._lock = threading.RLock()
+        self._file = None if path is None else real_path(path)
         self._read_only = path is not None and has_content(path) and is_read_only(path)
         where = ":memory:" if path is None else _address(Path(path), self._read_only)
         with self._explained():
@@ -110,13 +112,16 @@ class Database:
         self.close()
 
     def close(self) -> None:
-        """Let go of the file."""
-        self._sql.close()
+        """Let go of the file, and end the runs that are still open."""
+        try:
+            for run in list(self._own_runs):
+                self.end_run(run, finished=False)
+        finally:
+            self._sql.close()
 
     def add(self, record: Record) -> None:
         """Store a record at once. A file of format 1 is brought up to date with the first."""
         candidate, row = record.candidate, record.row()
-        texts, task = candidate.template.texts, task_of(candidate.template)
         row["timings"] = json.dumps(row["timings"])
         values = [
             None if isinstance(v, float) and math.isnan(v) else v
@@ -127,35 +132,48 @@ class Database:
                 for statement in TO_FORMAT_2:
                     self._sql.execute(statement)
             self._sql.execute(
-                "INSERT OR IGNORE INTO sketches VALUES (NULL, ?, ?, ?, ?)", (task, *texts)
+                f"INSERT INTO records VALUES (NULL, ?, ?{', ?' * len(values)})",
+                (self._sketch_id(candidate.template), json.dumps(candidate.values), *values),
             )
             self._sql.execute(
-                f"INSERT INTO records SELECT NULL, id, ?{', ?' * len(values)} FROM sketches"
-                " WHERE workload = ? AND target = ? AND trace = ?",
-                (json.dumps(candidate.values), *values, *texts),
-            )
-            self._sql.execute(
-                "DELETE FROM claims WHERE task = ? AND candidate = ?", (task, str(candidate.key))
-            )
-            self._sql.execute(
-                "UPDATE claims SET renewed = ? WHERE run = ?", (time.time(), record.run)
+                "DELETE FROM claims WHERE task = ? AND candidate = ?",
+                (task_of(candidate.template), _claim_text(candidate)),
             )
 
-    def records(self, task: str | None = None) -> list[Record]:
-        """Those of a task, or all, in the order in which they were added by whichever process."""
+    def _sketch_id(self, template: Template) -> int:
+        if template not in self._sketch_ids:
+            self._sql.execute(
+                "INSERT OR IGNORE INTO sketches VALUES (NULL, ?, ?, ?, ?)",
+                (task_of(template), *template.texts),
+            )
+            (self._sketch_ids[template],) = self._sql.execute(
+                "SELECT id FROM sketches WHERE workload = ? AND target = ? AND trace = ?",
+                template.texts,
+            ).fetchone()
+        return self._sketch_ids[template]
+
+    def records(self, task: str | None = None, start: int = 0) -> list[Record]:
+        """Those of a task, or all, in the order in which they were added by whichever process.
+
+        The first `start` of them are left out.
+        """
         with self._explained():
             last, records = self._seen.get(task, (0, []))
             cursor = self._sql.execute(
-                "SELECT records.*, workload, target, trace"
-                " FROM records JOIN sketches ON sketch = sketches.id"
+                "SELECT records.* FROM records JOIN sketches ON sketch = sketches.id"
                 " WHERE records.id > ?1 AND (?2 IS NULL OR task = ?2) ORDER BY records.id",
                 (last, task),
             )
             names = [column[0] for column in cursor.description]
             rows = [dict(zip(names, row, strict=True)) for row in cursor]
-            records = [*records, *map(self._record, rows)]
+            records += [self._record(row) for row in rows]
             self._seen[task] = (rows[-1]["id"] if rows else last, records)
-            return list(records)
+            return records[start:]
+
+    def tasks(self) -> list[str]:
+        """The keys of the tasks that have records."""
+        with self._explained():
+            return [task for (task,) in self._sql.execute("SELECT DISTINCT task FROM sketches")]
 
     def dataset(self) -> Dataset:
         """All the records."""
@@ -163,14 +181,26 @@ class Database:
 
     def _record(self, row: dict[str, Any]) -> Record:
         try:
-            if row.get("purpose") is None:
+            is_format_1 = row.get("purpose") is None
+            if is_format_1:
                 row |= format_1.new_fields(row["origin"], row["method"])
-                row["target"] = format_1.new_target(row["origin"], row["target"])
-            template = template_from(row["workload"], row["target"], row["trace"], row["subject"])
+            template = self._template(row, is_format_1)
             candidate = Candidate(template, tuple(map(int, json.loads(row["knobs"]))))
             return Record.from_row(candidate, row | {"timings": json.loads(row["timings"])})
         except (LookupError, TypeError, ValueError) as error:
             raise InputError(f"{self.path}: record {row['id']} is damaged: {error}") from None
+
+    def _template(self, row: dict[str, Any], is_format_1: bool) -> Template:
+        """Read each template once: its texts can be far longer than a record."""
+        key = (row["sketch"], row["subject"], row["origin"] if is_format_1 else "")
+        if key not in self._templates:
+            workload, target, trace = self._sql.execute(
+                "SELECT workload, target, trace FROM sketches WHERE id = ?", (row["sketch"],)
+            ).fetchone()
+            if is_format_1:
+                target = format_1.new_target(row["origin"], target)
+            self._templates[key] = template_from(workload, target, trace, row["subject"])
+        return self._templates[key]
 
     def begin_run(self, task: str) -> str:
         """A new run's id. A read-only file keeps no note of the runs that consult it."""
@@ -179,18 +209,34 @@ class Database:
             return run
         with self.together():
             self._sql.execute("INSERT INTO runs VALUES (?, ?, ?, NULL)", (run, task, time.time()))
+            if self._file:
+                run_locks.hold(self._file, run)
+        self._own_runs.add(run)
         return run
 
-    def end_run(self, run: str, finished: bool) -> None:
-        """Note how the run ended, and give up its claims."""
-        if self._read_only:
+    def end_run(self, run: str, finished: bool, keep_claims: bool = False) -> None:
+        """Note how the run ended. Claims that it keeps count as abandoned."""
+        if run not in self._own_runs:
             return
+        self._own_runs.remove(run)
         with self.together():
+            if self._file:
+                run_locks.release(self._file, run)
             self._sql.execute(
                 "UPDATE runs SET finished = ? WHERE id = ?",
                 (time.time() if finished else None, run),
             )
-            self._sql.execute("DELETE FROM claims WHERE run = ?", (run,))
+            if not keep_claims:
+                self._sql.execute("DELETE FROM claims WHERE run = ?", (run,))
+
+    def is_running(self, run: str) -> bool:
+        """Whether a run has not ended yet, and its process is alive."""
+        if run in self._own_runs:
+            return True
+        if self._file is None or self._read_only:
+            return False
+        with self.together():
+            return run_locks.is_held(self._file, run)
 
     def runs(self) -> list[Run]:
         """The searches that have used this database, oldest first."""
@@ -199,35 +245,37 @@ class Database:
 
     def claimed(self, task: str) -> set[int]:
         """The keys of the candidates that living runs are about to measure."""
+        return {int(key) for key, _ in self._claims(task, alive=True)}
+
+    def abandoned(self, task: str) -> list[dict[str, Any]]:
+        """The knobs of the candidates that runs were about to measure when their process ended."""
+        configs = [json.loads(knobs) for _, knobs in self._claims(task, alive=False) if knobs]
+        return [{knob: as_tuples(value) for knob, value in config.items()} for config in configs]
+
+    def _claims(self, task: str, alive: bool) -> list[tuple[str, str]]:
         with self._explained():
-            claims = self._sql.execute(
-                "SELECT candidate, host, process, renewed FROM claims WHERE task = ?", (task,)
-            )
-            is_alive = cache(_is_alive)  # A run's claims share one answer.
-            return {int(key) for key, *owner in claims.fetchall() if is_alive(*owner)}
+            query = "SELECT candidate, run FROM claims WHERE task = ? ORDER BY rowid"
+            rows = self._sql.execute(query, (task,)).fetchall()
+            is_running = cache(self.is_running)  # A run's claims share one answer.
+            return [text.partition(" ")[::2] for text, run in rows if is_running(run) == alive]
 
     def claim(
         self,
         task: str,
         run: str,
         candidates: Candidates,
-        budget: float,
-        tried: Callable[[], Collection[int]] | None = None,
+        budget: float = math.inf,
+        tried: Set[int] = frozenset(),
     ) -> Candidates:
-        """Reserve those that nobody has tried or claimed, as far as the task's budget goes.
-
-        `tried` gives the keys that have used up the budget; by default, those of all its trials.
-        """
-
-        def all_trials() -> list[int]:
-            return [r.candidate.key for r in self.records(task) if r.purpose == Purpose.TRIAL]
-
+        """Reserve those that are neither `tried` nor claimed, as far as the task's budget goes."""
         with self.together():
-            used = {*(tried or all_trials)(), *self.claimed(task)}
-            free = [n for n, key in enumerate(candidates.keys.tolist()) if key not in used]
-            granted = candidates[free[: int(min(max(budget - len(used), 0), len(free)))]]
+            claimed = {key for key in self.claimed(task) if key not in tried}
+            keys = candidates.keys.tolist()
+            free = [n for n, key in enumerate(keys) if key not in tried and key not in claimed]
+            left = max(budget - len(tried) - len(claimed), 0)
+            granted = candidates[free[: int(min(left, len(free)))]]
             owner = (run, platform.node(), os.getpid(), time.time())
-            rows = [(task, str(key), *owner) for key in granted.keys.tolist()]
+            rows = [(task, _claim_text(candidate), *owner) for candidate in granted]
             self._sql.executemany("INSERT OR REPLACE INTO claims VALUES (?, ?, ?, ?, ?, ?)", rows)
         return granted
 
@@ -238,9 +286,13 @@ class Database:
             if self._sql.in_transaction:
                 yield
                 return
-            with self._sql:
-                self._sql.execute("BEGIN IMMEDIATE")
-                yield
+            try:
+                with self._sql:
+                    self._sql.execute("BEGIN IMMEDIATE")
+                    yield
+            except BaseException:
+                self._sketch_ids.clear()  # Their rows may just have been rolled back.
+                raise
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -270,10 +322,6 @@ def _address(path: Path, read_only: bool) -> str:
     return f"{path.absolute().as_uri()}?mode={'ro' if read_only else 'rwc'}"
 
 
-def _is_alive(host: str, process: int, renewed: float) -> bool:
-    if time.time() - renewed > CLAIM_SECONDS:
-        return False
-    try:
-        return host != platform.node() or psutil.Process(process).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
+def _claim_text(candidate: Candidate) -> str:
+    """Its key, and then its knobs, by which a later run can find it again."""
+    return f"{candidate.key} {json.dumps(candidate.knobs, sort_keys=True)}"

@@ -14,6 +14,7 @@ The ranking is 6, 5, 3. After one more trial there is no verdict any more, and i
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
@@ -21,10 +22,25 @@ import numpy as np
 
 from cinnpy.data.purpose import Purpose
 from cinnpy.data.record import Record
+from cinnpy.measure.outcome import NO_TIME, Measurement
 from cinnpy.space.template import Subject
 
 # A wrong result or a broken limit is the candidate's own doing. These may be the machine's.
 DOUBTFUL = ("build_error", "run_error", "crash", "timeout")
+MACHINE_FAULTS = re.compile("No space left on device|Disk quota exceeded|Too many open files")
+
+# The origins of two kinds of repeat that test a user's function, and do not rank their candidate.
+CHECK = "check"  # It was to show whether the function still works, and still takes as long.
+CHANGED = "changed"  # It showed that the function has changed, so earlier records are outdated.
+
+
+def may_be_set_up(failure: Measurement) -> bool:
+    """Return whether a fault of the machine, or of a user's function, can cause this result."""
+    return _may_be_set_up(failure.outcome, failure.message)
+
+
+def _may_be_set_up(outcome: str, message: str) -> bool:
+    return outcome in DOUBTFUL or (outcome == "unknown" and message.startswith(NO_TIME))
 
 
 @dataclass(frozen=True)
@@ -38,6 +54,8 @@ class Results:
     subject: np.ndarray
     run: np.ndarray
     heat: np.ndarray
+    origin: np.ndarray
+    message: np.ndarray
 
     @staticmethod
     def of(records: Sequence[Record]) -> Results:
@@ -49,6 +67,8 @@ class Results:
             subject=np.array([r.subject for r in records], object),
             run=np.array([r.run for r in records], object),
             heat=np.array([r.measurement.heat for r in records], object),
+            origin=np.array([r.origin for r in records], object),
+            message=np.array([r.measurement.message for r in records], object),
         )
 
     def __getitem__(self, rows: np.ndarray) -> Results:
@@ -57,34 +77,44 @@ class Results:
     def excused(self) -> np.ndarray:
         """Whether each is a failure that says more about its run's set-up than about the candidate.
 
-        So is any in a run where nothing worked. So is a build error after which nothing worked, as
-        when the disk has filled up, and one of a candidate that was built before.
+        A failure counts against its candidate only if something worked after it in the same run,
+        or in turns with it. A full disk never counts, nor does a build error of a candidate that
+        was built before.
         """
         works = (self.outcome == "ok") & (self.subject == Subject.CANDIDATE)
         last_success = {self.run[row]: row for row in np.flatnonzero(works)}
+        first_success = {self.key[row]: row for row in np.flatnonzero(works)[::-1]}
+        working_heats = set(self.heat[works]) - {""}
         excused = np.zeros(len(self.key), bool)
-        for row in np.flatnonzero(np.isin(self.outcome, DOUBTFUL) & (self.run != "")):
-            if self.run[row] not in last_success:
-                excused[row] = True
-            elif self.outcome[row] == "build_error":
-                was_built = self.key[row] in self.key[:row][works[:row]]
-                excused[row] = was_built or last_success[self.run[row]] < row
+        for row in np.flatnonzero((self.outcome != "ok") & (self.run != "")):
+            outcome, message = self.outcome[row], self.message[row] or ""
+            if _may_be_set_up(outcome, message):
+                is_alone = self.heat[row] not in working_heats
+                excused[row] = (
+                    (last_success.get(self.run[row], -1) < row and is_alone)
+                    or bool(MACHINE_FAULTS.search(message))
+                    or (outcome == "build_error" and first_success.get(self.key[row], row) < row)
+                )
         return excused
 
     def verdict(self) -> np.ndarray:
-        """Whether each is of the last final. None is if anything but a baseline came after it."""
-        (searched,) = np.nonzero(self.purpose != Purpose.BASELINE)
+        """Whether each is of the last final. None is if the search went on after it."""
+        (searched,) = np.nonzero((self.purpose != Purpose.BASELINE) & ~self._repeats(CHECK))
         if not len(searched) or self.purpose[last := searched[-1]] != Purpose.FINAL:
             return np.zeros(len(self.key), bool)
         same_heat = (self.run == self.run[last]) & (self.heat == self.heat[last])
         return same_heat & (self.purpose == Purpose.FINAL)
+
+    def _repeats(self, origin: str) -> np.ndarray:
+        return (self.purpose == Purpose.REPEAT) & (self.origin == origin)
 
     def ranking(self) -> np.ndarray:
         """The position of each sound candidate's latest record, the best first.
 
         The manual schedule takes part with its latest record. The vendor's library does not.
         """
-        is_own = self.subject == Subject.CANDIDATE
+        is_outdated = np.logical_or.accumulate(self._repeats(CHANGED)[::-1])[::-1]
+        is_own = (self.subject == Subject.CANDIDATE) & ~is_outdated & ~self._repeats(CHECK)
         is_manual = is_own & (self.purpose == Purpose.BASELINE)
         counts = is_own & ~is_manual
         counts[np.flatnonzero(is_manual)[-1:]] = True

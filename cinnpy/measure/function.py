@@ -12,12 +12,16 @@ from typing import Any, Self
 from cinnpy.errors import InputError
 from cinnpy.measure.build import MESSAGE_LENGTH
 from cinnpy.measure.crew import Crew, open_pool
-from cinnpy.measure.outcome import Measurement
+from cinnpy.measure.outcome import NO_TIME, Measurement
 from cinnpy.measure.runner import Runner, reported
 from cinnpy.measure.workers import Worker, WorkerLost, call_surely
 from cinnpy.space import Candidate
 
 Function = Callable[[dict[str, Any]], Any]
+
+
+class CannotSend(InputError):
+    """The function cannot be pickled, or cannot be unpickled in another process."""
 
 
 class FunctionRunner(Runner):
@@ -77,7 +81,7 @@ class IsolatedRunner(FunctionRunner):
         if worker not in self._has_failed:
             self._send_function(worker)
         try:
-            result = call_surely(worker, _call, self.function, config, timeout=self.timeout)
+            result = call_surely(worker, _call_apart, self.function, config, timeout=self.timeout)
         except WorkerLost as lost:
             self._has_failed.pop(worker, None)
             return Measurement(lost.outcome, message=str(lost))
@@ -90,7 +94,7 @@ class IsolatedRunner(FunctionRunner):
             worker.call(callable, self.function)
         except (pickle.PicklingError, TypeError, WorkerLost) as error:
             cause = str(error.__cause__ or error).strip('"\n').rpartition("\n")[2]
-            raise InputError(
+            raise CannotSend(
                 f"the function cannot be sent to another process ({cause}); "
                 "let it make what it needs when it is called"
             ) from None
@@ -98,8 +102,20 @@ class IsolatedRunner(FunctionRunner):
 
 def _call(function: Function, config: dict[str, Any]) -> Measurement:
     try:
-        result = reported(function(config), method="timed by the caller's function")
+        returned = function(config)
+        result = reported(returned, method="timed by the caller's function")
+        if result.outcome == "unknown" and result is not returned:
+            result = replace(result, message=f"{NO_TIME}, but {returned}")
     except Exception as error:
         message = f"{type(error).__name__}: {error}"[:MESSAGE_LENGTH]
         result = Measurement("run_error", message=message)
     return replace(result, machine=result.machine or platform.node())
+
+
+def _call_apart(function: Function, config: dict[str, Any]) -> Measurement:
+    """Call it in a worker, which would otherwise raise the function's `sys.exit` in its parent."""
+    try:
+        return _call(function, config)
+    except BaseException as error:
+        message = f"the function ended its process with {error!r}"[:MESSAGE_LENGTH]
+        return Measurement("crash", message=message, machine=platform.node())

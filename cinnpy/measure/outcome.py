@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from numbers import Real
 
 from cinnpy.errors import InputError
 
@@ -15,6 +16,12 @@ OUTCOMES = (
     "invalid",
     "unknown",
 )
+NO_TIME = "the function returned no time"  # How the message of such a failure begins.
+
+
+def is_number(value: object) -> bool:
+    """Return whether it is a real number. Python counts True as one, and this does not."""
+    return isinstance(value, Real) and not isinstance(value, bool)
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,8 @@ class Measurement:
     def __post_init__(self) -> None:
         if self.outcome not in OUTCOMES:
             raise InputError(f"unknown outcome {self.outcome!r}; choose from {', '.join(OUTCOMES)}")
+        if not is_number(self.seconds):
+            raise InputError(f"a time must be a number of seconds, not {self.seconds!r}")
         if not (0 < self.seconds < math.inf if self.ok else math.isnan(self.seconds)):
             raise InputError(f"the outcome {self.outcome} cannot have the time {self.seconds}")
 

@@ -6,8 +6,11 @@ import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
 from dataclasses import replace
+from decimal import Decimal
+from typing import Any
 
-from cinnpy.measure.outcome import Measurement
+from cinnpy.errors import InputError
+from cinnpy.measure.outcome import Measurement, is_number
 from cinnpy.space import Candidate
 
 
@@ -57,11 +60,15 @@ def _median(rounds: Sequence[Measurement]) -> Measurement:
     return replace(rounds[-1], seconds=statistics.median(times), timings=times, method=method)
 
 
-def reported(result: object, method: str) -> Measurement:
+def reported(result: Any, method: str) -> Measurement:
     """What a user's own code gave for a candidate: a Measurement, or seconds, or NaN or None."""
     if isinstance(result, Measurement):
         return result
-    seconds = math.nan if result is None else float(result)  # type: ignore[arg-type]
+    if hasattr(result, "item") and math.prod(result.shape) == 1:  # Of NumPy, PyTorch or CuPy.
+        result = result.item()
+    if not (result is None or is_number(result) or isinstance(result, Decimal)):
+        raise InputError(f"a time must be a number of seconds, not a {type(result).__name__}")
+    seconds = math.nan if result is None else float(result)
     if math.isnan(seconds) or seconds == math.inf:
         return Measurement("unknown", message=f"the caller reported a failure, as {result}")
     return Measurement("ok", seconds, (seconds,), method=method)

@@ -14,7 +14,6 @@ from cinnpy.data.ranking import Results
 from cinnpy.errors import InputError, ScheduleError
 from cinnpy.search.tuner import Tuner
 from cinnpy.space import Candidate, Sketch
-from cinnpy.space.template import task_of
 from cinnpy.targets import Target
 
 MOST_BORROWED = 3  # For one task. The later ones stand by, in case the first fails the check.
@@ -35,7 +34,7 @@ def borrowed_schedules(tuners: Sequence[Tuner], database: Database) -> dict[Tune
     error if it has these workloads and nothing of it can be used.
     """
     untuned = [tuner for tuner in tuners if not tuner.ranking()]
-    stored = sorted({task_of(r.candidate.template) for r in database.records()}) if untuned else []
+    stored = sorted(database.tasks()) if untuned else []
     loans = {t: loan for t in untuned if (loan := _loan(t, stored, database))}
     if stored and not loans and not any(tuner.records for tuner in tuners):
         _warn(f"{_name(database)} has no time for these workloads, so no kernel is tuned")

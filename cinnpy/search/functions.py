@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
+from dataclasses import replace
+from itertools import chain
+from numbers import Integral
 from pathlib import Path
 
-from cinnpy.data import Database
+from cinnpy.data import Database, Record
 from cinnpy.errors import InputError
 from cinnpy.measure.function import Function, FunctionRunner, IsolatedRunner
+from cinnpy.measure.outcome import is_number
 from cinnpy.models import CostModel
+from cinnpy.search.faults import stop_on_faults
 from cinnpy.search.final import hold_final
 from cinnpy.search.loop import Budget, spend
 from cinnpy.search.progress import Listener, follow
 from cinnpy.search.result import TuneResult, result_of
+from cinnpy.search.resuming import CarefulRunner, check_winner, since_last_change, try_abandoned
 from cinnpy.search.settings import SearchSettings
 from cinnpy.search.strategies import EVOLUTION, Strategy
 from cinnpy.search.study import Study
@@ -41,7 +47,9 @@ def tune_function(
 ) -> TuneResult:
     """Find the config of a `knob_space` for which `run(config)` returns the fewest seconds.
 
-    An exception or a NaN is that config's failure. Other arguments are as for `tune`.
+    An exception or a NaN is that config's failure. If the function fails whatever the config, the
+    search stops with the cause. A rerun on a `database` times the stored winner again, and starts
+    afresh if the function has changed. Other arguments are as for `tune`.
 
     prior: earlier runs with the same knobs, on other shapes or devices: results, files or datasets.
     isolate: call `run` in another process, so that a crash is only a failure. It must be picklable.
@@ -58,19 +66,37 @@ def tune_function(
     check_trials(trials)
     if not callable(run) or not isinstance(space, KnobSpace):
         raise InputError("tune_function takes a function of a config, and then a knob_space")
-    if timeout is not None and not timeout > 0:
-        raise InputError(f"the timeout must be positive, not {timeout}")
+    if timeout is not None and not (is_number(timeout) and timeout > 0):
+        raise InputError(f"the timeout must be a positive number of seconds, not {timeout!r}")
+    if not isinstance(final_rounds, Integral) or final_rounds < 0:
+        raise InputError(f"final_rounds must be an integer from 0 up, not {final_rounds!r}")
     with ExitStack() as stack:
         tuner = Tuner(
             space, model=model, database=database, seed=seed, settings=settings,
             strategy=strategy, prior=prior,
         )  # fmt: skip
         weights: dict[Study, float] = {stack.enter_context(tuner): 1.0}
-        if trials:
-            is_apart = isolate or timeout or ray
-            runner = IsolatedRunner(run, timeout, ray, target) if is_apart else FunctionRunner(run)
-            stack.enter_context(runner)
-            follow(spend(weights, runner, Budget(trials)), weights, trials, progress)
-            if final_rounds:
-                hold_final(tuner, runner, final_rounds)
-        return result_of(tuner, may_predict=not trials)
+        if not trials:
+            return _result(tuner, may_predict=True)
+        is_apart = isolate or timeout or ray
+        runner: FunctionRunner = (
+            IsolatedRunner(run, timeout, ray, target) if is_apart else CarefulRunner(run, tuner)
+        )
+        stack.enter_context(runner)
+        check = check_winner(tuner, runner)
+        ran = chain(try_abandoned(tuner, runner, trials), spend(weights, runner, Budget(trials)))
+        watched = stop_on_faults(ran, tuner, runner, trials, is_stored=database is not None)
+        follow(watched, weights, trials, progress)
+        if final_rounds:
+            hold_final(tuner, runner, final_rounds)
+        return _result(tuner, check)
+
+
+def _result(study: Study, check: Record | None = None, may_predict: bool = False) -> TuneResult:
+    """Return the result, with the time that a stored winner took when it was checked."""
+    result = result_of(study, may_predict=may_predict)
+    best = result.best
+    if check and best.status == "stored" and best.candidate == check.candidate:
+        best = replace(best, seconds=check.measurement.seconds, status="measured")
+    history = since_last_change(result.history)
+    return replace(result, contenders={best.name: best}, history=history)

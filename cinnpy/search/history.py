@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -22,6 +22,8 @@ class History:
     trials: Sequence[Record]
     ranking: Sequence[Record]  # The latest record of each candidate that works, the best first.
     reserved: frozenset[int] = frozenset()  # The keys of those that are being tried.
+    # The trials' keys. A study has them at hand, so it need not collect them for each proposal.
+    _tried: Container[int] | None = field(default=None, compare=False, kw_only=True)
 
     @cached_property
     def candidates(self) -> Candidates:
@@ -44,18 +46,23 @@ class History:
 
     def unseen(self, candidates: Iterable[Candidate]) -> Candidates:
         """Those that are not in the history, each once."""
-        return Candidates.of(candidates).without(self._keys)
+        distinct = Candidates.of(candidates).distinct()
+        return distinct[np.array([not self._has(key) for key in distinct.keys.tolist()], bool)]
 
     def reserving(self, candidates: Candidates) -> History:
         """The history in which these are being tried too."""
-        return replace(self, reserved=self.reserved.union(candidates.keys.tolist()))
+        reserved = self.reserved.union(candidates.keys.tolist())
+        return History(self.trials, self.ranking, reserved, _tried=self._keys)
 
     @cached_property
-    def _keys(self) -> np.ndarray:
-        return np.array([*(r.candidate.key for r in self.trials), *self.reserved], np.uint64)
+    def _keys(self) -> Container[int]:
+        return {r.candidate.key for r in self.trials} if self._tried is None else self._tried
+
+    def _has(self, key: int) -> bool:
+        return key in self._keys or key in self.reserved
 
     def __contains__(self, candidate: Candidate) -> bool:
-        return np.uint64(candidate.key) in self._keys
+        return self._has(candidate.key)
 
     def __iter__(self) -> Iterator[Record]:
         return iter(self.trials)

@@ -2,6 +2,7 @@
 
 import math
 import time
+import warnings
 from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from cinnpy.search.study import Study
 from cinnpy.space import Candidate
 
 POLL_SECONDS = 0.2
+SILENT_POLLS = 50  # A longer wait for another run is explained.
 SMALL_BATCHES = 4  # After this many, batches of several candidates are twice as large.
 
 
@@ -51,7 +53,7 @@ def spend(
     """
     for study in weights:
         refuse_other_cache_mode(study, runner)
-    live = dict(weights)
+    live, polls = dict(weights), 0
     running: dict[Future, _Batch] = {}  # By the future of its next result.
     threads = ThreadPoolExecutor(runner.batches_at_once) if runner.batches_at_once > 1 else _Here()
     try:
@@ -68,7 +70,8 @@ def spend(
                 if batch := _start(study, runner, most):
                     running[threads.submit(next, batch.results)] = batch
                 elif study.database.claimed(study.task):
-                    time.sleep(POLL_SECONDS)  # Another process is measuring the rest.
+                    polls += 1
+                    _wait_for_others(study, polls)
                 elif study.exhausted:
                     del live[study]
             elif not running:
@@ -83,6 +86,16 @@ def spend(
                         running[threads.submit(next, batch.results)] = batch
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
+
+
+def _wait_for_others(study: Study, polls: int) -> None:
+    time.sleep(POLL_SECONDS)
+    if polls == SILENT_POLLS:
+        warnings.warn(
+            f"waiting for another run on {study.database.path or 'this database'}, or an open "
+            f"Tuner, that has reserved the remaining trials of {study.problem.name}",
+            stacklevel=2,
+        )
 
 
 def refuse_other_cache_mode(study: Study, runner: Runner) -> None:

@@ -116,8 +116,7 @@ class KnobProblem:
 
     def adopt(self, given: Sequence[Any]) -> list[Candidate | None]:
         """A record may be from a day when the knobs had other values, or other constraints."""
-        configs = map(self._config, given)
-        return [self.space.candidate(c) if c in self.space else None for c in configs]
+        return self.space.find(map(self._config, given))
 
     def _config(self, given: Any) -> Mapping[str, Any]:
         if isinstance(given, Candidate):

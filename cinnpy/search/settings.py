@@ -1,8 +1,11 @@
 """The numbers that steer a search."""
 
+import math
 from dataclasses import dataclass
+from numbers import Integral
 
 from cinnpy.errors import InputError
+from cinnpy.measure.outcome import is_number
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,12 @@ class SearchSettings:
     optimism: float = 1.0
 
     def __post_init__(self) -> None:
+        for name in ("batch", "population", "generations", "top_k"):
+            if not isinstance(value := getattr(self, name), Integral):
+                raise InputError(f"{name} must be an integer, not {value!r}")
+        for name in ("eps", "optimism"):
+            if not (is_number(value := getattr(self, name)) and math.isfinite(value)):
+                raise InputError(f"{name} must be a finite number, not {value!r}")
         if min(self.batch, self.population) < 1 or min(self.generations, self.top_k) < 0:
             raise InputError(
                 "batch and population must be at least 1, generations and top_k at least 0"

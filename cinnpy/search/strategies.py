@@ -1,6 +1,6 @@
 """What to try next: the protocol, and the strategies that need no model.
 
-They keep nothing between calls. All that they know is in the history, so a rerun goes on alike.
+All that they know is in the history, so a rerun goes on alike.
 """
 
 import math
@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
+from cinnpy.data import Record
 from cinnpy.errors import InputError
 from cinnpy.search.history import History
 from cinnpy.space import Candidate, Candidates, Space
@@ -16,6 +17,7 @@ from cinnpy.space import Candidate, Candidates, Space
 Factory = TypeVar("Factory", bound=Callable[[], Any])
 EVOLUTION = "evolution"  # The default, which a study makes from its model.
 EMPTY_ROUNDS = 4  # Samples with nothing new, after which the space counts as used up.
+SPARE_SAMPLES = 128  # So many are enough to find new ones, until a space is nearly used up.
 RANDOM_STARTS = 10  # A local search begins at the best of this many random trials.
 MUTANTS, FARTHEST = 256, 4  # A neighbourhood is this many mutants, of up to this many mutations.
 FIRST_TEMPERATURE, COOLING = 0.2, 0.97
@@ -49,9 +51,12 @@ class RandomSearch:
         self, space: Space, history: History, count: int, rng: np.random.Generator
     ) -> Candidates:
         chosen = Candidates.of([])
-        for attempt in range(EMPTY_ROUNDS):
+        known = len(history) + len(history.reserved)
+        sizes = [(2 * count + known) << attempt for attempt in range(EMPTY_ROUNDS)]
+        if known > SPARE_SAMPLES:
+            sizes.insert(0, 2 * count + SPARE_SAMPLES)
+        for size in sizes:
             if len(chosen) < count:
-                size = (2 * count + len(history) + len(history.reserved)) << attempt
                 chosen = history.unseen(Candidates.concat([chosen, space.sample(size, rng)]))
         return chosen[:count]
 
@@ -79,16 +84,27 @@ class Annealing(HillClimbing):
     A trial that is slower by the factor f is accepted with the chance f ** (-1 / temperature).
     """
 
+    def __init__(self) -> None:
+        self._walked = 0  # The trials that the walk has passed, and the last of them.
+        self._last: Record | None = None
+        self._current: Record | None = None
+
     def centre(self, history: History) -> Candidate:
-        current, current_seconds = history.ranking[0].candidate, math.inf
-        for number, record in enumerate(history):
-            steps = number - RANDOM_STARTS
+        if (
+            not 0 < self._walked <= len(history)
+            or history.trials[self._walked - 1] is not self._last
+        ):
+            self._walked, self._current = 0, None  # It is another search's history.
+        for record in history.trials[self._walked :]:
+            steps = self._walked - RANDOM_STARTS
             temperature = FIRST_TEMPERATURE * COOLING**steps if steps >= 0 else 0
-            # Drawn from the candidate's key, so that every call retraces the same walk.
+            # Drawn from the candidate's key, so that a rerun retraces the same walk.
             luck = np.random.default_rng(record.candidate.key).exponential()
-            if record.measurement.seconds < current_seconds * math.exp(temperature * luck):
-                current, current_seconds = record.candidate, record.measurement.seconds
-        return current
+            seconds = self._current.measurement.seconds if self._current else math.inf
+            if record.measurement.seconds < seconds * math.exp(temperature * luck):
+                self._current = record
+            self._walked, self._last = self._walked + 1, record
+        return (self._current or history.ranking[0]).candidate
 
 
 def _neighbours(

@@ -12,17 +12,19 @@ import numpy as np
 
 from cinnpy.data import Database, Dataset, Record
 from cinnpy.data.purpose import Purpose
-from cinnpy.data.ranking import Results
+from cinnpy.data.ranking import CHANGED, Results
 from cinnpy.errors import InputError, SetupError
 from cinnpy.measure import Measurement
 from cinnpy.measure.runner import reported
 from cinnpy.models import CostModel, RandomModel, get_model
+from cinnpy.models.knob_model import KnobModel, task_priors
 from cinnpy.search.evolution import Evolution
 from cinnpy.search.history import History
+from cinnpy.search.ledger import Ledger
 from cinnpy.search.problems import Problem
 from cinnpy.search.settings import SearchSettings
 from cinnpy.search.strategies import EVOLUTION, RandomSearch, Strategy, get_strategy, name_of
-from cinnpy.space import Candidate, Candidates
+from cinnpy.space import Candidate, Candidates, KnobSpace
 from cinnpy.space.template import task_of
 
 # A strategy that only repeats itself is given up. One that retraces an earlier run is not.
@@ -42,8 +44,8 @@ class Study:
         seed: int | None = 0,
         settings: SearchSettings | None = None,
     ) -> None:
-        if isinstance(seed, int) and seed < 0:
-            raise InputError(f"the seed must be 0 or more, not {seed}")
+        if isinstance(seed, str | float) or (isinstance(seed, int | np.integer) and seed < 0):
+            raise InputError(f"the seed must be an integer, 0 or more, not {seed!r}")
         self.problem = problem
         self.task = problem.task
         self.space = problem.space
@@ -66,9 +68,10 @@ class Study:
         self._owns_database = self.database is not database
         earlier = self.records
         excused = Results.of(earlier).excused()
-        self._counted = self._adopted([r for r, no in zip(earlier, excused, strict=True) if not no])
-        self._read = len(earlier)
+        self._ledger = Ledger()
         self._taught = 0
+        self._take([record for record, no in zip(earlier, excused, strict=True) if not no])
+        self._read = len(earlier)
         self.run = self.database.begin_run(self.task)
 
     def __enter__(self) -> Self:
@@ -76,7 +79,8 @@ class Study:
 
     def __exit__(self, error: type | None, *_: object) -> None:
         try:
-            self.database.end_run(self.run, finished=error is None)
+            # A candidate may have called `sys.exit`, so the next run is to know which it was.
+            self.database.end_run(self.run, error is None, keep_claims=error is SystemExit)
         except SetupError:
             if error is None:  # Otherwise the first fault is the one to report.
                 raise
@@ -92,36 +96,30 @@ class Study:
     def counted(self, *purposes: str) -> list[Record]:
         """The records that count, of these purposes or of all.
 
-        Left out are candidates that the limits or the constraints no longer allow, and failures of
-        an earlier run's set-up.
+        Left out are candidates that the limits or the constraints no longer allow, failures of an
+        earlier run's set-up, and the times of a function that has changed since.
         """
-        new = self.records[self._read :]
-        self._counted += self._adopted(new)
-        self._read += len(new)
-        return [record for record in self._counted if not purposes or record.purpose in purposes]
+        records = self._current().records
+        return [record for record in records if not purposes or record.purpose in purposes]
 
     @property
     def trials(self) -> int:
         """How many distinct candidates have been tried, failed ones and earlier runs' included."""
-        return len(self._tried())
+        return len(self._current().tried)
 
     def ranking(self) -> list[Record]:
         """Each candidate's latest record, the best first. One that ever failed is out."""
-        records = self.counted()
-        return [records[position] for position in Results.of(records).ranking()]
+        return list(self._current().ranking)
 
     @property
     def best(self) -> Record | None:
         """The record of the winner so far; None until something has worked."""
-        return next(iter(self.ranking()), None)
+        return next(iter(self._current().ranking), None)
 
     @property
     def history(self) -> History:
         """What a strategy is given."""
-        trials = self.counted(Purpose.TRIAL)
-        tried = {record.candidate.key for record in trials}
-        ranking = [record for record in self.ranking() if record.candidate.key in tried]
-        return History(trials, ranking, frozenset(self.database.claimed(self.task)))
+        return self._current().history(frozenset(self.database.claimed(self.task)))
 
     def ask(
         self, count: int | None = None, budget: float = math.inf, eps: float | None = None
@@ -131,9 +129,17 @@ class Study:
         `eps` is the share of them that is drawn at random.
         """
         count = self.settings.batch if count is None else count
+        if not isinstance(count, int | np.integer) or count < 0:
+            raise InputError(f"the count must be an integer from 0 up, not {count!r}")
         proposed = self.propose(count, eps)
         self.exhausted = len(proposed) < count
-        return self.database.claim(self.task, self.run, proposed, budget, self._tried)
+        return self.reserve(proposed, budget)
+
+    def reserve(self, candidates: Candidates, budget: float = math.inf) -> Candidates:
+        """Those that nobody has tried or reserved, now reserved for this run, up to `budget`."""
+        with self.database.together():  # No other process may add a trial in between.
+            tried = self._current().tried
+            return self.database.claim(self.task, self.run, candidates, budget, tried)
 
     def propose(self, count: int, eps: float | None = None) -> Candidates:
         """What `ask` would give, without reserving it."""
@@ -163,10 +169,11 @@ class Study:
             )
         measurements = [reported(result, method="timed by the caller") for result in results]
         records = []
-        for candidate, measurement in zip(population, measurements, strict=True):
-            self.new_trials += 1
-            origin = self._origins.pop(candidate.key, "told")
-            records.append(self.add(candidate, measurement, origin, self.new_trials, Purpose.TRIAL))
+        with self.database.together():  # One write to the disk for them all.
+            for candidate, result in zip(population, measurements, strict=True):
+                self.new_trials += 1
+                origin = self._origins.pop(candidate.key, "told")
+                records.append(self.add(candidate, result, origin, self.new_trials, Purpose.TRIAL))
         return records
 
     def add(
@@ -184,14 +191,33 @@ class Study:
 
     def catch_up(self) -> None:
         """Give the model the trials that it has not seen."""
-        new = self.counted(Purpose.TRIAL)[self._taught :]
+        new = self._current().trials[self._taught :]
         if new and self.model is not None:
             seconds = np.array([record.measurement.seconds for record in new])
             self.model.update(Candidates.of(record.candidate for record in new), seconds)
         self._taught += len(new)
 
-    def _tried(self) -> set[int]:
-        return {record.candidate.key for record in self.counted(Purpose.TRIAL)}
+    def _current(self) -> Ledger:
+        """Return the ledger, with all that this or another process has stored by now."""
+        if new := self.database.records(self.task, self._read):
+            self._take(new)
+            self._read += len(new)
+        return self._ledger
+
+    def _take(self, records: list[Record]) -> None:
+        """Add records to the ledger. One that says that the function changed starts a new one."""
+        adopted = self.problem.adopt([record.candidate for record in records])
+        outdated: list[Record] = []
+        for record, candidate in zip(records, adopted, strict=True):
+            if (record.purpose, record.origin) == (Purpose.REPEAT, CHANGED):
+                outdated = self._ledger.trials or outdated
+                self._ledger, self._taught = Ledger(), 0
+            if candidate:
+                self._ledger.add(replace(record, candidate=candidate))
+        if outdated and isinstance(self.model, KnobModel) and isinstance(self.space, KnobSpace):
+            old_times = task_priors(Dataset.of(outdated), self.space.table)
+            self.model.priors = [*self.model.priors, *old_times]
+            self.model.forget()
 
     def _from_strategy(self, history: History, count: int) -> Candidates:
         for _ in range(MOST_STALE_PROPOSALS if count else 0):
@@ -209,11 +235,6 @@ class Study:
                 raise InputError(f"{who} {each}, which is not one of {self.problem.name}")
             own.append(adopted or each)
         return Candidates.of(own)
-
-    def _adopted(self, records: list[Record]) -> list[Record]:
-        adopted = self.problem.adopt([record.candidate for record in records])
-        pairs = zip(records, adopted, strict=True)
-        return [replace(record, candidate=candidate) for record, candidate in pairs if candidate]
 
 
 def _listed(given: Any) -> list[Any]:

@@ -35,14 +35,20 @@ class KnobSpace(SearchSpace):
 
     def candidate(self, config: Config) -> Candidate:
         """The candidate with these values of the knobs."""
-        values = self.table.values_of(config)
-        if values is None or not self._family.allows(np.array([values]), Counter())[0]:
+        (candidate,) = self.find([config])
+        if candidate is None:
             raise InputError(f"{dict(config)} is not in the space {self.table.name}")
-        return Candidate(self.table, values)
+        return candidate
+
+    def find(self, configs: Iterable[Config]) -> list[Candidate | None]:
+        """Each config's candidate; None for one that is not in the space."""
+        rows = [self.table.values_of(config) for config in configs]
+        known = np.array([row for row in rows if row], int).reshape(-1, len(self.table.knobs))
+        is_allowed = iter(self._family.allows(known, Counter()))
+        return [Candidate(self.table, row) if row and next(is_allowed) else None for row in rows]
 
     def __contains__(self, config: Config) -> bool:
-        values = self.table.values_of(config)
-        return values is not None and bool(self._family.allows(np.array([values]), Counter())[0])
+        return self.find([config])[0] is not None
 
     def __repr__(self) -> str:
         size = math.prod(map(len, self.table.levels))

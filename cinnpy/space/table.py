@@ -29,6 +29,9 @@ class Table:
     subject = Subject.CANDIDATE
     features = "knobs"
 
+    def __hash__(self) -> int:
+        return hash((self.name, self.device, self.knobs))  # The levels may be very many.
+
     @cached_property
     def json(self) -> str:
         knobs = dict(zip(self.knobs, self.levels, strict=True))
@@ -39,7 +42,7 @@ class Table:
     def from_json(text: str) -> Table:
         try:
             data = json.loads(text)
-            levels = tuple(map(_as_tuples, data["knobs"].values()))
+            levels = tuple(map(as_tuples, data["knobs"].values()))
             return Table(str(data["table"]), str(data["device"]), tuple(data["knobs"]), levels)
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise InputError(f"not a table's description: {error}") from None
@@ -63,18 +66,25 @@ class Table:
         """The reverse of `settings`; None if the config is not one of this table's."""
         if set(config) != set(self.knobs):
             return None
-        pairs = [
-            (config[knob], levels) for knob, levels in zip(self.knobs, self.levels, strict=True)
-        ]
-        if any(value not in levels for value, levels in pairs):
+        pairs = zip(self.knobs, self._positions, strict=True)
+        try:
+            return tuple(positions[config[knob]] for knob, positions in pairs)
+        except (KeyError, TypeError):
             return None
-        return tuple(levels.index(value) for value, levels in pairs)
+
+    @cached_property
+    def _positions(self) -> list[dict[Level, int]]:
+        return [{level: n for n, level in enumerate(levels)} for levels in self.levels]
 
     def describe(self, values: Sequence[int]) -> dict[str, str]:
         return {}
 
     def keys(self, values: np.ndarray) -> np.ndarray:
-        return self.config_keys(values) + np.uint64(int(digest(task_of(self)), 16))
+        return self.config_keys(values) + self._task_hash
+
+    @cached_property
+    def _task_hash(self) -> np.uint64:
+        return np.uint64(int(digest(task_of(self)), 16))
 
     def config_keys(self, values: np.ndarray) -> np.ndarray:
         """Equal for equal configs, in whichever table they stand."""
@@ -129,5 +139,6 @@ def _hash(knob: str, level: Level) -> int:
     return int(digest(to_json([knob, level])), 16)
 
 
-def _as_tuples(value: Any) -> Any:
-    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
+def as_tuples(value: Any) -> Any:
+    """Turn the lists of a JSON value back into the tuples that they were."""
+    return tuple(map(as_tuples, value)) if isinstance(value, list) else value

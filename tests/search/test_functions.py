@@ -119,3 +119,9 @@ def test_a_function_that_cannot_leave_this_process_is_refused():
 def test_other_models_work_on_knobs(model):
     mixed = cinnpy.knob_space("mixed", {"x": range(9), "order": ["row", "col", "tile"]})
     assert cinnpy.tune_function(lambda c: 1 + c["x"], mixed, 6, model=model).trials == 6
+
+
+@pytest.mark.parametrize("option", [{"final_rounds": -1}, {"timeout": "9"}, {"timeout": math.nan}])
+def test_a_bad_option_is_named(option):
+    with pytest.raises(cinnpy.InputError, match=next(iter(option))):
+        cinnpy.tune_function(bowl, space(), **option)

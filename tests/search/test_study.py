@@ -44,8 +44,9 @@ def run(database, *results, purpose="trial"):
         ([UNBUILT, UNBUILT], 0),
         ([Measurement("run_error"), Measurement("crash"), Measurement("timeout")], 0),
         ([FINE, UNBUILT, UNBUILT], 1),
-        ([UNBUILT, FINE], 2),
-        ([FINE, Measurement("run_error")], 2),
+        ([UNBUILT, FINE], 1),
+        ([Measurement("run_error"), FINE], 2),
+        ([FINE, Measurement("run_error")], 1),
         ([Measurement("wrong_result")], 1),
     ],
 )
