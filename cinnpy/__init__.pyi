@@ -1,19 +1,24 @@
 # The public names. Editors read them here, and so does __init__.py.
 
 from cinnpy import plots as plots, tile_config as tile_config
+from cinnpy.bridges.imported import Imported as Imported
+from cinnpy.bridges.listing import list_datasets as list_datasets
+from cinnpy.bridges.tables.importer import import_table as import_table
+from cinnpy.bridges.tables.kernel_tuner import import_kernel_tuner as import_kernel_tuner
+from cinnpy.bridges.triton.estimates import (
+    estimate_tiles as estimate_tiles,
+    triton_perf_model as triton_perf_model,
+)
+from cinnpy.bridges.tvm.ansor import import_ansor as import_ansor
+from cinnpy.bridges.tvm.ansor_keys import register_ansor_key as register_ansor_key
+from cinnpy.bridges.tvm.metaschedule.cost_model import tvm_cost_model as tvm_cost_model
+from cinnpy.bridges.tvm.metaschedule.databases import import_metaschedule as import_metaschedule
 from cinnpy.data import (
     Database as Database,
     Dataset as Dataset,
     Record as Record,
-    import_ansor as import_ansor,
-    import_kernel_tuner as import_kernel_tuner,
-    import_metaschedule as import_metaschedule,
-    import_table as import_table,
-    list_datasets as list_datasets,
     load_dataset as load_dataset,
-    register_ansor_key as register_ansor_key,
 )
-from cinnpy.data.imported import Imported as Imported
 from cinnpy.errors import (
     CinnpyError as CinnpyError,
     InputError as InputError,
@@ -56,11 +61,6 @@ from cinnpy.models import (
     register_estimator as register_estimator,
     register_model as register_model,
 )
-from cinnpy.models.tiles import (
-    estimate_tiles as estimate_tiles,
-    triton_perf_model as triton_perf_model,
-)
-from cinnpy.models.tvm_model import tvm_cost_model as tvm_cost_model
 from cinnpy.report import write_report as write_report
 from cinnpy.schedule import Schedule as Schedule
 from cinnpy.search import (

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 import cinnpy
-from cinnpy.data.downloads import PUBLIC, download, with_source
+from cinnpy.bridges.downloads import PUBLIC, download, with_source
 from cinnpy.data.named import shipped, shipped_folder
 
 TILES = "tensor-core-tiles"

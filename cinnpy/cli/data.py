@@ -68,7 +68,7 @@ def ansor(
     plugin: Plugins = None,
 ) -> None:
     """Replay TVM Ansor or TenSet logs into our own IR."""
-    from cinnpy.data.ansor import log_files
+    from cinnpy.bridges.tvm.ansor import log_files
 
     _check_output(output, [*log_files(paths), device])
     _finish(cinnpy.import_ansor(paths, device), output)
@@ -84,7 +84,7 @@ def metaschedule(
     ] = None,
 ) -> None:
     """Replay the databases of TVM's MetaSchedule into our own IR. It needs no TVM."""
-    from cinnpy.data.metaschedule import database_files
+    from cinnpy.bridges.tvm.metaschedule.databases import database_files
 
     databases = database_files(folder)
     _check_output(output, [*databases, *databases.values(), device])

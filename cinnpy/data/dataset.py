@@ -18,7 +18,6 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from cinnpy.data import format_1
-from cinnpy.data.parquet import PARQUET_SIGNATURE, read_parquet, text_bytes
 from cinnpy.data.purpose import Purpose
 from cinnpy.data.ranking import Results
 from cinnpy.data.record import Record, template_from
@@ -36,6 +35,7 @@ from cinnpy.files import (
 from cinnpy.measure.outcome import OUTCOMES
 from cinnpy.space import Candidates
 from cinnpy.space.template import Subject, task_of
+from cinnpy.tabular.parquet import PARQUET_SIGNATURE, read_parquet, text_bytes
 
 FORMAT = 2
 FORMAT_KEY = b"cinnpy.dataset"

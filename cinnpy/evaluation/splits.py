@@ -11,11 +11,11 @@ from scipy.sparse.csgraph import connected_components
 
 from cinnpy.data import Dataset
 from cinnpy.data.named import shipped_folder
-from cinnpy.data.table_reader import Row, UserTable, read_table
 from cinnpy.errors import InputError
 from cinnpy.evaluation.metrics import COLD_RECORDS
 from cinnpy.files import COMPRESSORS
 from cinnpy.space.template import row_keys
+from cinnpy.tabular.reader import Row, UserTable, read_table
 
 Folds = int | str | Path | Sequence[int] | np.ndarray
 

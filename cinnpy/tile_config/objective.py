@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from cinnpy.data.table_reader import plain_name, read_table
 from cinnpy.errors import InputError
+from cinnpy.tabular.reader import plain_name, read_table
 from cinnpy.tile_config.buckets import UNBOUNDED, Bucket, Dimension, holds
 from cinnpy.tile_config.sketches import Program
 

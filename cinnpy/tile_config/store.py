@@ -13,15 +13,6 @@ import pandas as pd
 
 from cinnpy.data import Record
 from cinnpy.data.purpose import Purpose
-from cinnpy.data.tile_records import (
-    FORMAT,
-    FORMAT_KEY,
-    as_plain_data,
-    format_1_trials,
-    is_tile_store,
-    read_store,
-    records_in,
-)
 from cinnpy.errors import InputError
 from cinnpy.files import (
     FileKind,
@@ -33,6 +24,15 @@ from cinnpy.files import (
 from cinnpy.targets import Target
 from cinnpy.tile_config.buckets import AXES, Bucket, Dimension, holds
 from cinnpy.tile_config.configs import Config
+from cinnpy.tile_config.records import (
+    FORMAT,
+    FORMAT_KEY,
+    as_plain_data,
+    format_1_trials,
+    is_tile_store,
+    read_store,
+    records_in,
+)
 
 STORE_FILE = FileKind("tile-config store", is_tile_store)
 

@@ -10,8 +10,8 @@ import pytest
 
 import cinnpy
 from cinnpy import files
+from tests.bridges.tvm.graphs import record, write_database
 from tests.helpers import log_line
-from tests.metaschedule.graphs import record, write_database
 
 LIMIT = 4 << 20
 TOO_MUCH = "reading it would take more than the limit"

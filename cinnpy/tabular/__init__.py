@@ -1,0 +1,1 @@
+"""Reads the cells of CSV, JSON and Parquet files. What the columns mean is left to the caller."""
