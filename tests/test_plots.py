@@ -34,7 +34,8 @@ def test_every_trial_is_drawn_with_the_baselines_as_lines_in_the_tables_unit():
     with cinnpy.Tuner("relu:shape=999", model="random") as tuner:
         tuner.tell(tuner.ask(3), [5e-6, float("nan"), 2e-6])
         for origin, seconds in (("manual", 3e-6), ("vendor", 4e-6)):
-            tuner.add(tuner.problem.baselines[origin], cinnpy.Measurement("ok", seconds), origin)
+            result = cinnpy.Measurement("ok", seconds)
+            tuner.add(tuner.problem.baselines[origin], result, origin, purpose="baseline")
         ax = cinnpy.plots.trials(cinnpy.Dataset.of(tuner.records))
     drawn = {line.get_label(): line for line in ax.lines}
     assert ax.get_ylabel() == "time (us)" and list(drawn["failed"].get_xdata()) == [2]

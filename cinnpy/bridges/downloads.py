@@ -84,7 +84,7 @@ PUBLIC = {
 }
 
 
-def fetch(name: str, mirror: str | Path | None = None) -> Dataset:
+def fetch(name: str, mirror: str | Path | None) -> Dataset:
     """A public dataset, from the cache if it was downloaded before."""
     cached = cached_file(name)
     if cached.exists():
@@ -100,7 +100,7 @@ def cached_file(name: str) -> Path:
     return cache_folder() / f"{name}-{PUBLIC[name].publisher.commit[:8]}-v{FORMAT}.parquet"
 
 
-def download(name: str, mirror: str | Path | None = None) -> Dataset:
+def download(name: str, mirror: str | Path | None) -> Dataset:
     """Get, check and import a dataset's files.
 
     `mirror`, or $CINNPY_MIRROR, is a folder or a server that stands in for GitHub.
@@ -112,17 +112,16 @@ def download(name: str, mirror: str | Path | None = None) -> Dataset:
     source, file = next(iter(files.items()))
     if public.publisher.format == KERNEL_TUNER:
         imported = import_kernel_tuner(file)
-        data = with_source(imported.dataset, source)
     elif public.publisher.format == METASCHEDULE:
         records, workloads = files.values()
         imported = import_databases({records: workloads}, get_target(public.device))
-        data = with_source(imported.dataset, source)
     else:
         imported = import_logs(files, get_target(public.device))
-        data = imported.dataset
     if imported.skipped:
         raise InputError(f"{name} does not import whole: {imported.skipped[0]}")
-    return data
+    # Ansor's logs are many, and each record already names its own.
+    is_named = public.publisher.format == ANSOR
+    return imported.dataset if is_named else with_source(imported.dataset, source)
 
 
 def registry(name: str) -> list[list[str]]:

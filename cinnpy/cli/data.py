@@ -1,6 +1,7 @@
 """The commands that bring data in and out."""
 
 from collections import Counter
+from itertools import groupby
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -27,23 +28,14 @@ def _check_output(output: Path, inputs: list[Any]) -> None:
     writable(output, DATASET_FILE, inputs)
 
 
-def _finish(imported: Any, output: Path) -> None:
-    """Names every skipped line; neighbours that share a reason share a line of the report."""
-    runs: list[list[Any]] = []
-    for each in imported.skipped:
-        if runs and (runs[-1][0].source, runs[-1][0].reason, runs[-1][1] + 1) == (
-            each.source,
-            each.reason,
-            each.line,
-        ):
-            runs[-1][1] = each.line
-        else:
-            runs.append([each, each.line])
-    for first, last in runs:
-        note(
-            f"{first.source}:{first.line}{f'-{last}' * (last > first.line)}: "
-            f"skipped: {first.reason}"
-        )
+def _finish(imported: "cinnpy.Imported", output: Path) -> None:
+    """Report the skipped lines, and save the records."""
+    # Consecutive lines keep one offset from their positions in the list, so they form one group.
+    for (source, reason, _), group in groupby(
+        enumerate(imported.skipped), lambda at: (at[1].source, at[1].reason, at[1].line - at[0])
+    ):
+        first, *others = (skipped.line for _, skipped in group)
+        note(f"{source}:{first}{f'-{others[-1]}' if others else ''}: skipped: {reason}")
     if not len(imported.dataset):
         reasons = Counter(each.reason for each in imported.skipped).most_common(1)
         cause = (

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
-from cinnpy.data import format_1
 from cinnpy.data.purpose import Purpose
 from cinnpy.measure.outcome import Measurement
 from cinnpy.space import Candidate, Sketch, Table
@@ -27,15 +26,7 @@ class Record:
     trial: int = 0  # From 1 within the run.
     source: str = ""  # The imported file.
     line: int = 0  # From 1.
-    purpose: str = ""  # By default, the one that its origin implies.
-
-    def __post_init__(self) -> None:
-        if not self.purpose:
-            implied = format_1.new_fields(self.origin, self.measurement.method)
-            object.__setattr__(self, "purpose", implied["purpose"])
-            if implied["subject"] != self.subject:
-                template = template_from(*self.candidate.template.texts, implied["subject"])
-                object.__setattr__(self, "candidate", Candidate(template, self.candidate.values))
+    purpose: str = Purpose.TRIAL
 
     @property
     def subject(self) -> Subject:

@@ -182,7 +182,7 @@ class Study:
         result: Measurement,
         origin: str,
         trial: int = 0,
-        purpose: str = "",
+        purpose: str = Purpose.TRIAL,
     ) -> Record:
         """Record any measurement of this task, such as a repeat."""
         record = Record(candidate, result, origin, self.run, trial, purpose=purpose)

@@ -2,6 +2,8 @@
 
 import re
 
+from cinnpy.errors import InputError
+
 UNITS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}  # In seconds.
 SPELLINGS = {
     "s": "s|secs?|seconds?",
@@ -10,6 +12,12 @@ SPELLINGS = {
     "ns": "ns|nsecs?|nanos|nanosec(?:ond)?s?",
 }
 ANY_UNIT = "|".join(SPELLINGS.values())
+
+
+def check_unit(unit: str | None) -> None:
+    """Refuse a `unit` option that is given and is not a key of UNITS."""
+    if unit is not None and unit not in UNITS:
+        raise InputError(f"the unit must be one of {', '.join(UNITS)}, not {unit!r}")
 
 
 def unit_named(text: object) -> str | None:

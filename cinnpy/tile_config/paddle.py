@@ -21,7 +21,8 @@ from cinnpy.files import (
 from cinnpy.ir.serial import to_json
 from cinnpy.tile_config.buckets import Dimension
 from cinnpy.tile_config.configs import GPU_KNOBS
-from cinnpy.tile_config.store import FORMAT_KEY, Entry, Store
+from cinnpy.tile_config.records import FORMAT_KEY
+from cinnpy.tile_config.store import Entry, Store
 
 FIELDS = dict(zip(GPU_KNOBS, ("warpNum", "treeReduceNum", "spatialInnerNum"), strict=True))
 SUFFIX = "_EREBE"

@@ -8,7 +8,6 @@ from typing import Any
 
 from cinnpy.data.dataset import Dataset
 from cinnpy.data.loading import Source
-from cinnpy.data.purpose import Purpose
 from cinnpy.data.record import Record
 from cinnpy.errors import InputError
 from cinnpy.files import JSON_COST, check_version, read_document, start_of
@@ -45,7 +44,7 @@ def read_tile_store(source: Source) -> Dataset | None:
 def records_in(data: Mapping[str, Any]) -> list[Record]:
     """Those of a store's JSON."""
     if data[FORMAT_KEY] == 1:
-        return list(format_1_trials(data["trials"]))
+        return list(_format_1_records(data["trials"]))
     return [
         Record.from_row(_candidate(r["name"], r["device"], r["config"]), r) for r in data["records"]
     ]
@@ -65,13 +64,13 @@ def as_plain_data(record: Record) -> dict[str, Any]:
     }
 
 
-def format_1_trials(trials: Mapping[str, Sequence[Any]]) -> Iterator[Record]:
+def _format_1_records(trials: Mapping[str, Sequence[Any]]) -> Iterator[Record]:
     """Format 1 kept each trial's config and score under its search's key, and nothing else."""
     for search, pairs in trials.items():
         for config, seconds in pairs:
             measurement = reported(seconds, method="weighted over a bucket's shapes")
             candidate = _candidate(search, "unnamed", config)
-            yield Record(candidate, measurement, "told", source=search, purpose=Purpose.TRIAL)
+            yield Record(candidate, measurement, "told", source=search)
 
 
 def _candidate(name: str, device: str, config: Mapping[str, int]) -> Candidate:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -28,7 +28,6 @@ from cinnpy.tile_config.records import (
     FORMAT,
     FORMAT_KEY,
     as_plain_data,
-    format_1_trials,
     is_tile_store,
     read_store,
     records_in,
@@ -78,17 +77,12 @@ class Entry:
 class Store:
     """The winning config of each bucket, and the records of the searches that found them.
 
-    A record's `source` is the key of its search. `trials` may give a search's as bare numbers.
+    A record's `source` is the key of its search.
     """
 
-    def __init__(
-        self,
-        entries: Iterable[Entry] = (),
-        trials: Mapping[str, Sequence[Trial]] | None = None,
-        records: Iterable[Record] = (),
-    ) -> None:
+    def __init__(self, entries: Iterable[Entry] = (), *, records: Iterable[Record] = ()) -> None:
         self.entries = list(entries)
-        self.records = [*format_1_trials(trials or {}), *records]
+        self.records = list(records)
 
     @property
     def trials(self) -> dict[str, list[Trial]]:
@@ -101,10 +95,9 @@ class Store:
         return dict(trials)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Store) and (self.entries, self.trials) == (
-            other.entries,
-            other.trials,
-        )
+        if not isinstance(other, Store):
+            return False
+        return self.entries == other.entries and self.trials == other.trials
 
     def add(self, entries: Iterable[Entry]) -> None:
         """Each takes the place of older ones with its device, bucket and priority."""

@@ -22,9 +22,12 @@ def test_from_logs_to_predictions(run, tmp_path):
         for m in (16, 32)
         for n in range(5)
     ]
-    (tmp_path / "=a.log").write_text("".join([*lines, "broken\n", log_line(error=4)]))
+    (tmp_path / "=a.log").write_text(
+        "".join([*lines, "broken\n", log_line(error=4), *["bad\n"] * 3])
+    )
     printed = run("import ansor =a.log --device v100 -o d.parquet")
     assert "=a.log:11: skipped: damaged" in printed.err and "11 records" in printed.out
+    assert "=a.log:13-15: skipped: damaged" in printed.err
     run("features d.parquet --set full -o f.csv")
     run("train d.parquet --features cinn -o m.ubj")
     run("predict m.ubj d.parquet -o p.csv")

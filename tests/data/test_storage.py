@@ -84,3 +84,10 @@ def test_a_full_disk_is_named_and_damages_nothing(small_data, tmp_path):
 def test_a_failure_cannot_have_a_time(small_data):
     with pytest.raises(cinnpy.InputError, match="cannot have the time"):
         replace(small_data.ok[0].measurement, outcome="crash")
+
+
+def test_a_record_is_a_trial_unless_it_is_given_a_purpose(small_data):
+    first = small_data.ok[0]
+    record = cinnpy.Record(first.candidate, first.measurement, "vendor")
+    (stored,) = cinnpy.Dataset.of([record])
+    assert (stored.purpose, stored.subject) == ("trial", "candidate")

@@ -15,7 +15,7 @@ from cinnpy.bridges.triton import sweeps
 from cinnpy.errors import InputError
 from cinnpy.measure.outcome import Measurement
 from cinnpy.tabular.reader import COMMENT, IsKey, Row, UserTable, plain_name, read_table
-from cinnpy.tabular.units import ANY_UNIT, UNITS, unit_named, units_in
+from cinnpy.tabular.units import ANY_UNIT, UNITS, check_unit, unit_named, units_in
 
 TIME_NAME = re.compile(
     rf"(?:(?:run|kernel)?[ _]?time|latency|duration)(?:[ _/]*[(\[]?(?:{ANY_UNIT})[)\]]?)?"
@@ -55,8 +55,7 @@ def import_table(
     of our own tensor-core sketch, with a task for each shape. It needs a GPU's name as `device`, or
     a column of them. To read it as plain knobs, name the `knobs`.
     """
-    if unit is not None and unit not in UNITS:
-        raise InputError(f"the unit must be one of {', '.join(UNITS)}, not {unit!r}")
+    check_unit(unit)
     if isinstance(knobs, str) or isinstance(ignore, str):
         raise InputError("knobs and ignore are lists of columns' names, and not one name")
     if decimal not in (None, ".", ","):

@@ -16,7 +16,7 @@ from cinnpy.errors import InputError
 from cinnpy.files import JSON_COST, cause_of, check_expansion, read_document, start_of
 from cinnpy.measure.outcome import Measurement
 from cinnpy.tabular.reader import CELL_BYTES, ROW_BYTES
-from cinnpy.tabular.units import UNITS, unit_named
+from cinnpy.tabular.units import UNITS, check_unit, unit_named
 
 METHOD = "Kernel Tuner"
 OWN_KEYS = re.compile(
@@ -67,8 +67,7 @@ def import_kernel_tuner(
     by default it is the one that a cache names, or the name of a T4 file. `unit` is that of T4
     times which state none.
     """
-    if unit is not None and unit not in UNITS:
-        raise InputError(f"the unit must be one of {', '.join(UNITS)}, not {unit!r}")
+    check_unit(unit)
     source, content = Path(path).as_posix(), read_document(path, JSON_COST)
     try:
         data, is_cut = _parse(content.decode("utf-8-sig"))

@@ -5,15 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from cinnpy.bridges.imported import FAILED_SECONDS, imported_record
 from cinnpy.data.dataset import Dataset
-from cinnpy.data.record import Record
 from cinnpy.errors import InputError
 from cinnpy.measure.outcome import Measurement
 from cinnpy.space import Candidate
 from cinnpy.space.table import tabulate
 
 Level = int | float | str  # One value of a knob.
-LONGEST_SECONDS = 1e9  # Tuners write such a number where there is no time.
 FAILURES = {  # Kernel Tuner's words, which also turn up in the tables that are made from its runs.
     "CompilationFailedConfig": "build_error",
     "RuntimeFailedConfig": "run_error",
@@ -43,7 +42,7 @@ def is_blank(value: Any) -> bool:
 
 def timed(time: Any, scale: float, method: str) -> Measurement:
     """A success that took `time` units of `scale` seconds."""
-    if type(time) not in (int, float) or not 0 < time < LONGEST_SECONDS / scale:
+    if type(time) not in (int, float) or not 0 < time < FAILED_SECONDS / scale:
         raise InputError(f"impossible time {time!r}")
     return Measurement("ok", time * scale, (time * scale,), method=method)
 
@@ -60,6 +59,6 @@ def dataset_of(
     configs = [{knob: trial.config[knob] for knob in knobs} for trial in trials]
     table, rows = tabulate(name, device, configs)
     return Dataset.of(
-        Record(Candidate(table, tuple(row)), t.measurement, "imported", source=source, line=t.line)
-        for t, row in zip(trials, rows.tolist(), strict=True)
+        imported_record(Candidate(table, tuple(row)), trial.measurement, source, trial.line)
+        for trial, row in zip(trials, rows.tolist(), strict=True)
     )

@@ -13,11 +13,10 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
-from cinnpy.bridges.imported import Imported, Skipped
+from cinnpy.bridges.imported import Imported, Skipped, imported_record
 from cinnpy.bridges.tables.knob_columns import as_ignored, measured_columns
 from cinnpy.bridges.tables.trials import Level, Trial
 from cinnpy.data.dataset import Dataset
-from cinnpy.data.record import Record
 from cinnpy.errors import InputError
 from cinnpy.space.tile_configs import TileConfig, field_of, tile_candidates
 from cinnpy.targets import Target, get_target
@@ -98,8 +97,7 @@ def import_sweep(trials: Sequence[Trial], device: str | None, source: str) -> Im
         for candidate, run in zip(candidates, some, strict=True):
             message = "; ".join(filter(None, [run.trial.measurement.message, str(run.config)]))
             measurement = replace(run.trial.measurement, message=message)
-            line = run.trial.line
-            records.append(Record(candidate, measurement, "imported", source=source, line=line))
+            records.append(imported_record(candidate, measurement, source, run.trial.line))
     dataset = Dataset.of(sorted(records, key=lambda record: record.line))
     return Imported(dataset, tuple(skipped), (_decision(trials[0], types),))
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from cinnpy.bridges.imported import Imported, Skipped
+from cinnpy.bridges.imported import FAILED_SECONDS, Imported, Skipped, records_of_lines
 from cinnpy.bridges.tables.kernel_tuner import is_kernel_tuner_file
 from cinnpy.bridges.tvm import ansor_steps
 from cinnpy.bridges.tvm.ansor_keys import readings
@@ -33,7 +33,6 @@ FAILURES = {
     7: ("timeout", "run time-out"),
     8: ("unknown", "unknown error"),
 }
-FAILED_SECONDS = 1e9  # Ansor writes 1e10 where there is no time.
 LOG_SUFFIXES = (".log", ".json", ".jsonl")
 KERNEL_TUNER = "a Kernel Tuner file, not an Ansor log; use cinnpy import kernel-tuner"
 OTHER_JSON = "it holds no Ansor record; a JSON list of configs is read by cinnpy import table"
@@ -54,12 +53,8 @@ def import_logs(files: Mapping[str, Path], target: Target) -> Imported:
             # A stray line of TVM's other tuners costs only itself, as any bad line does.
             if (other := other_format(file)) in (KERNEL_TUNER, OTHER_JSON):
                 skipped.append(Skipped(source, 1, str(other)))
-                continue
-            for number, line in _uncommented_lines(file):
-                try:
-                    yield Record(*reader.read(line), "imported", source=source, line=number)
-                except InputError as error:
-                    skipped.append(Skipped(source, number, str(error)))
+            else:
+                yield from records_of_lines(_uncommented_lines(file), reader.read, source, skipped)
 
     return Imported(Dataset.of(records()), tuple(skipped))
 
@@ -131,9 +126,7 @@ class _Reader:
         self.target = target.with_all_local_memory()
         self.sketches: dict[tuple[str, str], tuple[Sketch, Any] | str] = {}
 
-    def read(self, line: bytes | InputError) -> tuple[Candidate, Measurement]:
-        if isinstance(line, InputError):
-            raise line
+    def read(self, line: bytes) -> tuple[Candidate, Measurement]:
         try:
             data = json.loads(line)
             if other := _other_record(data):

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from cinnpy.bridges.imported import Imported, Skipped
+from cinnpy.bridges.imported import FAILED_SECONDS, Imported, Skipped, records_of_lines
 from cinnpy.bridges.tvm.metaschedule.graph import refusing_damage
 from cinnpy.bridges.tvm.metaschedule.targets import target_for
 from cinnpy.bridges.tvm.metaschedule.translator import Translator
@@ -22,7 +22,6 @@ from cinnpy.targets import Target, get_target
 
 RECORDS, WORKLOADS = "tuning_record", "workload"  # In the two files' names.
 LENGTH_BYTES = 8  # Before a workload's JSON.
-FAILED_SECONDS = 1e9
 MOST_REASONS = 10
 COMMENTS = (b"#", b"//")
 WORKLOADS_COST = MemoryCost(2, {b"\n": 1000})  # All of the lines are kept.
@@ -41,16 +40,12 @@ def import_metaschedule(folder: str | Path, device: str | Target | None = None) 
 
 def import_databases(databases: Mapping[Path, Path], target: Target | None) -> Imported:
     """The same for files of records, each with its file of workloads."""
-    skipped = []
+    skipped: list[Skipped] = []
 
     def records() -> Iterator[Record]:
         for file, workloads in databases.items():
-            reader, source = _Reader(workloads, target), file.as_posix()
-            for number, line in read_lines(file):
-                try:
-                    yield Record(*reader.read(line), "imported", source=source, line=number)
-                except InputError as error:
-                    skipped.append(Skipped(source, number, str(error)))
+            parse = _Reader(workloads, target).read
+            yield from records_of_lines(read_lines(file), parse, file.as_posix(), skipped)
 
     dataset = Dataset.of(records())
     reasons = Counter(each.reason for each in skipped).most_common(MOST_REASONS)
@@ -90,9 +85,7 @@ class _Reader:
         self.target = target
         self.translators: dict[tuple[int, str], Translator | str] = {}  # Or why there is none.
 
-    def read(self, line: bytes | InputError) -> tuple[Candidate, Measurement]:
-        if isinstance(line, InputError):
-            raise line
+    def read(self, line: bytes) -> tuple[Candidate, Measurement]:
         with refusing_damage("line"):
             number, (trace, seconds, described, _) = json.loads(line)
             if (key := (number, repr(described))) not in self.translators:

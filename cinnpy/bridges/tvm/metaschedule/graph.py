@@ -52,7 +52,7 @@ class Node:
 
     position: int
     nodes: list[dict[str, Any]] = field(compare=False, repr=False)
-    has_integer_nodes: bool = field(default=False, compare=False, repr=False)
+    has_integer_nodes: bool = field(compare=False, repr=False)
 
     @staticmethod
     def root_of(text: str | bytes) -> Node:
