@@ -85,7 +85,7 @@ PUBLIC = {
 
 
 def fetch(name: str, mirror: str | Path | None) -> Dataset:
-    """A public dataset, from the cache if it was downloaded before."""
+    """Return a public dataset, from the cache if it was downloaded before."""
     cached = cached_file(name)
     if cached.exists():
         return Dataset.load(cached)
@@ -96,7 +96,7 @@ def fetch(name: str, mirror: str | Path | None) -> Dataset:
 
 
 def cached_file(name: str) -> Path:
-    """Where `fetch` keeps a dataset."""
+    """Return the path at which `fetch` keeps a dataset."""
     return cache_folder() / f"{name}-{PUBLIC[name].publisher.commit[:8]}-v{FORMAT}.parquet"
 
 
@@ -125,12 +125,12 @@ def download(name: str, mirror: str | Path | None) -> Dataset:
 
 
 def registry(name: str) -> list[list[str]]:
-    """Each upstream file's SHA-256 and path."""
+    """Return the SHA-256 and the path of each of a dataset's published files."""
     return [line.split("  ", 1) for line in (REGISTRIES / f"{name}.txt").read_text().splitlines()]
 
 
 def _source(name: str, path: str) -> str:
-    """A short name with no spaces, such as roller-v100/conv/FILE.log."""
+    """Return a published file's short name, with no spaces, such as roller-v100/conv/FILE.log."""
     if PUBLIC[name].publisher.format == KERNEL_TUNER:
         return "/".join(["benchmark_hub", *path.split("/")[-2:]])
     if PUBLIC[name].publisher.format == METASCHEDULE:
@@ -139,7 +139,7 @@ def _source(name: str, path: str) -> str:
 
 
 def with_source(data: Dataset, source: str) -> Dataset:
-    """So that records name the published file, and not this machine's copy of it."""
+    """Set every record's source, so that it names the published file and not a local copy."""
     field = SCHEMA.field("source")
     sources = pa.array([source] * len(data), field.type)
     position = SCHEMA.get_field_index("source")
@@ -179,7 +179,7 @@ def _advice(error: OSError) -> str:
 
 
 def _local_copy(name: str, folder: str, path: str, digest: str) -> Path:
-    """In a clone of the repository, or under the short names; plain or compressed."""
+    """Find and check a file in a folder, by its path or its short name, plain or compressed."""
     source = _source(name, path)
     places = [
         Path(folder, stem + end)

@@ -35,7 +35,7 @@ class Imported:
     decisions: tuple[str, ...] = ()
 
     def report(self) -> str:
-        """A line of counts, and then one for each decision."""
+        """Return a line of counts, and then a line for each of the importer's decisions."""
         outcomes = ", ".join(
             f"{n} {outcome}" for outcome, n in Counter(self.dataset.column("outcome")).most_common()
         )

@@ -15,7 +15,7 @@ TILES_CREDIT = {
 
 
 def list_datasets() -> pd.DataFrame:
-    """The datasets that `load_dataset` knows by name, with their credit and licences."""
+    """Return the datasets that `load_dataset` knows by name, with their credit and licences."""
     return pd.DataFrame(map(_listing, shipped() | PUBLIC), columns=LISTED_COLUMNS)
 
 

@@ -65,7 +65,7 @@ def read_knob_table(source: Source) -> Dataset | None:
 
 
 def _load_tvm_files(path: Path, device: str | None) -> Dataset:
-    """A folder may hold MetaSchedule's databases, Ansor's logs, or both."""
+    """Import the MetaSchedule databases and the Ansor logs at a path. A folder may hold both."""
     parts, logs = [], log_files(path)
     if database_files(path):
         parts.append(_accept(import_metaschedule(path, device)))
@@ -83,7 +83,7 @@ def _load_tvm_files(path: Path, device: str | None) -> Dataset:
 
 
 def _device_in(path: Path) -> str | None:
-    """The GPU that the name of the file, or of a folder just above it, holds."""
+    """Return the GPU named in the file's name, or in that of one of the three folders above."""
     for part in reversed(path.absolute().parts[-4:]):
         if part in PUBLIC and PUBLIC[part].publisher.format != KERNEL_TUNER:
             return PUBLIC[part].device
@@ -94,6 +94,7 @@ def _device_in(path: Path) -> str | None:
 
 
 def _accept(imported: Imported) -> Dataset:
+    """Return an import's dataset. Warn of skipped lines, and raise if all were skipped."""
     if imported.skipped and not len(imported.dataset):
         raise InputError(
             f"no record could be read; the first of {len(imported.skipped)} "

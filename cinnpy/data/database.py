@@ -66,7 +66,7 @@ TO_FORMAT_2 = (
 
 @dataclass(frozen=True)
 class Run:
-    """One search of one task."""
+    """One search of one task, as the database notes it."""
 
     id: str
     task: str
@@ -90,12 +90,12 @@ class Database:
         self._file = None if path is None else real_path(path)
         self._read_only = path is not None and has_content(path) and is_read_only(path)
         where = ":memory:" if path is None else _address(Path(path), self._read_only)
-        with self._explained():
+        with self._guarded():
             self._sql = sqlite3.connect(
                 where, BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
             )
             if not self._sql.execute("SELECT 1 FROM sqlite_master").fetchone():
-                with self.together():
+                with self.transaction():
                     if not self._sql.execute("SELECT 1 FROM sqlite_master").fetchone():
                         for statement in (*TABLES, *TO_FORMAT_2):
                             self._sql.execute(statement)
@@ -112,7 +112,7 @@ class Database:
         self.close()
 
     def close(self) -> None:
-        """Let go of the file, and end the runs that are still open."""
+        """Close the file, and end the runs that are still open."""
         try:
             for run in list(self._own_runs):
                 self.end_run(run, finished=False)
@@ -120,14 +120,14 @@ class Database:
             self._sql.close()
 
     def add(self, record: Record) -> None:
-        """Store a record at once. A file of format 1 is brought up to date with the first."""
+        """Store a record at once. The first addition to a file of format 1 upgrades the file."""
         candidate, row = record.candidate, record.row()
         row["timings"] = json.dumps(row["timings"])
         values = [
             None if isinstance(v, float) and math.isnan(v) else v
             for v in map(row.get, SCHEMA.names)
         ]
-        with self.together():
+        with self.transaction():
             if self._sql.execute("PRAGMA user_version").fetchone()[0] == 1:
                 for statement in TO_FORMAT_2:
                     self._sql.execute(statement)
@@ -153,11 +153,11 @@ class Database:
         return self._sketch_ids[template]
 
     def records(self, task: str | None = None, start: int = 0) -> list[Record]:
-        """Those of a task, or all, in the order in which they were added by whichever process.
+        """Return the records of a task, or of all tasks, in the order in which they were added.
 
-        The first `start` of them are left out.
+        Other processes' records are included. The first `start` records are left out.
         """
-        with self._explained():
+        with self._guarded():
             last, records = self._seen.get(task, (0, []))
             cursor = self._sql.execute(
                 "SELECT records.* FROM records JOIN sketches ON sketch = sketches.id"
@@ -171,12 +171,12 @@ class Database:
             return records[start:]
 
     def tasks(self) -> list[str]:
-        """The keys of the tasks that have records."""
-        with self._explained():
+        """Return the keys of the tasks that have records."""
+        with self._guarded():
             return [task for (task,) in self._sql.execute("SELECT DISTINCT task FROM sketches")]
 
     def dataset(self) -> Dataset:
-        """All the records."""
+        """Return all the records as a dataset."""
         return Dataset.of(self.records())
 
     def _record(self, row: dict[str, Any]) -> Record:
@@ -191,7 +191,7 @@ class Database:
             raise InputError(f"{self.path}: record {row['id']} is damaged: {error}") from None
 
     def _template(self, row: dict[str, Any], is_format_1: bool) -> Template:
-        """Read each template once: its texts can be far longer than a record."""
+        """Return a row's template. It is cached, since its JSON can be far longer than a record."""
         key = (row["sketch"], row["subject"], row["origin"] if is_format_1 else "")
         if key not in self._templates:
             workload, target, trace = self._sql.execute(
@@ -203,11 +203,11 @@ class Database:
         return self._templates[key]
 
     def begin_run(self, task: str) -> str:
-        """A new run's id. A read-only file keeps no note of the runs that consult it."""
+        """Start a run and return its id. A read-only file does not note the run."""
         run = uuid.uuid4().hex[:12]
         if self._read_only:
             return run
-        with self.together():
+        with self.transaction():
             self._sql.execute("INSERT INTO runs VALUES (?, ?, ?, NULL)", (run, task, time.time()))
             if self._file:
                 run_locks.hold(self._file, run)
@@ -215,11 +215,11 @@ class Database:
         return run
 
     def end_run(self, run: str, finished: bool, keep_claims: bool = False) -> None:
-        """Note how the run ended. Claims that it keeps count as abandoned."""
+        """Note how the run ended. With `keep_claims`, its claims stay and count as abandoned."""
         if run not in self._own_runs:
             return
         self._own_runs.remove(run)
-        with self.together():
+        with self.transaction():
             if self._file:
                 run_locks.release(self._file, run)
             self._sql.execute(
@@ -230,30 +230,30 @@ class Database:
                 self._sql.execute("DELETE FROM claims WHERE run = ?", (run,))
 
     def is_running(self, run: str) -> bool:
-        """Whether a run has not ended yet, and its process is alive."""
+        """Return whether a run has not ended yet and its process is alive."""
         if run in self._own_runs:
             return True
         if self._file is None or self._read_only:
             return False
-        with self.together():
+        with self.transaction():
             return run_locks.is_held(self._file, run)
 
     def runs(self) -> list[Run]:
-        """The searches that have used this database, oldest first."""
-        with self._explained():
+        """Return the searches that have used this database, oldest first."""
+        with self._guarded():
             return [Run(*row) for row in self._sql.execute("SELECT * FROM runs ORDER BY started")]
 
     def claimed(self, task: str) -> set[int]:
-        """The keys of the candidates that living runs are about to measure."""
+        """Return the keys of the candidates that live runs have reserved for measuring."""
         return {int(key) for key, _ in self._claims(task, alive=True)}
 
     def abandoned(self, task: str) -> list[dict[str, Any]]:
-        """The knobs of the candidates that runs were about to measure when their process ended."""
+        """Return the knobs of the candidates that were still reserved when their process ended."""
         configs = [json.loads(knobs) for _, knobs in self._claims(task, alive=False) if knobs]
         return [{knob: as_tuples(value) for knob, value in config.items()} for config in configs]
 
     def _claims(self, task: str, alive: bool) -> list[tuple[str, str]]:
-        with self._explained():
+        with self._guarded():
             query = "SELECT candidate, run FROM claims WHERE task = ? ORDER BY rowid"
             rows = self._sql.execute(query, (task,)).fetchall()
             is_running = cache(self.is_running)  # A run's claims share one answer.
@@ -267,8 +267,11 @@ class Database:
         budget: float = math.inf,
         tried: Set[int] = frozenset(),
     ) -> Candidates:
-        """Reserve those that are neither `tried` nor claimed, as far as the task's budget goes."""
-        with self.together():
+        """Reserve candidates for a run, so that no other process measures them, and return them.
+
+        Those that are `tried` or already reserved are left out, and count towards the `budget`.
+        """
+        with self.transaction():
             claimed = {key for key in self.claimed(task) if key not in tried}
             keys = candidates.keys.tolist()
             free = [n for n, key in enumerate(keys) if key not in tried and key not in claimed]
@@ -280,9 +283,9 @@ class Database:
         return granted
 
     @contextmanager
-    def together(self) -> Iterator[None]:
-        """What is added within this block is stored all at once, or not at all."""
-        with self._explained():
+    def transaction(self) -> Iterator[None]:
+        """Store what is added within this block all at once, or not at all."""
+        with self._guarded():
             if self._sql.in_transaction:
                 yield
                 return
@@ -295,7 +298,8 @@ class Database:
                 raise
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _guarded(self) -> Iterator[None]:
+        """Hold the threads' lock, and turn SQLite's errors into messages that name the file."""
         try:
             with self._lock:
                 yield
@@ -308,7 +312,7 @@ class Database:
 
 
 def _address(path: Path, read_only: bool) -> str:
-    """A URI, so that SQLite reads no special meaning into a name such as ":memory:"."""
+    """Return the path as a URI, so that a file called ":memory:" is an ordinary file."""
     if not read_only:
         check_writable(path)
     if is_stream(path):
@@ -323,5 +327,5 @@ def _address(path: Path, read_only: bool) -> str:
 
 
 def _claim_text(candidate: Candidate) -> str:
-    """Its key, and then its knobs, by which a later run can find it again."""
+    """Return the candidate's key and its knobs. A later run rebuilds it from the knobs."""
     return f"{candidate.key} {json.dumps(candidate.knobs, sort_keys=True)}"

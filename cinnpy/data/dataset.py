@@ -1,4 +1,4 @@
-"""Many records, as a population and a table beside it. On disk, Parquet."""
+"""Datasets: many records, held as a population of candidates and a table, and saved as Parquet."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ class Dataset:
 
     @staticmethod
     def of(records: Iterable[Record]) -> Dataset:
-        """The dataset of these records."""
+        """Return a dataset that holds these records."""
         parts, stream = [], iter(records)
         while chunk := list(itertools.islice(stream, CHUNK)):
             table = pa.Table.from_pylist([record.row() for record in chunk], SCHEMA)
@@ -90,7 +90,7 @@ class Dataset:
 
     @staticmethod
     def concat(parts: Iterable[Dataset]) -> Dataset:
-        """One dataset after another."""
+        """Return one dataset with the records of all the parts, in order."""
         parts = list(parts)
         table = pa.concat_tables([part.table for part in parts] or [SCHEMA.empty_table()])
         return Dataset(
@@ -112,48 +112,48 @@ class Dataset:
         return map(Record.from_row, self.candidates, rows)
 
     def column(self, name: str) -> np.ndarray:
-        """One field of each record or of its measurement, such as "outcome"."""
+        """Return one field of each record or of its measurement, such as "outcome"."""
         values = self.table[name].to_pandas()
         return values.to_numpy(object if isinstance(values.dtype, pd.CategoricalDtype) else None)
 
     @cached_property
     def seconds(self) -> np.ndarray:
-        """Each record's time; NaN where it failed."""
+        """Each record's time in seconds, or NaN where it failed."""
         return self.column("seconds")
 
     @cached_property
     def tasks(self) -> np.ndarray:
-        """Each record's task: its workload on its device."""
+        """Each record's task key, which names its workload and its device."""
         return self._by_template(task_of)
 
     @cached_property
     def workloads(self) -> np.ndarray:
-        """Each record's workload key: the groups to split by."""
+        """Each record's workload key. Group by it to split into training and test data."""
         return self._by_template(lambda template: template.workload_key)
 
     @property
     def own(self) -> Dataset:
-        """Without the vendor libraries' times, which belong to no program of ours."""
+        """The records of candidates, without those that time a vendor's library."""
         return self[self.column("subject") == Subject.CANDIDATE]
 
     @property
     def ok(self) -> Dataset:
-        """The records of programs that gave the right result, and so have a time."""
+        """The records of candidates that gave the right result, and so have a time."""
         return self[np.isfinite(self.seconds) & (self.column("subject") == Subject.CANDIDATE)]
 
     def best(self) -> dict[str, Record | None]:
-        """Each task's winner, as `tune` would name it; None where nothing worked."""
+        """Return each task's winner, as `tune` would name it, or None where nothing worked."""
         names = [field.name for field in fields(Results)]
         everything = Results(self.candidates.keys, *map(self.column, names[1:]))
         winners: dict[str, Record | None] = dict.fromkeys(self.tasks)
         for task, rows in pd.Series(self.tasks).groupby(self.tasks).indices.items():
-            rows = rows[~everything[rows].excused()]
+            rows = rows[~everything[rows].spurious_failures()]
             if len(ranking := everything[rows].ranking()):
                 winners[task] = self[int(rows[ranking[0]])]
         return winners
 
     def to_frame(self) -> pd.DataFrame:
-        """One row for each record."""
+        """Return a data frame with one row for each record."""
         labels = {
             "workload": lambda template: template.name,
             "operator": lambda template: template.name.partition(":")[0],
@@ -166,11 +166,11 @@ class Dataset:
         return pd.concat([head, self.table.to_pandas()], axis=1)
 
     def knob_frame(self) -> pd.DataFrame:
-        """A column for each knob, empty where a record's sketch does not have it."""
+        """Return a data frame with a column for each knob, empty where a record lacks the knob."""
         return pd.DataFrame([candidate.knobs for candidate in self.candidates])
 
     def traces(self) -> list[list[Any]]:
-        """Each record's steps as JSON data, with numbers in place of knobs."""
+        """Return each record's schedule steps as JSON data, with numbers in place of knobs."""
         return [
             candidate.sketch.schedule.steps_with(candidate.knobs) for candidate in self.candidates
         ]
@@ -181,7 +181,7 @@ class Dataset:
         ]
 
     def save(self, path: str | Path) -> None:
-        """Write it as Parquet. It replaces an earlier dataset, and no other kind of file."""
+        """Write the dataset as Parquet. It replaces an earlier dataset, and no other file."""
         used, which = np.unique(self.candidates.which, return_inverse=True)
         templates = [self.candidates.templates[number] for number in used]
         texts = [template.texts for template in templates]
@@ -227,7 +227,7 @@ class Dataset:
             raise InputError(f"{path} cannot be read as a dataset: {cause_of(error)}") from None
 
     def summary(self) -> pd.DataFrame:
-        """For each task: its records, how many are ok, and the best time."""
+        """Return a row for each task, with its counts of records and its best time."""
         tasks = self.own.to_frame().groupby("task", observed=True, sort=False)
         table = tasks.agg(
             workload=("workload", "first"),
@@ -246,14 +246,14 @@ class Dataset:
 
 
 def _parquet_source(path: str | Path) -> str | Path | pa.NativeFile:
-    """Parquet is read from its end, so a compressed copy must be unpacked first."""
+    """Return what PyArrow can open. It seeks to the end, so a compressed file is unpacked."""
     with open(path, "rb") as file:
         is_plain = file.read(len(PARQUET_SIGNATURE)) == PARQUET_SIGNATURE
     return path if is_plain else pa.BufferReader(read_document(path))
 
 
 def _memory_to_load(table: pa.Table) -> int:
-    """Estimate what the footer cannot show: the knobs' matrix, the hashes and the parsed JSON."""
+    """Estimate the memory for the knobs, the hashes and the JSON, which the footer omits."""
     if not len(table):
         return 0
     most_knobs = pc.max(pc.list_value_length(table["knobs"])).as_py() or 0
@@ -263,13 +263,13 @@ def _memory_to_load(table: pa.Table) -> int:
 
 
 def is_foreign_parquet(path: str | Path) -> bool:
-    """Whether it is a sound Parquet file that another program wrote."""
+    """Return whether the file is valid Parquet that another program wrote."""
     metadata = _parquet_metadata(path)
     return metadata is not None and FORMAT_KEY not in metadata
 
 
 def _parquet_metadata(path: str | Path) -> dict[bytes, bytes] | None:
-    """None unless it is a sound Parquet file."""
+    """Return a Parquet file's metadata, or None if the file is not valid Parquet."""
     if not start_of(path).startswith(PARQUET_SIGNATURE):
         return None
     try:

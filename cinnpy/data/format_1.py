@@ -1,6 +1,6 @@
-"""Records of format 1, which said in words what later ones have fields for.
+"""Upgrades stored records of format 1, which lack the fields in NEW_FIELDS.
 
-This is the only code that reads those words.
+Their values are inferred from the texts `origin` and `method`. Only old files are read this way.
 """
 
 from typing import Any
@@ -16,7 +16,7 @@ NEW_FIELDS = ("purpose", "subject", "heat", "cache")
 
 
 def new_fields(origin: str, method: str) -> dict[str, Any]:
-    """What a record's origin and method imply. Its heat was not noted."""
+    """Return the fields that a record's origin and method imply. Its heat is unknown."""
     match origin:
         case "manual" | "vendor":
             purpose = Purpose.BASELINE
@@ -35,14 +35,17 @@ def new_fields(origin: str, method: str) -> dict[str, Any]:
 
 
 def new_target(origin: str, target: str) -> str:
-    """An imported schedule ran without our limit on local memory, which was not enforced then."""
+    """Return a record's target, with our limit on local memory lifted if it was imported.
+
+    Format 1 did not enforce that limit, and other tuners' schedules ran without it.
+    """
     if origin != "imported" or target == "null":
         return target
     return Target.from_json(target).with_all_local_memory().json
 
 
 def with_new_columns(table: pa.Table) -> pa.Table:
-    """A dataset's table, brought up to format 2."""
+    """Return a dataset's table, upgraded to format 2."""
     names = ["origin", "method", "target"]
     groups = table.select(names).to_pandas().groupby(names, observed=True, sort=False)
     implied = [

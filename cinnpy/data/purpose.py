@@ -4,7 +4,7 @@ from enum import StrEnum
 
 
 class Purpose(StrEnum):
-    """Only a trial uses up a task's budget."""
+    """The reason for a measurement. Only a trial counts towards a task's budget."""
 
     TRIAL = "trial"  # A search chose it.
     REPEAT = "repeat"  # It was timed again, to see the noise.

@@ -1,4 +1,4 @@
-"""A record: a candidate, what came of it, and why it was timed."""
+"""A record: a candidate, its measurement, and why it was timed."""
 
 from dataclasses import dataclass, fields
 from typing import Any
@@ -30,17 +30,17 @@ class Record:
 
     @property
     def subject(self) -> Subject:
-        """What was timed: a "candidate", or the "vendor"'s library."""
+        """What was timed: "candidate", or "vendor" for the vendor's library."""
         return self.candidate.template.subject
 
     def row(self) -> dict[str, Any]:
-        """Everything but the candidate."""
+        """Return every field but the candidate, with the measurement's fields, as one dict."""
         own = {name: getattr(self, name) for name in (*OWN_FIELDS, "subject")}
         return {**vars(self.measurement), **own}
 
     @staticmethod
     def from_row(candidate: Candidate, row: dict[str, Any]) -> "Record":
-        """The reverse of `row`."""
+        """Rebuild a record from its candidate and the dict that `row` returned."""
         measured = {name: row[name] for name in MEASUREMENT_FIELDS if row[name] is not None}
         measured["timings"] = tuple(row["timings"])
         own = {name: row[name] for name in OWN_FIELDS}
@@ -53,7 +53,7 @@ OWN_FIELDS = tuple(field.name for field in fields(Record))[2:]
 
 
 def template_from(workload: str, target: str, trace: str, subject: str) -> Template:
-    """The template that has these `texts`."""
+    """Rebuild a sketch or a table of knobs from the JSON that its `texts` gave."""
     if target == "null":
         return Table.from_json(workload)
     kind = LibraryCall if Subject(subject) == Subject.VENDOR else Sketch

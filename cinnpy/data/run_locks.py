@@ -1,4 +1,4 @@
-"""Which runs of a database are alive.
+"""Tells which runs of a database are alive.
 
 Each run locks one byte of an empty file beside the database. The system frees a process's locks
 when it dies, however it dies. So the answer is right at once, across containers too, and does not
@@ -58,7 +58,7 @@ def _opened(database: Path) -> Iterator[_LockFile]:
     try:
         if path not in _open_files:
             _open_files[path] = _LockFile(os.open(path, os.O_RDWR | os.O_CREAT, 0o666))
-            with suppress(OSError):  # Only its owner may, who has done so.
+            with suppress(OSError):  # Only the file's owner can, and has already done it.
                 shutil.copymode(database, path)
         file = _open_files[path]
         yield file

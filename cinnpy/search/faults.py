@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator
 
 from cinnpy.data import Record
 from cinnpy.data.purpose import Purpose
-from cinnpy.data.ranking import CHECK, MACHINE_FAULTS, may_be_set_up
+from cinnpy.data.ranking import CHECK, MACHINE_FAULTS, may_be_spurious
 from cinnpy.errors import NoKernelError, SetupError
 from cinnpy.measure.runner import Runner
 from cinnpy.search.result import format_seconds
@@ -39,7 +39,7 @@ def stop_on_faults(
     suspicious = SUSPICIOUS_FAILURES
     for _, record in ran:
         yield study, record
-        if not may_be_set_up(record.measurement):
+        if not may_be_spurious(record.measurement):
             cause, alike = None, 0
             continue
         cause, alike = _cause(record), alike + 1 if _cause(record) == cause else 1

@@ -61,7 +61,9 @@ def _finalists(study: Study, runner: Runner) -> list[Candidate]:
     """None if the last final's verdict still stands."""
     while ranking := list(study.history.ranking):
         leader, records = ranking[0], study.counted()
-        verdict = [r for r, won in zip(records, Results.of(records).verdict(), strict=True) if won]
+        verdict = [
+            r for r, won in zip(records, Results.of(records).in_last_final(), strict=True) if won
+        ]
         if any(r.candidate.key == leader.candidate.key for r in verdict):
             if leader.run == study.run or runner.would_repeat(leader.candidate, leader.measurement):
                 return []
@@ -95,6 +97,6 @@ def _time_in_turns(
     if entries:
         refuse_other_cache_mode(study, runner)
         results = runner.compare([candidate for candidate, _, _ in entries], rounds=rounds)
-        with study.database.together():  # Half a verdict would name the wrong winner.
+        with study.database.transaction():  # Half a verdict would name the wrong winner.
             for (candidate, origin, purpose), result in zip(entries, results, strict=True):
                 study.add(candidate, result, origin, purpose=purpose)

@@ -38,7 +38,7 @@ def check_winner(study: Study, runner: Runner) -> Record | None:
         if results[-1].ok and _is_near(best.measurement.seconds, results):
             return study.add(best.candidate, results[-1], CHECK, purpose=Purpose.REPEAT)
     now = next((result for result in results if result.ok), results[-1])
-    with study.database.together():
+    with study.database.transaction():
         # Another process may have seen the change first, and its new records must stay.
         is_news = any(record is best for record in study.counted())
         study.add(best.candidate, now, CHANGED if is_news else CHECK, purpose=Purpose.REPEAT)
@@ -132,6 +132,6 @@ class CarefulRunner(FunctionRunner):
         """Store the first death, which bans nothing, and claim the config for its second try."""
         study = self._study
         self._suspects.remove(candidate.key)
-        with study.database.together():
+        with study.database.transaction():
             study.add(candidate, Measurement("crash", message=DIED), CHECK, purpose=Purpose.REPEAT)
             study.database.claim(study.task, study.run, Candidates.of(candidate))

@@ -67,10 +67,10 @@ class Study:
         self.database = database if isinstance(database, Database) else Database(database)
         self._owns_database = self.database is not database
         earlier = self.records
-        excused = Results.of(earlier).excused()
+        spurious = Results.of(earlier).spurious_failures()
         self._ledger = Ledger()
         self._taught = 0
-        self._take([record for record, no in zip(earlier, excused, strict=True) if not no])
+        self._take([record for record, no in zip(earlier, spurious, strict=True) if not no])
         self._read = len(earlier)
         self.run = self.database.begin_run(self.task)
 
@@ -137,7 +137,7 @@ class Study:
 
     def reserve(self, candidates: Candidates, budget: float = math.inf) -> Candidates:
         """Those that nobody has tried or reserved, now reserved for this run, up to `budget`."""
-        with self.database.together():  # No other process may add a trial in between.
+        with self.database.transaction():  # No other process may add a trial in between.
             tried = self._current().tried
             return self.database.claim(self.task, self.run, candidates, budget, tried)
 
@@ -169,7 +169,7 @@ class Study:
             )
         measurements = [reported(result, method="timed by the caller") for result in results]
         records = []
-        with self.database.together():  # One write to the disk for them all.
+        with self.database.transaction():  # One write to the disk for them all.
             for candidate, result in zip(population, measurements, strict=True):
                 self.new_trials += 1
                 origin = self._origins.pop(candidate.key, "told")

@@ -88,7 +88,7 @@ class Row:
 
     @property
     def has_value(self) -> bool:
-        """Whether it has a cell that could name no column, as a whole number still could."""
+        """Whether a cell is a date, a time of day or a fraction, and so cannot name a column."""
         return any(VALUE.match(str(cell)) for cell in self.cells)
 
 
@@ -113,17 +113,17 @@ class UserTable:
         return InputError(f"{self.path}:{row.line}: {cause}")
 
     def places(self, is_wanted: IsKey) -> list[int]:
-        """The positions of the columns whose names are wanted."""
+        """Return the positions of the columns whose names are wanted."""
         return _places(self.names, is_wanted)
 
     def cell(self, row: Row, place: int) -> Any:
-        """A row's cell in one column. A row that does not line up with the header is refused."""
+        """Return a row's cell in one column. Refuse a row that does not match the header."""
         if place >= len(row.cells) or any(row.cells[len(self.names) :]):
             raise self.error(row, f"{len(row.cells)} cells under {len(self.names)} column names")
         return row.cells[place]
 
     def number(self, row: Row, cell: Any) -> Any:
-        """The number that a cell spells, or else the cell as it is."""
+        """Return the number that a cell spells, or else the cell as it is."""
         if not isinstance(cell, str):
             return float(cell) if isinstance(cell, Decimal) else cell
         text = cell.replace("−", "-")
@@ -137,13 +137,13 @@ class UserTable:
         return int(plain) if re.fullmatch(r"[-+]?[0-9]{1,19}", plain) else float(plain)
 
     def whole_number(self, row: Row, cell: Any) -> int | None:
-        """None if the cell holds anything else. 12.0 will do, but 1.000 may be a thousand."""
+        """Return a cell's integer, or None. 12.0 is one, but 1.000 is refused as ambiguous."""
         self._refuse_two_ways(row, cell)
         value = self.number(row, cell)
         return int(value) if type(value) in (int, float) and value % 1 == 0 else None
 
     def count(self, row: Row, cell: Any) -> Any:
-        """As `number`, but 1.200 is a fraction only if other numbers have that decimal mark."""
+        """Like `number`, but refuse 1.200 unless other numbers have that decimal mark."""
         if not any(mark in str(cell) for mark in self._decimal_marks):
             self._refuse_two_ways(row, cell)
         return self.number(row, cell)
@@ -153,7 +153,7 @@ class UserTable:
             raise self.error(row, f"{cell!r} could be read two ways; {PLAIN_NUMBERS}")
 
     def _only_reading(self, text: str) -> str:
-        """The number with a decimal point, or "" if the file leaves its meaning open."""
+        """Return the number with a decimal point, or "" if the file leaves its meaning open."""
         if self.delimiter != ";":
             return text
         # Semicolons part the cells where the comma is the decimal mark. So in 1.250 the point is
@@ -167,7 +167,7 @@ class UserTable:
 
     @cached_property
     def _decimal_marks(self) -> set[str]:
-        """Those in the numbers that can be read only one way."""
+        """The decimal marks of the table's numbers that can be read only one way."""
         texts = (cell for row in self.rows for cell in row.cells if isinstance(cell, str))
         cells = (text for text in texts if not TWO_WAYS.fullmatch(text))
         found = (re.fullmatch(r"[-+]?[0-9]+([.,])[0-9]+", cell) for cell in cells)
@@ -273,7 +273,7 @@ def _json_cells(
 
 
 def _find_header(lines: Sequence[str], is_key: IsKey) -> tuple[Row | None, str]:
-    """The last line with the key among its names before numbers start, and its delimiter."""
+    """Return the last line before the numbers that names the key column, and its delimiter."""
     header, delimiter, key = None, "", 0
     for number, line in enumerate(lines[:HEADER_LINES], 1):
         if header:
@@ -291,12 +291,12 @@ def _find_header(lines: Sequence[str], is_key: IsKey) -> tuple[Row | None, str]:
 
 
 def _is_note(row: Row, key: int) -> bool:
-    """As Runtime,12 is: a name and then its value."""
+    """Return whether the row is a name and then its value, such as Runtime,12."""
     return key == 0 and bool(NUMBER.fullmatch(row.cells[1]))
 
 
 def _delimiter_of(lines: Sequence[str]) -> str:
-    """With no header to go by, the last row decides, since titles stand above the rows."""
+    """Guess the delimiter of a table with no header from its last row, as titles come first."""
     rows = (line for line in reversed(lines) if line.strip(f" \r\n`{DELIMITERS}"))
     last = next((line for line in rows if not line.startswith("#")), "")
     present = [delimiter for delimiter in f"{DELIMITERS} " if delimiter in last]
@@ -310,7 +310,7 @@ def _split(line: str, delimiter: str) -> list[str]:
 
 
 def _rows(lines: Sequence[str], start: int, delimiter: str) -> Iterator[Row]:
-    """From the line after `start` on, without those that are blank or only draw a rule."""
+    """Yield the rows after line `start`, without those that are blank or only draw a rule."""
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
     for cells in reader:
         if "".join(cells).strip(" \t-=:"):
@@ -362,19 +362,19 @@ def _places(names: Sequence[str], is_wanted: IsKey) -> list[int]:
 
 
 def plain_name(name: str) -> str:
-    """A column's name as it is compared: in lower case, and without NumPy's leading #."""
+    """Return a column's name as it is compared: in lower case, without NumPy's leading #."""
     return _clean(name).lower().lstrip("# ").replace("μ", "u")
 
 
 def _clean(cell: Any) -> Any:
-    """Text that looks alike is made alike: accents, full-width digits, no-break spaces."""
+    """Normalise a cell, so that accents, full-width digits and no-break spaces compare equal."""
     if isinstance(cell, list | dict):  # A cell must be hashable.
         return str(cell)
     return unicodedata.normalize("NFKC", cell).strip() if isinstance(cell, str) else cell
 
 
 def _without_groups(text: str, decimal: str) -> str:
-    """1.234,5 as 1234.5, given its decimal mark. Any other mark must stand before three digits."""
+    """Turn 1.234,5 into 1234.5, given its decimal mark. Other marks must precede three digits."""
     whole, mark, fraction = text.partition(decimal)
     whole = re.sub(r"(?<=[0-9])[,.'’ ](?=[0-9]{3}(?![0-9]))", "", whole)
     if "." in whole or re.match(r"[-+]?0[^0-9eE]", text.partition(decimal)[0]):

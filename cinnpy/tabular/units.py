@@ -21,13 +21,13 @@ def check_unit(unit: str | None) -> None:
 
 
 def unit_named(text: object) -> str | None:
-    """The key of UNITS that a text such as "msec" or "(µs)" stands for, if it is one."""
+    """Return the key of UNITS that a text such as "msec" or "(µs)" stands for, or None."""
     word = str(text).lower().strip("()[] ")
     return next((unit for unit, form in SPELLINGS.items() if re.fullmatch(form, word)), None)
 
 
 def units_in(name: str) -> set[str]:
-    """The units among the words of a column's name, such as perf_ms, avgMs or "Time [ms]"."""
+    """Return the units among the words of a name such as perf_ms, avgMs or "Time [ms]"."""
     parted = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", name).lower()
     # As in timems, but not in times, which is only a plural.
     parted = re.sub(r"(?:time|latency|duration)(?!s\b)", " ", parted.replace("_", " "))

@@ -20,7 +20,7 @@ Range = tuple[int, int]
 
 @dataclass(frozen=True)
 class Dimension:
-    """Bounds are inclusive. If it is not dynamic, each of its sizes gets a kernel."""
+    """One range of a bucket, with inclusive bounds. Each size of a static one gets a kernel."""
 
     kind: str  # S or R
     low: int
@@ -49,7 +49,7 @@ def bucket(rows: Range, cols: Range, dynamic: Sequence[str] = AXES) -> Bucket:
 
 
 def holds(where: Bucket, rows: int, cols: int) -> bool:
-    """A bucket with no R dimension is for programs that reduce nothing: all cells are spatial."""
+    """Return whether a bucket holds a shape. With no R dimension, all cells count as spatial."""
     shape = (rows * cols,) if len(where) == 1 else (rows, cols)
     return len(where) == len(shape) and all(
         d.low <= n and (n <= d.high or d.high == UNBOUNDED)

@@ -35,7 +35,7 @@ class Objective:
     most_shapes: int = 8
 
     def shapes(self, where: Bucket) -> dict[Shape, float]:
-        """Those at which a bucket's configs are timed, with their weights."""
+        """Return the shapes at which a bucket's configs are timed, with their weights."""
         if self.most_shapes < 1 or not self.probability > 0:
             raise InputError("an objective needs at least one shape, and a positive probability")
         rng = np.random.default_rng(1)
@@ -79,7 +79,7 @@ class Objective:
 
 
 def read_histogram(path: str | Path) -> dict[Shape, float]:
-    """A table with the columns rows, cols and, if shapes do not simply repeat, count."""
+    """Read a table with the columns rows, cols and count. Without count, each row counts once."""
     table = read_table(path, lambda name: name == "rows")
     names = [plain_name(name) for name in table.names]
     if (names.count("rows"), names.count("cols")) != (1, 1) or names.count("count") > 1:

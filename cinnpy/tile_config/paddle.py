@@ -33,14 +33,14 @@ PADDLE_FILE = FileKind(
 
 
 def load_configs(path: str | Path) -> Store:
-    """A store of ours, one of Paddle's files, or a folder of those."""
+    """Load a store of ours, one of Paddle's files, or a folder of those."""
     if not Path(path).is_dir() and FORMAT_KEY.encode() in read_document(path):
         return Store.load(path)
     return import_paddle(path)
 
 
 def import_paddle(path: str | Path) -> Store:
-    """It does not hold entries to the search's constraints, which Paddle's own files break."""
+    """Read Paddle's files. The search's constraints are not checked, since its files break them."""
     path = Path(path).absolute()
     files = (
         sorted(f for f in path.rglob("*.json") if f.parent.name.endswith(SUFFIX))
@@ -56,7 +56,7 @@ def import_paddle(path: str | Path) -> Store:
 
 
 def _read(file: Path) -> Iterator[tuple[Entry, bytes]]:
-    """Each entry of one file, with the line that states it."""
+    """Yield each entry of one file, with the line that states it."""
     device = file.parent.parent.name if file.parent.name.endswith(SUFFIX) else "NVGPU_unknown"
     for number, line in read_lines(file):
         try:
@@ -73,7 +73,7 @@ def _read(file: Path) -> Iterator[tuple[Entry, bytes]]:
 
 
 def _integer(value: Any) -> int:
-    """Protobuf's JSON quotes 64-bit integers, and takes either spelling for any."""
+    """Read an integer from a number or from text. Protobuf's JSON allows both."""
     with suppress(TypeError, ValueError):
         if not isinstance(value, bool) and float(value).is_integer():
             return int(float(value))
@@ -122,7 +122,7 @@ def export_paddle(store: Store, root: str | Path, device: str | None = None) -> 
 
 
 def _extended(file: Path, new: list[str]) -> bytes:
-    """The file's own lines, with any fields that we do not know, and then the new ones."""
+    """Return the file's own lines, with any fields that we do not know, and then the new ones."""
     old = _read(file) if has_content(file) else ()
     kept = [line.strip() for entry, line in old if _line(entry) not in new]
     return b"".join(line + b"\n" for line in [*kept, *map(str.encode, new)])

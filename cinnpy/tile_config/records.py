@@ -20,12 +20,12 @@ FORMAT_KEY = "cinnpy_tile_configs"
 
 
 def is_tile_store(path: str | Path) -> bool:
-    """By how the file starts."""
+    """Return whether the file starts as a tile-config store does."""
     return f'"{FORMAT_KEY}":'.encode() in start_of(path)
 
 
 def read_store(path: str | Path) -> dict[str, Any]:
-    """The file's JSON, if its format is one that we know."""
+    """Return a store's JSON data. Refuse a version that we do not know."""
     data = json.loads(read_document(path, JSON_COST))
     check_version(path, "tile-config store", data.get(FORMAT_KEY), FORMAT)
     return data
@@ -42,7 +42,7 @@ def read_tile_store(source: Source) -> Dataset | None:
 
 
 def records_in(data: Mapping[str, Any]) -> list[Record]:
-    """Those of a store's JSON."""
+    """Return the records in a store's JSON data."""
     if data[FORMAT_KEY] == 1:
         return list(_format_1_records(data["trials"]))
     return [
@@ -51,7 +51,7 @@ def records_in(data: Mapping[str, Any]) -> list[Record]:
 
 
 def as_plain_data(record: Record) -> dict[str, Any]:
-    """A record as the file holds it. JSON has no NaN."""
+    """Return a record as the file holds it, with None for NaN, which JSON lacks."""
     template = record.candidate.template
     row = {
         k: None if isinstance(v, float) and math.isnan(v) else v for k, v in record.row().items()
@@ -65,7 +65,7 @@ def as_plain_data(record: Record) -> dict[str, Any]:
 
 
 def _format_1_records(trials: Mapping[str, Sequence[Any]]) -> Iterator[Record]:
-    """Format 1 kept each trial's config and score under its search's key, and nothing else."""
+    """Yield the records of format 1, which kept only a config and a score for each trial."""
     for search, pairs in trials.items():
         for config, seconds in pairs:
             measurement = reported(seconds, method="weighted over a bucket's shapes")

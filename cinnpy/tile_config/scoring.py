@@ -26,7 +26,7 @@ class Term:
 
 
 def terms_of(objectives: Sequence[Objective], where: Bucket) -> list[Term]:
-    """One for each objective, or for each of its sizes where a dimension is not dynamic."""
+    """Return a term for each objective, or for each of its sizes where a dimension is static."""
     terms = []
     for objective in objectives:
         shapes, groups = objective.shapes(where), defaultdict(list)
@@ -39,7 +39,7 @@ def terms_of(objectives: Sequence[Objective], where: Bucket) -> list[Term]:
 
 
 class BucketRunner(Runner):
-    """Its candidates are configs."""
+    """Measures configs, each by the weighted sum of its kernels' times."""
 
     def __init__(self, measurer: Measurer, terms: Sequence[Term]) -> None:
         self.measurer = measurer
@@ -51,7 +51,7 @@ class BucketRunner(Runner):
         self.key = digest(repr([measurer.target.key, [(t.workload.key, t.shapes) for t in terms]]))
 
     def kernels(self, configs: Iterable[Config], term: Term) -> Candidates:
-        """The term's program under each config."""
+        """Return the term's program under each config."""
         target = self.measurer.target
         return Candidates.of(candidate_for(term.workload, target, config) for config in configs)
 

@@ -110,7 +110,7 @@ def _problem(
     model: CostModel | None,
     earlier: Sequence[Prior],
 ) -> KnobProblem:
-    """Its priors are the earlier buckets, and what the model makes of the first program."""
+    """Return a bucket's problem. Its priors are the earlier buckets and the model's scores."""
     if not configs:
         raise InputError(f"no config is valid in the bucket {' x '.join(map(str, where))}")
     kernels = runner.kernels(configs, runner.terms[0])
@@ -158,7 +158,7 @@ class _Keeper:
         self._kept = 0  # How many of the present study's records the store has.
 
     def database(self, problem: KnobProblem, search: str) -> Database:
-        """One in memory, with the store's records of this search."""
+        """Return a database in memory, with the store's records of this search."""
         database, table = Database(), problem.space.table
         records = [record for record in self.store.records if record.source == search]
         own, rows = tabulate(table.name, table.device, [r.candidate.knobs for r in records])
@@ -168,7 +168,7 @@ class _Keeper:
         return database
 
     def keep(self, study: Study, search: str, entries: Sequence[Entry] = ()) -> None:
-        """Add only the news: the rest of the store may be older than what its file holds by now."""
+        """Add the new records and entries only, since others may have added to the file."""
         new: list[Record] = [replace(r, source=search) for r in study.records[self._kept :]]
         self._kept += len(new)
         self.store.add(entries)
@@ -177,7 +177,7 @@ class _Keeper:
             add_to_file(self.path, Store(entries, records=new))
 
     def finish(self) -> Store:
-        """A pipe can take only one file, so it has waited for the end."""
+        """Return the store. A pipe can take only one file, so it is written only now."""
         if self.path and is_stream(self.path):
             self.store.save(self.path)
         return self.store

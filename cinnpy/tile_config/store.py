@@ -66,7 +66,7 @@ class Entry:
         return tuple(name for name, d in zip(AXES, self.bucket, strict=False) if d.dynamic)
 
     def is_for(self, target: Target) -> bool:
-        """Paddle's folder names spell a GPU out, as in NVGPU_Tesla_V100_SXM2_32GB."""
+        """Return whether its device is this target's key, or a name such as NVGPU_Tesla_V100."""
         words = "_".join(re.split(r"[\W_]+", target.name.lower()))
         named = self.device.startswith("NVGPU_") and re.search(
             rf"_{words}(_|$)", re.sub(r"(?<=[rg]tx)_", "", self.device.lower())
@@ -100,7 +100,7 @@ class Store:
         return self.entries == other.entries and self.trials == other.trials
 
     def add(self, entries: Iterable[Entry]) -> None:
-        """Each takes the place of older ones with its device, bucket and priority."""
+        """Add entries. Each replaces older ones with the same device, bucket and priority."""
         new = list(entries)
         places = {(entry.device, entry.bucket, entry.priority) for entry in new}
         self.entries = [
@@ -108,12 +108,12 @@ class Store:
         ] + new
 
     def lookup(self, rows: int, cols: int) -> Entry | None:
-        """Of the entries that hold the shape, the highest priority wins, and then the newest."""
+        """Return the entry whose bucket holds the shape: the highest priority, then the newest."""
         found = [entry for entry in reversed(self.entries) if holds(entry.bucket, rows, cols)]
         return max(found, key=lambda entry: entry.priority, default=None)
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each entry."""
+        """Return a data frame with a row for each entry."""
         return pd.DataFrame(
             {"device": e.device, "dynamic": "+".join(e.dynamic) or "none"}
             | dict(zip(AXES, map(str, e.bucket), strict=False))
@@ -153,7 +153,7 @@ class Store:
 
 
 def stored_at(path: str | Path) -> Store:
-    """What a file that is about to be added to holds so far."""
+    """Return the store in a file that is about to be added to, or an empty one."""
     check_output(path, STORE_FILE)
     return Store.load(path) if has_content(path) else Store()
 

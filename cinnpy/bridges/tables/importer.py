@@ -116,7 +116,7 @@ def _time_place(table: UserTable, is_time: IsKey, time: str | None) -> int:
 
 
 def _likely_header(table: UserTable) -> Row:
-    """The first of the widest rows that holds no number."""
+    """Return the first of the widest rows that holds no number."""
     if not table.rows:
         raise InputError(f"{table.path} has no columns: it is empty")
     width = max(len(row.filled) for row in table.rows)
@@ -172,7 +172,7 @@ class _Times:
         return {str(cell).lower() for cell in cells if not is_blank(cell)}
 
     def _stated_unit(self, given: str | None) -> tuple[str | None, str]:
-        """The whole column's unit, and where that is from."""
+        """Return the unit of the whole column, and where it is stated."""
         table, name = self.table, plain_name(self.name)
         if not given and RATE_NAME.search(name) and not TIME_NAME.fullmatch(name):
             raise InputError(
@@ -198,7 +198,7 @@ class _Times:
         return next(iter(stated), None), source
 
     def read(self, row: Row) -> tuple[Any, str | None]:
-        """A row's time, as a number if it is one, and its unit."""
+        """Return a row's time, as a number if it is one, and its unit."""
         cell = self.table.cell(row, self.place)
         units = [unit_named(self.table.cell(row, place)) for place in self.unit_columns]
         if isinstance(cell, str) and (found := TIME_WITH_UNIT.fullmatch(cell)):
@@ -206,7 +206,7 @@ class _Times:
         return self.table.number(row, cell), next(filter(None, [self.unit, *units]), None)
 
     def measurement(self, row: Row, time: Any, unit: str | None) -> Measurement:
-        """What came of a row's trial. It raises if the row is to be skipped."""
+        """Return the measurement in a row. Raise an InputError if the row is to be skipped."""
         cells = [(column, row.cells[column.place]) for column in self.statuses]
         # Where there is no time, any column may say why.
         words = row.cells if is_blank(time) or isinstance(time, str) else []
@@ -299,7 +299,7 @@ def _knob_value(table: UserTable, row: Row, cell: Any) -> Level:
 
 
 def _check_has_times(table: UserTable, times: _Times, trials: Sequence[Trial]) -> None:
-    """A column that was picked for its name alone must also hold times."""
+    """Refuse a time column that was picked by its name and holds no times."""
     if not table.rows:
         return
     first = table.rows[0]

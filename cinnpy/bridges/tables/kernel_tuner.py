@@ -34,12 +34,12 @@ Entry = dict[str, Any]
 
 
 class _NoUnitError(Exception):
-    """A time has no unit. That refuses the whole file, where other faults cost one entry."""
+    """A time has no unit. This refuses the whole file, whereas other faults skip one entry."""
 
 
 @dataclass(frozen=True)
 class _Run:
-    """What the two kinds of file have in common."""
+    """A run's entries and how to read them, for either kind of file."""
 
     name: str
     device: str
@@ -51,7 +51,7 @@ class _Run:
 
 
 def is_kernel_tuner_file(path: str | Path) -> bool:
-    """Whether it begins as a cache or as T4 results do."""
+    """Return whether the file begins as a cache or as T4 results do."""
     start = start_of(path).removeprefix(codecs.BOM_UTF8).lstrip()
     return start.startswith(b"{") and bool(OWN_KEYS.search(start))
 
@@ -102,7 +102,7 @@ def _fault(error: Exception) -> str:
 
 
 def _parse(text: str) -> tuple[Any, bool]:
-    """The file's data, and whether its last entry had to be left out.
+    """Return the file's data, and whether its last entry had to be left out.
 
     Kernel Tuner adds a line for each entry, and closes its two braces only if it ends in good
     order. If it is killed, it may even stop within a line.

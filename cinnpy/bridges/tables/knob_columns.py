@@ -1,4 +1,4 @@
-"""Which of a table's columns are no knobs: labels, and results that give the time away."""
+"""Finds the columns that are not knobs: row labels, and results that would leak the time."""
 
 import re
 import shlex
@@ -47,7 +47,7 @@ def as_ignored(columns: Sequence[str]) -> str:
 
 
 def spare_labels(trials: Sequence[Trial], knobs: Sequence[str]) -> list[str]:
-    """Columns that only name each row, and are better left out.
+    """Return the columns that only name each row, and are better left out.
 
     A model gets a feature for each text that a knob takes. With a new text in each row it learns
     nothing, and its work grows with the square of the rows. But the text may be all that tells
@@ -60,7 +60,7 @@ def spare_labels(trials: Sequence[Trial], knobs: Sequence[str]) -> list[str]:
 
 
 def tell_rows_apart(trials: Sequence[Trial], knobs: Sequence[str]) -> bool:
-    """Whether nearly every row has its own values of these knobs."""
+    """Return whether nearly every row has its own values of these knobs."""
     return _count_configs(trials, knobs) >= LABEL_SHARE * len(trials)
 
 
@@ -69,7 +69,7 @@ def _count_configs(trials: Sequence[Trial], knobs: Sequence[str]) -> int:
 
 
 def doubts(trials: Sequence[Trial], knobs: Sequence[str]) -> list[str]:
-    """What a user should know before a model learns from these knobs."""
+    """Return a warning for each knob that a model would learn poorly from."""
     found = []
     for knob in knobs:
         worded = [trial for trial in trials if isinstance(trial.config[knob], str)]
@@ -89,7 +89,7 @@ def doubts(trials: Sequence[Trial], knobs: Sequence[str]) -> list[str]:
 
 
 def _spelled_twice(texts: set[str]) -> tuple[str, str] | None:
-    """Two that differ only in their case or by a full stop."""
+    """Return two texts that differ only in their case or by a full stop, if there are any."""
     seen: dict[str, str] = {}
     for text in sorted(texts):
         if (first := seen.setdefault(text.lower().rstrip("."), text)) != text:

@@ -1,4 +1,4 @@
-"""Another tuner's trials as records, whichever kind of file they came from."""
+"""Turns another tuner's trials into records, whichever kind of file they came from."""
 
 import math
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ class Trial:
 
 
 def level(value: Any) -> Level:
-    """A cell as a knob's value: 8.0 and 8 are one value, and a missing one is empty text."""
+    """Return a cell as a knob's value. 8.0 and 8 are one value, and a missing one is ""."""
     if isinstance(value, int | float) and math.isfinite(value):
         return int(value) if value == int(value) else value
     return "" if is_blank(value) else str(value)
@@ -41,21 +41,21 @@ def is_blank(value: Any) -> bool:
 
 
 def timed(time: Any, scale: float, method: str) -> Measurement:
-    """A success that took `time` units of `scale` seconds."""
+    """Return the measurement of a success that took `time` units of `scale` seconds."""
     if type(time) not in (int, float) or not 0 < time < FAILED_SECONDS / scale:
         raise InputError(f"impossible time {time!r}")
     return Measurement("ok", time * scale, (time * scale,), method=method)
 
 
 def failed(word: str) -> Measurement:
-    """A failure, for which the file gives this word."""
+    """Return the measurement of a failure that the file describes with this word."""
     return Measurement(FAILURES.get(word, "unknown"), message=word)
 
 
 def dataset_of(
     trials: Sequence[Trial], knobs: Sequence[str], name: str, device: str, source: str
 ) -> Dataset:
-    """One task, whose space is all the values that the knobs take in these trials."""
+    """Return the trials as one task, whose space is all the values that their knobs take."""
     configs = [{knob: trial.config[knob] for knob in knobs} for trial in trials]
     table, rows = tabulate(name, device, configs)
     return Dataset.of(

@@ -157,7 +157,7 @@ def _config_among(arguments: Mapping[str, Any], own_names: Mapping[str, str]) ->
 
 
 def _with_usual_values(config: TileConfig) -> list[TileConfig]:
-    """This config, and those that are likely to be asked for next."""
+    """Return this config, and those that Triton is likely to ask for next."""
     choices: list[set[Any]] = [
         {*usual, getattr(config, field)} for field, usual in USUAL_VALUES.items()
     ]
@@ -184,7 +184,10 @@ def _matmul(sizes: Sequence[int], dtype: str, layout: str) -> Workload:
 
 
 def _layout_by_strides(arguments: Mapping[str, Any]) -> str:
-    """With the names of Triton's tutorial. A factor is transposed if its rows are neighbours."""
+    """Infer the layout from strides named as in Triton's tutorial.
+
+    A factor is transposed if the stride between its rows is 1.
+    """
     is_a_transposed = arguments.get("stride_am") == 1 and arguments.get("stride_ak") != 1
     is_b_transposed = arguments.get("stride_bk") == 1 and arguments.get("stride_bn") != 1
     return ("t" if is_a_transposed else "n") + ("t" if is_b_transposed else "n")

@@ -51,14 +51,14 @@ CUTLASS_LAYOUTS = {"row": "n", "column": "t"}
 
 @dataclass(frozen=True)
 class _Run:
-    """One row."""
+    """One row of a sweep, with its tile config."""
 
     config: TileConfig
     trial: Trial
 
 
 def is_sweep(columns: Sequence[str]) -> bool:
-    """Whether they hold a matmul's shape and its tile's."""
+    """Return whether the columns hold a matmul's shape and its tile sizes."""
     has_shape = {name.lower() for name in columns} >= set(SHAPE)
     return has_shape and {field_of(name) for name in columns} >= set(TILE)
 

@@ -40,12 +40,12 @@ ANSOR_KEY = re.compile(rb'"i"\s*:\s*\[')
 
 
 def import_ansor(paths: str | Path | Iterable[str | Path], device: str | Target) -> Imported:
-    """Read log files, and the logs in folders. A bad line costs that line alone."""
+    """Read Ansor's log files, and the logs in folders. A bad line is skipped and reported."""
     return import_logs({file.as_posix(): file for file in log_files(paths)}, get_target(device))
 
 
 def import_logs(files: Mapping[str, Path], target: Target) -> Imported:
-    """The same for files that are given by the names that their records are to bear."""
+    """Read Ansor's logs. Each file's key is the `source` that its records get."""
     reader, skipped = _Reader(target), []
 
     def records() -> Iterator[Record]:
@@ -71,7 +71,7 @@ def other_format(file: Path) -> str | None:
 
 
 def is_ansor_log(file: Path) -> bool:
-    """Whether its first record has Ansor's form."""
+    """Return whether the file's first record has Ansor's form."""
     match _first_record(file):
         case {"i": [list(), *_], "r": _}:
             return True
@@ -86,7 +86,7 @@ def _first_record(file: Path) -> Any:
 
 
 def _other_record(data: Any) -> str | None:
-    """TVM's other two tuners also write a JSON value on each line."""
+    """Say which of TVM's other two tuners wrote this line of JSON, if one of them did."""
     match data:
         case {"config": _, "result": _} | {"i": [str(), *_], "r": _}:
             return "an AutoTVM record, not one of Ansor's; cinnpy cannot import those"
@@ -102,7 +102,7 @@ def _uncommented_lines(file: Path) -> Iterator[tuple[int, bytes | InputError]]:
 
 
 def log_files(paths: str | Path | Iterable[str | Path]) -> list[Path]:
-    """The files that are named, and the logs in the folders, each once."""
+    """Return the named files and the logs in the named folders, each once."""
     paths = [paths] if isinstance(paths, str | Path) else paths
     return list({file.resolve(): file for path in paths for file in _logs_at(Path(path))}.values())
 

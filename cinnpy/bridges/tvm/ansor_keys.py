@@ -1,4 +1,4 @@
-"""An Ansor log names its workloads and does not define them, so a key needs a function here."""
+"""The workloads that Ansor's keys stand for. A log names its workloads but does not define them."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -72,7 +72,7 @@ def register_ansor_key(name: str, function: KeyFunction) -> None:
 
 
 def readings(name: str, arguments: Sequence[Any]) -> list[Callable[[], tuple[Workload, Stages]]]:
-    """For each workload that a key may mean, a function that builds it. Most keys have one."""
+    """Return a builder for each workload that a key may mean. Most keys have only one."""
     if name not in KEYS:
         raise InputError(f"unknown workload key {name[:64]!r}; register_ansor_key adds one")
     functions = [KEYS[name]]

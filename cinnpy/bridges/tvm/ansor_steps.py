@@ -1,5 +1,7 @@
-"""Ansor's steps as our own primitives. Split lengths and unroll limits become knobs, so that
-all records with one list of steps share one sketch."""
+"""Replays Ansor's steps with our own primitives.
+
+Split lengths and unroll limits become knobs, so records with one list of steps share one sketch.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -37,7 +39,7 @@ class Replay:
 
 
 def separate(steps: Sequence[list[Any]]) -> tuple[str, dict[str, int]]:
-    """What records of one sketch have in common, and this record's knobs."""
+    """Split a record's steps into a key that identifies their sketch, and the knobs' values."""
     shape, knobs = [], {}
     for number, step in enumerate(steps):
         if step[0] == "SP":

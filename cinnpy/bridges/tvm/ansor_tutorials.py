@@ -1,4 +1,4 @@
-"""The workloads of TVM's two Ansor tutorials, stage for stage, since steps count the stages."""
+"""The workloads of TVM's two Ansor tutorials. They copy its stages, which steps name by number."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from cinnpy.workloads.language import compute, define, maximum, placeholder, red
 
 
 def matmul_add(rows: int, depth: int, cols: int, dtype: str) -> tuple[Workload, list[str]]:
-    """a @ b + c, with its stages in Ansor's order. The tutorial calls the sizes N, L and M."""
+    """Return a @ b + c, and its stages in Ansor's order. The tutorial's sizes are N, L and M."""
     a = placeholder((rows, depth), dtype, "a")
     b = placeholder((depth, cols), dtype, "b")
     c = placeholder((rows, cols), dtype, "c")
@@ -28,7 +28,7 @@ def conv2d_layer(
     batch: int, height: int, width: int, filters: int, channels: int,
     kh: int, kw: int, strides: Any, padding: Any,
 ) -> tuple[Workload, list[str]]:  # fmt: skip
-    """relu(conv2d(x, weight) + bias) in NCHW, with its stages in Ansor's order."""
+    """Return relu(conv2d(x, weight) + bias) in NCHW, and its stages in Ansor's order."""
     down, across = _repeated(strides, 2, least=1)
     if padding == "SAME":  # Kernel - 1 in all, the larger half first.
         padding = [kh // 2, kw // 2, (kh - 1) // 2, (kw - 1) // 2]
@@ -64,7 +64,7 @@ def conv2d_layer(
 
 
 def _repeated(value: Any, count: int, least: int) -> list[int]:
-    """TVM takes one number for all sides, or a pair for height and width, or one for each."""
+    """Return `count` strides or paddings. TVM takes one number, a pair, or one for each side."""
     numbers = value if isinstance(value, list) else [value]
     if len(numbers) not in (1, 2, count) or not all(type(n) is int and n >= least for n in numbers):
         raise InputError(f"{value!r} is no stride or padding of a convolution")

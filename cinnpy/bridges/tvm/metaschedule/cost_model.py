@@ -1,4 +1,4 @@
-"""Any cost model of ours, as that of TVM's MetaSchedule."""
+"""Lets TVM's MetaSchedule search with one of our cost models."""
 
 import json
 import warnings
@@ -62,7 +62,7 @@ def tvm_cost_model(
 
 
 def _trace_of(candidate: Any) -> Any:
-    """As a database has it. TVM leaves some of its own constants in what it calls JSON."""
+    """Return a candidate's trace as plain JSON data. TVM's `as_json` leaves its objects in it."""
     return json.loads(json.dumps(candidate.sch.trace.as_json(), default=lambda c: c.value))
 
 
@@ -90,7 +90,7 @@ class TraceScorer:
         self._has_warned = False
 
     def task(self, module: str, described: Any) -> Translator | InputError:
-        """For a workload's JSON and TVM's description of its target; or why it cannot be read."""
+        """Return a translator for a workload's JSON and TVM's target, or the error it gave."""
         target = target_for(described, self.device)
         if self.model is None:
             self.model = default_model(target)
@@ -100,7 +100,7 @@ class TraceScorer:
             return error
 
     def predict(self, task: Translator | InputError, traces: Sequence[Any]) -> np.ndarray:
-        """A positive score for each. One that cannot be read has the median, which is 1."""
+        """Return a positive score for each trace. An unreadable one gets the median, 1."""
         rows, candidates = self._read(task, traces)
         scores = checked_scores(self.model, candidates) if rows else np.zeros(1)
         if task not in self._scales:
@@ -115,7 +115,7 @@ class TraceScorer:
     def update(
         self, task: Translator | InputError, traces: Sequence[Any], times: Sequence[list[float]]
     ) -> None:
-        """Each trace has the seconds of its runs; none if it failed."""
+        """Update the model. `times` has the seconds of each trace's runs, or none if it failed."""
         rows, candidates = self._read(task, traces)
         seconds = np.full(len(rows), np.nan)
         for number, row in enumerate(rows):
@@ -129,7 +129,7 @@ class TraceScorer:
     def _read(
         self, task: Translator | InputError, traces: Sequence[Any]
     ) -> tuple[list[int], Candidates]:
-        """The positions of the traces that can be read, and their candidates."""
+        """Return the positions of the traces that can be read, and their candidates."""
         found = {}
         if isinstance(task, InputError):
             self._warn(f"a workload, so TVM searches it at random: {task}")

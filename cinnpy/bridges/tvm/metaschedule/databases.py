@@ -28,9 +28,9 @@ WORKLOADS_COST = MemoryCost(2, {b"\n": 1000})  # All of the lines are kept.
 
 
 def import_metaschedule(folder: str | Path, device: str | Target | None = None) -> Imported:
-    """Read the MetaSchedule databases in a folder and below it. A bad line costs that line alone.
+    """Read the MetaSchedule databases in a folder and below it. A bad line is skipped and reported.
 
-    With no `device`, it is a usual one of the architecture that the records name.
+    By default, `device` is a usual one of the architecture that the records name.
     """
     databases = database_files(Path(folder))
     if not databases:
@@ -39,7 +39,7 @@ def import_metaschedule(folder: str | Path, device: str | Target | None = None) 
 
 
 def import_databases(databases: Mapping[Path, Path], target: Target | None) -> Imported:
-    """The same for files of records, each with its file of workloads."""
+    """Read MetaSchedule's files of records, each of which is mapped to its file of workloads."""
     skipped: list[Skipped] = []
 
     def records() -> Iterator[Record]:
@@ -57,7 +57,7 @@ def import_databases(databases: Mapping[Path, Path], target: Target | None) -> I
 
 
 def database_files(path: Path) -> dict[Path, Path]:
-    """The file of workloads for each file of records. A path may also be either file."""
+    """Map each file of records to its file of workloads. `path` is a folder, or either file."""
     if path.is_file():
         found = database_files(path.parent) if _is_part(path, RECORDS, WORKLOADS) else {}
         return {file: other for file, other in found.items() if path in (file, other)}
@@ -111,7 +111,7 @@ class _Reader:
 
 
 def measurement_of(seconds: list[float] | None) -> Measurement:
-    """From the times of one candidate's runs."""
+    """Return the measurement for the times of one candidate's runs."""
     if not seconds:
         raise InputError("the record has not been timed")
     if not all(type(each) in (int, float) and each > 0 for each in seconds):

@@ -1,4 +1,4 @@
-"""TIR's expressions, in our compute language."""
+"""Translates TIR's expressions into our compute language."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -46,7 +46,7 @@ class Expressions:
         self._open: set[Node] = set()
 
     def read(self, node: Node) -> Value:
-        """A node that is used twice is read once."""
+        """Return a node's value. A node that is used twice is read once."""
         if node not in self.known:
             if node in self._open:
                 raise InputError("damaged graph: an expression contains itself")
@@ -112,12 +112,12 @@ def _towards_zero(a: Value, b: Value) -> Value:
 
 
 def _cast(value: Value, dtype: str) -> Value:
-    """Our indices have one type, whatever TIR's had."""
+    """Cast a value, but leave an index alone: our indices have one type, whatever TIR's had."""
     if is_index(value.expr) and dtype in ("int32", "int64"):
         return value
     return language.cast(value, dtype)
 
 
 def _in_own_type(value: Value, dtype: str) -> Value:
-    """Constants are read as indices, and would widen int32 data."""
+    """Cast an int32 result back to int32. Constants are read as int64, and would widen it."""
     return _cast(value, dtype) if dtype == "int32" else value

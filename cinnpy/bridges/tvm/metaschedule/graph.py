@@ -35,7 +35,7 @@ OLDER_NAMES = {
 
 @contextmanager
 def refusing_damage(what: str) -> Iterator[None]:
-    """Data of the wrong form makes plain Python fail. Say that it is damaged instead."""
+    """Turn the errors that malformed data raises into an InputError that calls `what` damaged."""
     try:
         yield
     except InputError:
@@ -56,7 +56,7 @@ class Node:
 
     @staticmethod
     def root_of(text: str | bytes) -> Node:
-        """The object that this JSON is of."""
+        """Parse a graph's JSON and return its root object."""
         graph = json.loads(text)
         root = graph["root_index"] if "root_index" in graph else graph["root"]
         version = re.findall("[0-9]+", graph.get("metadata", {}).get("tvm_version", ""))
@@ -65,7 +65,7 @@ class Node:
 
     @property
     def kind(self) -> str:
-        """Its type with no namespace, such as Add; "None" for nothing."""
+        """The object's type with no namespace, such as Add, or "None" for a null."""
         whole_name = self._json["type"] if "type" in self._json else self._json["type_key"]
         name = whole_name.rpartition(".")[2]
         return OLDER_NAMES.get(name, name or "None")
@@ -77,28 +77,28 @@ class Node:
         return self._at(self._fields[name])
 
     def first(self, *names: str) -> Node:
-        """What a field refers to, where versions call it by several names."""
+        """Follow the first of these fields that exists. TVM's versions name some differently."""
         return [self[name] for name in names if name in self][0]  # noqa: RUF015
 
     def value(self, name: str) -> Any:
-        """A field that is no reference. In the older spelling, even a number is text."""
+        """Return a field that is not a reference. In the older spelling, a number is text."""
         return self._fields[name]
 
     @property
     def items(self) -> list[Node]:
-        """Of an array; or of a map, each key and then its value."""
+        """The items of an array. For a map, each key is followed by its value."""
         return [self._at(position) for position in self._json.get("data", [])]
 
     @property
     def text(self) -> str:
-        """Of a string or an operator."""
+        """The text of a string, or the name of an operator."""
         if "repr_b64" in self._json:
             return base64.b64decode(self._json["repr_b64"]).decode()
         return str(self._json.get("data", self._json.get("repr_str", "")))
 
     @property
     def dtype(self) -> str:
-        """Of an expression or a buffer."""
+        """The data type of an expression or a buffer."""
         if "dtype" in self:
             return str(self.value("dtype"))
         own = self["ty"]
@@ -106,7 +106,7 @@ class Node:
 
     @property
     def integer(self) -> int:
-        """Of a constant."""
+        """The value of an integer constant."""
         if self.kind != "IntImm":
             raise InputError("a shape or a loop's extent is not a constant")
         return int(self["value"].text if self.has_integer_nodes else self.value("value"))

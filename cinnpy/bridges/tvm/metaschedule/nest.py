@@ -40,7 +40,7 @@ class Leaf:
 
 
 class Nest:
-    """Each method does what TVM's primitive of that name does."""
+    """The tree of loops. A method named after one of TVM's primitives does what that one does."""
 
     def __init__(self, function: Function) -> None:
         self.schedule = Schedule.of(function.workload)
@@ -70,7 +70,7 @@ class Nest:
         return [leaf for leaf in self.leaves if loop in leaf.loops]
 
     def split(self, loop: str, factors: Sequence[ir.Expr | None]) -> list[str]:
-        """One factor may be None, for what the others leave."""
+        """Split a loop. One factor may be None, and is then inferred from the others."""
         if not self._real([loop]):
             return self._replace([loop], [self._phantom() for _ in factors])
         given = [factor for factor in factors if factor is not None]
@@ -112,7 +112,7 @@ class Nest:
         return loop
 
     def cache_read(self, tensor: str, scope: str, readers: list[Leaf]) -> Leaf:
-        """With no readers, all read the copy."""
+        """Add a cached copy of a tensor. With no `readers`, every reader uses the copy."""
         readers = readers or [leaf for leaf in self.leaves if tensor in leaf.reads]
         stages = [reader.stage for reader in readers]
         copy = self._added(self.schedule.cache_read(tensor, _scope(scope), stages))
@@ -145,7 +145,7 @@ class Nest:
         self.leaves.remove(leaf)
 
     def reverse_inline(self, leaf: Leaf) -> None:
-        """Of its producers, TVM takes the one that it reads cell for cell."""
+        """Inline a block into a producer. TVM takes the one that it reads cell for cell."""
         cells = self._cells(leaf.stage)
         alike = [each for each in self.producers(leaf) if self._cells(each.stage) == cells]
         if not alike:
@@ -156,7 +156,7 @@ class Nest:
         self.leaves.remove(leaf)
 
     def compute_at(self, leaf: Leaf, loop: str) -> None:
-        """TVM gives a moved block new loops, one for each of its axes."""
+        """Move a block into a loop. TVM gives it new loops, one for each of its axes."""
         if self.schedule.state.stage(leaf.stage).relations and self._real(leaf.axes) != leaf.axes:
             raise InputError(f"{leaf.name} is moved after its loops were split or fused")
         if self._real(leaf.axes) != self._real(leaf.loops)[-len(leaf.axes) :]:
@@ -171,7 +171,10 @@ class Nest:
         self._move(leaf, around)
 
     def rfactor(self, loop: str, axis: int) -> Leaf:
-        """The new block gets the old one's loops, and the old one keeps only this reduction's."""
+        """Add a block of partial results, with the old block's loops.
+
+        Of its reduction loops, the old block keeps only `loop`.
+        """
         (leaf,) = self.inside(loop)
         old = self.schedule.state.stage(leaf.stage)
         reducing = [each.name for each in old.loops if each.reduces]
@@ -197,11 +200,11 @@ class Nest:
         return new
 
     def decompose_reduction(self, leaf: Leaf) -> None:
-        """Our lowering always does, so the block only gets its new name, and reads itself."""
+        """Rename the block and let it read itself. Our lowering always separates the init."""
         leaf.name, leaf.reads = f"{leaf.name}_update", [leaf.stage, *leaf.reads]
 
     def finished(self) -> Schedule:
-        """The schedule, with the kinds of its loops."""
+        """Return the schedule, with the kinds of its loops applied."""
         self._sink_stacked_axes()
         steps: list[tuple] = []
         for loop in (loop.name for stage in self.schedule.state.stages for loop in stage.loops):
@@ -214,13 +217,13 @@ class Nest:
         return self.schedule._steps(steps)
 
     def kernel_of(self, leaf: Leaf) -> str:
-        """Our stage at the root that it is, or that it is inside."""
+        """Return the stage at the root that holds this block, which may be the block's own."""
         state = self.schedule.state
         stage = state.stage(leaf.stage)
         return [stage, *(host for host, _ in state.hosts(stage))][-1].name
 
     def _sink_stacked_axes(self) -> None:
-        """TVM does a block's several reductions one after the other, inside all of its loops."""
+        """Move stacked axes inwards: TVM does a block's reductions in turn, inside its loops."""
         for stage in self.schedule.state.stages:
             if STACKED_AXIS in stage.definition.axes:
                 stacked = stage.roots[stage.definition.axes.index(STACKED_AXIS)]
@@ -231,7 +234,7 @@ class Nest:
                 self.kinds[stacked] = "unroll"
 
     def _real(self, loops: Iterable[str]) -> list[str]:
-        """Those that are no phantoms."""
+        """Return the loops that exist in our schedule, and so are not phantoms."""
         ours = {loop.name for stage in self.schedule.state.stages for loop in stage.loops}
         return [loop for loop in loops if loop in ours]
 
@@ -270,16 +273,16 @@ class Nest:
         return new
 
     def _down_to(self, loop: str) -> list[str]:
-        """A loop, after all those around it."""
+        """Return the loops around a loop, outermost first, and then the loop itself."""
         loops = self.inside(loop)[0].loops
         return loops[: loops.index(loop) + 1]
 
     def _branch(self, leaf: Leaf, depth: int) -> list[Leaf]:
-        """The blocks that share its loop at this depth."""
+        """Return the blocks that share this block's loop at this depth."""
         return self.inside(leaf.loops[depth]) if depth < len(leaf.loops) else [leaf]
 
     def _move(self, leaf: Leaf, around: list[str]) -> None:
-        """Into the last of these loops, as late as its consumers allow."""
+        """Move a block into the last of these loops, as late as its consumers allow."""
         self.leaves.remove(leaf)
         there = self.inside(around[-1])
         if consumers := [other for other in there if leaf.stage in other.reads]:

@@ -33,7 +33,7 @@ class Replay:
     tilings: tuple[tuple[list[str], int], ...]  # Those whose product is a loop's extent, and that.
 
     def values(self, knobs: Mapping[str, int]) -> tuple[int, ...]:
-        """Of our knobs. It refuses decisions that TVM cannot have made for this workload."""
+        """Return the values of our knobs. Refuse decisions that cannot be for this workload."""
         if not all(knobs[name] for name in self.factors):
             raise InputError("the trace splits a loop by 0")
         if any(prod(knobs[name] for name in names) != extent for names, extent in self.tilings):
@@ -111,7 +111,7 @@ class _Interpreter:
     def results(
         self, kind: str, inputs: list[Any], attributes: list[Any], outputs: list[str]
     ) -> Sequence[Any]:
-        """Of the instructions that have outputs."""
+        """Run an instruction and return its outputs."""
         nest = self.nest
         match kind, inputs, attributes:
             case "GetBlock" | "GetSBlock", [], [name, *_]:
@@ -148,7 +148,7 @@ class _Interpreter:
         return []
 
     def change(self, kind: str, inputs: list[Any], attributes: list[Any]) -> None:
-        """The instructions that have none."""
+        """Run an instruction that has no outputs."""
         nest = self.nest
         match kind, inputs, attributes:
             case "Reorder", loops, _:
@@ -179,7 +179,7 @@ class _Interpreter:
                 raise InputError("cinnpy has no such primitive, or not in this form")
 
     def split(self, loop: str, sources: list[str | None], ends_in_lanes: bool) -> list[str]:
-        """A knob is named after the first loop whose extent it is."""
+        """Split a loop by knobs. Each is named after the first loop whose extent it is."""
         for number, source in enumerate(sources):
             if source is not None and source not in self.factors:
                 self.factors[source] = self.knob(f"{loop}.{number}", source)
@@ -193,7 +193,7 @@ class _Interpreter:
         return pieces
 
     def annotate(self, annotated: Any, key: str, value: Any) -> None:
-        """Other annotations are for TVM's postprocessors, whose steps the trace also has."""
+        """Note the annotations that we need. The others only lead to steps that the trace has."""
         if key == UNROLL_LIMIT:
             self.unroll_limits[self.nest.inside(annotated)[0]] = value
         elif key == "meta_schedule.cooperative_fetch":

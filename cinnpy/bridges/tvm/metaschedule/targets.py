@@ -1,4 +1,4 @@
-"""What TVM's description of a target says of the device."""
+"""Chooses one of our targets from TVM's description of a target."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -28,7 +28,7 @@ USUAL_GPUS = ("k80", "p100", "v100", "t4", "a100", "rtx3090", "rtx4090", "h100",
 
 
 def target_for(described: Mapping[str, Any] | None, device: Target | None) -> Target:
-    """The device that the user names, if it is of the right kind; or else a likely one."""
+    """Return the user's device if it is of the right kind, or a likely one if none is named."""
     if described is None:
         if device is None:
             raise InputError("its record names no target; name the device")
@@ -51,7 +51,7 @@ def target_for(described: Mapping[str, Any] | None, device: Target | None) -> Ta
 
 
 def _likely_target(described: Mapping[str, Any]) -> Target:
-    """A usual device of that architecture.
+    """Return a usual device of the described architecture.
 
     It is named after the architecture, so that its times are never mixed with a known device's.
     """

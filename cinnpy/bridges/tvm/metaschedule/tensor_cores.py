@@ -24,12 +24,12 @@ WARP_LEVEL = 2
 
 
 def uses_intrinsics(trace: Trace) -> bool:
-    """Whether some of its loops become special instructions."""
+    """Return whether the trace turns some loops into special instructions."""
     return any(step.kind in ("Blockize", "Tensorize") for step in trace.instructions)
 
 
 def tile_config(trace: Trace, work: Workload) -> TileConfig:
-    """The config that the trace's decisions amount to."""
+    """Return the tile config that the trace's decisions amount to."""
     steps = trace.instructions
     tiles = [[trace.knobs[v] for v in step.outputs] for step in steps if step.kind in TILE_SAMPLERS]
     shape = INSTRUCTION_SHAPE.search(" ".join(map(str, _annotations(trace, "auto_tensorize"))))
@@ -61,7 +61,7 @@ def tile_config(trace: Trace, work: Workload) -> TileConfig:
 
 
 def _has_rows_second(work: Workload) -> bool:
-    """TVM's rows are always those of the first factor, and ours are those of the result."""
+    """Return whether the result's rows come from the second factor. TVM's come from the first."""
     for stage in work.stages:
         if product := contraction_of(stage):
             return product.left.variables != stage.term.operands[0].variables

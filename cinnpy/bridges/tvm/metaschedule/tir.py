@@ -50,7 +50,7 @@ class Block:
 
 @dataclass(frozen=True)
 class Function:
-    """A workload, and what a trace knows its parts by."""
+    """A workload, with the names by which a trace refers to its blocks and buffers."""
 
     workload: Workload
     blocks: tuple[Block, ...]
@@ -58,7 +58,7 @@ class Function:
 
 
 def read_function(graph: str | bytes) -> Function:
-    """From the JSON of a module that holds one function."""
+    """Read the JSON of a module that holds one function."""
     with refusing_damage("workload"):
         functions = Node.root_of(graph)["functions"].items[1::2]
         if len(functions) != 1 or functions[0].kind != "PrimFunc":
@@ -67,7 +67,7 @@ def read_function(graph: str | bytes) -> Function:
 
 
 def _statements(body: Node) -> Iterator[Node]:
-    """Those of a body, with sequences flattened, and a Let before what is inside it."""
+    """Yield a body's statements, with sequences flattened and each Let before its own body."""
     seen, pending = set(), [body]
     while pending:
         if (node := pending.pop()) in seen:
@@ -82,7 +82,7 @@ def _statements(body: Node) -> Iterator[Node]:
 
 
 def _loop_nest(statement: Node) -> tuple[list[Node], Node]:
-    """The loops, and the use of a block inside them."""
+    """Return a nest's loops, and the BlockRealize inside them."""
     loops: list[Node] = []
     while statement.kind == "For":
         if len(loops) == MOST_LOOPS:
@@ -95,7 +95,7 @@ def _loop_nest(statement: Node) -> tuple[list[Node], Node]:
 
 
 def _plain(name: str) -> str:
-    """Our loops are called STAGE.AXIS, so neither may have a dot."""
+    """Return a name of only letters, digits and underscores, since a loop is called STAGE.AXIS."""
     return re.sub(r"\W", "_", name)[:64] or "t"
 
 
@@ -138,7 +138,7 @@ class _FunctionReader:
         return [buffer_of[handle] for handle in parameters if handle in buffer_of]
 
     def declare(self, buffers: Sequence[Node], name: str) -> ir.Buffer:
-        """One tensor for these buffers."""
+        """Declare one tensor for these buffers. Several are stacked along a last axis."""
         if any(buffer in self.tensors for buffer in buffers):
             raise InputError("two of the workload's blocks write to one buffer")
         tensor = _buffer(buffers[0], unique_name(_plain(name), self.buffer_names))
@@ -195,7 +195,7 @@ class _Axis:
 
 
 def _axes(block: Node) -> dict[Node, _Axis]:
-    """By the block's variable for each."""
+    """Return a block's axes, keyed by their variables."""
     axes: dict[Node, _Axis] = {}
     for each in block["iter_vars"].items:
         variable, kind = each["var"], int(each.value("iter_type"))
@@ -209,7 +209,7 @@ def _axes(block: Node) -> dict[Node, _Axis]:
 
 
 def _axes_of_loops(loops: list[Node], use: Node, axes: list[_Axis]) -> list[str]:
-    """The axis that each loop runs over. TIR may bind one of a single cell to 0 in its place."""
+    """Return the axis that each loop runs over. TIR may bind an axis of extent 1 to 0 instead."""
     bound = dict(zip(use["iter_values"].items, axes, strict=True))
     variables = [loop["loop_var"] for loop in loops]
     free = [axis for axis in axes if axis not in map(bound.get, variables)]
@@ -227,7 +227,7 @@ def _axes_of_loops(loops: list[Node], use: Node, axes: list[_Axis]) -> list[str]
 def _written_axes(
     stores: list[Node], axes: dict[Node, _Axis], tensor: ir.Buffer
 ) -> tuple[str, ...]:
-    """The axis along each of the tensor's dimensions."""
+    """Return the axis along each of the tensor's dimensions."""
     indices = stores[0]["indices"].items
     names: list[str] = []
     spatial = {variable: axis for variable, axis in axes.items() if not axis.reduces}
@@ -253,7 +253,7 @@ def _stores(body: Node) -> list[Node]:
 
 
 def _stored_values(block: Node, reader: Expressions) -> list[Node]:
-    """What each store writes, looked up if a Let has given it a name."""
+    """Return the value that each store writes, looked up if a Let has given it a name."""
     lets = {s["var"]: s["value"] for s in _statements(block["body"]) if s.kind != "BufferStore"}
     for variable, value in lets.items():
         reader.known[variable] = reader.read(value)
@@ -263,7 +263,7 @@ def _stored_values(block: Node, reader: Expressions) -> list[Node]:
 def _reduction(
     block: Node, axes: tuple[tuple[str, ir.Expr], ...], dtype: str, reader: Expressions
 ) -> ir.Reduce:
-    """From `c[i] = c[i] + term`, or the like."""
+    """Read a reduction from an update such as `c[i] = c[i] + term`."""
     if block["init"].kind == "None":
         raise InputError("a reduction has no init")
     updates = _stored_values(block, reader)
@@ -289,7 +289,10 @@ def _loads(node: Node, buffer: Node) -> bool:
 
 
 def _is_identity(start: ir.Expr, op: str, dtype: str) -> bool:
-    """TVM starts a max from the lowest finite number, which older files round."""
+    """Return whether `start` leaves a reduction unchanged.
+
+    TVM starts a max from the lowest finite number, which older files round.
+    """
     if not isinstance(start, ir.Const):
         return False
     if op in ("sum", "prod"):
@@ -299,7 +302,7 @@ def _is_identity(start: ir.Expr, op: str, dtype: str) -> bool:
 
 
 def _stacked(values: list[ir.Expr]) -> ir.Expr:
-    """One expression that is each of these in turn, along the stacked axis."""
+    """Return one expression that selects each of these values by the stacked axis."""
     *earlier, result = values
     for number, value in reversed(list(enumerate(earlier))):
         result = ir.Select(ir.binary("==", ir.Var(STACKED_AXIS), number), value, result)
@@ -307,7 +310,7 @@ def _stacked(values: list[ir.Expr]) -> ir.Expr:
 
 
 def _label(inputs: Sequence[ir.Buffer], stages: Sequence[Definition]) -> str:
-    """A database has no names. This is the stage with the most work, and the inputs' shapes."""
+    """Name a workload after its heaviest stage and its inputs' shapes. A database has no names."""
 
     def terms(stage: Definition) -> int:
         return math.prod(n.value for _, n in stage.all_axes)  # type: ignore[attr-defined]

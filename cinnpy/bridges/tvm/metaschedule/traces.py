@@ -33,14 +33,14 @@ class Instruction(NamedTuple):
 
 @dataclass(frozen=True)
 class Trace:
-    """Instructions that name their numbers, and those numbers."""
+    """A trace's instructions, which refer to their numbers by name, and the numbers."""
 
     instructions: list[Instruction]
     knobs: dict[str, int]
 
 
 def read_trace(data: Any) -> Trace:
-    """From `[instructions, decisions]`."""
+    """Read a trace's JSON, which is `[instructions, decisions]`."""
     steps, decided = data
     if len(steps) > MOST_INSTRUCTIONS:
         raise InputError(f"the trace has more than {MOST_INSTRUCTIONS} instructions")
@@ -69,7 +69,7 @@ def read_trace(data: Any) -> Trace:
 
 
 def _layout_attributes(given: list[Any]) -> list[Any]:
-    """The buffer's number, whether it is written, and the order of its dimensions.
+    """Return the buffer's number, whether it is written, and the order of its dimensions.
 
     Versions differ in where the index map stands among them.
     """
@@ -80,9 +80,9 @@ def _layout_attributes(given: list[Any]) -> list[Any]:
 
 @lru_cache(maxsize=4096)
 def _dimension_order(index_map: str) -> list[int] | None:
-    """By the innermost piece of each: (i, j) -> (j // 8, i, j % 8) has the order i, j.
+    """Order the dimensions by the innermost piece of each: (i, j) -> (j // 8, i, j % 8) gives i, j.
 
-    None if the map does more than cut, join and permute dimensions.
+    Return None if the map does more than split, join and permute dimensions.
     """
     root = Node.root_of(index_map)
     dimensions = root["initial_indices"].items

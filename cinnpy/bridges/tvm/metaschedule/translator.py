@@ -1,4 +1,4 @@
-"""From the traces of one of TVM's workloads to our candidates."""
+"""Translates the traces of one of TVM's workloads into our candidates."""
 
 import json
 from typing import Any
@@ -15,7 +15,7 @@ from cinnpy.targets import Target
 
 
 class Translator:
-    """It replays each sketch once. `module` is the JSON that TVM saves a workload as."""
+    """Translates one workload's traces, replaying each sketch once. `module` is TVM's JSON."""
 
     def __init__(self, module: str | bytes, target: Target) -> None:
         self.function = read_function(module)
@@ -25,7 +25,7 @@ class Translator:
         self._sketches: dict[str, Sketch] = {}  # By our own steps, which more traces share.
 
     def candidate(self, data: Any) -> Candidate:
-        """Of a trace's JSON, `[instructions, decisions]`."""
+        """Return the candidate for a trace's JSON, which is `[instructions, decisions]`."""
         with refusing_damage("trace"):
             trace = read_trace(data)
             if tensor_cores.uses_intrinsics(trace):
