@@ -13,16 +13,17 @@ from cinnpy.files import start_of
 
 Data = Dataset | str | Path
 
-# Each takes a Source and returns its dataset, or None to pass it on to the next. Several formats
-# are JSON, so those with a clear signature come first. The readers are named and not imported,
-# because they are built on this package.
-READERS = (
-    "cinnpy.bridges.readers:read_published",
-    "cinnpy.tile_config.records:read_tile_store",
-    "cinnpy.bridges.readers:read_kernel_tuner",
-    "cinnpy.bridges.readers:read_tvm",
-    "cinnpy.bridges.readers:read_knob_table",
-)
+# Each reader takes a Source and returns its dataset, or None to pass it on to the next. Several
+# formats are JSON, so the strictest come first. Readers are built on this package, so they are
+# named here and imported on use. One that is slow to import has bytes that a file's start must
+# hold for it to be tried.
+READERS = {
+    "cinnpy.bridges.readers:read_published": b"",
+    "cinnpy.tile_config.records:read_tile_store": b"cinnpy_tile_configs",
+    "cinnpy.bridges.readers:read_kernel_tuner": b"",
+    "cinnpy.bridges.readers:read_tvm": b"",
+    "cinnpy.bridges.readers:read_knob_table": b"",
+}
 
 
 class Source(NamedTuple):
@@ -55,16 +56,16 @@ def load_dataset(
     if not isinstance(data, str | Path):
         return Dataset.concat(load_dataset(each, device, mirror) for each in data)
     source, path = Source(str(data), device, mirror), Path(data)
-    if not path.exists():
-        if source.name in shipped():
-            return Dataset.load(shipped()[source.name])
-    elif start_of(path).startswith(SQLITE_SIGNATURE):
+    if not path.exists() and source.name in shipped():
+        return Dataset.load(shipped()[source.name])
+    start = start_of(path)
+    if start.startswith(SQLITE_SIGNATURE):
         with Database(path) as database:
             return database.dataset()
-    elif DATASET_FILE.recognises(path):
+    if DATASET_FILE.recognises(path):
         return Dataset.load(path)
-    for reader in READERS:
-        if (dataset := resolve_name(reader)(source)) is not None:
+    for reader, marker in READERS.items():
+        if marker in start and (dataset := resolve_name(reader)(source)) is not None:
             return dataset
     if source.is_empty:
         raise InputError(f"{path} is empty")

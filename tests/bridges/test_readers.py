@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 import cinnpy
@@ -39,3 +42,12 @@ def test_a_metaschedule_database_may_have_no_records_yet(tmp_path):
     assert [each.purpose for each in cinnpy.load_dataset(file)] == ["imported"]
     file.write_text("")
     assert len(cinnpy.load_dataset(file)) == 0
+
+
+def test_reading_a_table_imports_neither_models_nor_plots(tmp_path):
+    (file := tmp_path / "t.csv").write_text("tile,ms\n8,1\n")
+    code = (
+        "import cinnpy, sys; cinnpy.load_dataset(sys.argv[1]); "
+        "print({'matplotlib', 'xgboost'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code, file], text=True) == "set()\n"
