@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,6 +14,10 @@ from tests.fuzzing import WAYS, fuzz
 
 EACH_WAY = 10
 PER_PROGRAM = EACH_WAY * len(WAYS)
+# Every core has a process, so a thread that spins only holds the others up.
+ONE_CORE = {"OMP_WAIT_POLICY": "passive", "OPENBLAS_NUM_THREADS": "1"}
+
+own = threading.local()
 
 
 def faults_of(seed):
@@ -30,12 +35,14 @@ def faults_of(seed):
 
 
 def faults_or_crash(seed):
-    """Fuzz one program in a process of its own, since a read outside an array kills it."""
-    with ProcessPoolExecutor(1) as process:
-        try:
-            return process.submit(faults_of, seed).result()
-        except BrokenProcessPool:
-            return [f"seed {seed}: the process crashed"]
+    """Fuzz one program in this thread's own process, since a read outside an array kills it."""
+    if not hasattr(own, "process"):
+        own.process = ProcessPoolExecutor(1, env=ONE_CORE)
+    try:
+        return own.process.submit(faults_of, seed).result()
+    except BrokenProcessPool:
+        del own.process
+        return [f"seed {seed}: the process crashed"]
 
 
 def main():

@@ -128,6 +128,8 @@ def by_layer(network, graph, path):
         if node.op_type not in COMPARED:
             continue
         own = [run for run, x in zip(runs, graph.layers, strict=True) if node.name in x.nodes]
+        if node.op_type == "Conv":  # A later convolution's kernel may add this one's bias.
+            own = own[:1]
         label, ways = in_pytorch(node, shapes)
         if own and label not in rows:
             calls = [lambda own=own: [run(1) for run in own], *ways]

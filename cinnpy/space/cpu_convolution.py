@@ -19,6 +19,7 @@ from dataclasses import dataclass
 from itertools import product
 
 from cinnpy.ir import nodes as ir
+from cinnpy.ir.dtypes import BYTES
 from cinnpy.space.choices import MOST_PADDING, divisors
 from cinnpy.space.cpu_rules import lanes_of, parallel_rows, skip_padding
 from cinnpy.space.draft import Draft, reused_reduction, tiled_stage
@@ -63,7 +64,13 @@ def convolution_in(draft: Draft, stage: str) -> Convolution | None:
         return None
     blocks = 1 if block_axis is None else shape[block_axis]
     tiles = _register_tiles(shape[sliding[-1]], blocks, vectors, draft.target.max_registers)
-    return Convolution(sliding[-1], block_axis, tiles) if tiles else None
+    if not tiles:
+        return None
+    # A task's panel of weights shares the cache with the next one, which is being prefetched.
+    weights = draft.state.buffer(weight.buffer)
+    block_bytes = draft.estimate(*weights.shape) * BYTES[weights.dtype] / blocks
+    most_blocks = max(draft.target.l2_bytes / 2 / block_bytes, min(group for _, group in tiles))
+    return Convolution(sliding[-1], block_axis, tuple(x for x in tiles if x[1] <= most_blocks))
 
 
 def _register_tiles(

@@ -1,5 +1,6 @@
 import random
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -59,6 +60,12 @@ def test_register_tiles_fit_the_row_and_the_registers(target, tiles):
     space = cinnpy.search_space(layer([14, 14], 8, 64, [3, 3], pads=[1] * 4), target)
     knobs = [candidate.knobs for candidate in space.sample(200, seed=0)]
     assert {(each["y.pixels"], each.get("y.blocks", 1)) for each in knobs} == tiles
+
+
+def test_a_tasks_weights_leave_half_of_the_cache_to_the_next_tasks():
+    work = layer([14, 14], 512, 64, [3, 3], pads=[1] * 4)  # A block of filters has 295 kB.
+    space = cinnpy.search_space(work, replace(AVX512, l2_bytes=2 << 20))
+    assert {candidate.knobs["y.blocks"] for candidate in space.sample(200, seed=0)} == {1, 2}
 
 
 def test_no_padding_is_copied_and_no_guard_is_left_to_the_processor():
