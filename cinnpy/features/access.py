@@ -26,10 +26,11 @@ from functools import cached_property
 import numpy as np
 
 from cinnpy.features.columns import UNIT, alignment, product
-from cinnpy.features.indices import Counts, Indices, Terms
+from cinnpy.features.indices import Counts, Indices
 from cinnpy.features.walk import Column, KernelWalk, LoopRecord, Site, occurrences
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.dtypes import BYTES
+from cinnpy.ir.linear import Terms
 from cinnpy.ir.simplify import conjuncts
 from cinnpy.ir.visitor import find
 

@@ -1,9 +1,8 @@
 """Which values an index takes as some loops run.
 
-An index is read as a sum of *terms*, each an *atom* times a step. An atom is a variable, or
-anything that is not a sum, such as a quotient. With i in range(3) and j in range(2):
+`ir/linear.py` reads an index as a sum of terms. With i in range(3) and j in range(2):
 
-    8 * i + j + 1     has the terms (i, 8) and (j, 1), and the constant 1
+    8 * i + j + 1     has the terms (i, 8) and (j, 1), and the offset 1
     its interval      1 to 18
     its spread        1, 2, 9, 10, 17, 18: 6 values, that span 18, in runs of 2
 """
@@ -16,9 +15,9 @@ import numpy as np
 from cinnpy.features.columns import UNIT, largest, product
 from cinnpy.features.walk import Column, KernelWalk
 from cinnpy.ir import nodes as ir
+from cinnpy.ir.linear import Interval, Terms, split_sum, sum_range
 from cinnpy.ir.simplify import is_index
 
-Terms = list[tuple[ir.Expr, Column]]  # Atoms and their steps.
 Counts = Mapping[str, Column]  # How many values each of the running loops takes.
 
 
@@ -41,30 +40,13 @@ class Indices:
         self._tops: dict[str, Column] = {}
 
     def split(self, expr: ir.Expr) -> tuple[Terms, Column]:
-        """The terms and the constant of a sum."""
+        """Return the terms and the offset of a sum."""
         if expr not in self._sums:
-            self._sums[expr] = self._split(expr)
+            self._sums[expr] = split_sum(expr, self._column)
         return self._sums[expr]
 
-    def _split(self, expr: ir.Expr) -> tuple[Terms, Column]:
-        match expr:
-            case _ if expr.reads_memory:
-                pass
-            case _ if not expr.variables:
-                return [], self.walk.number(expr) * 1.0
-            case ir.Binary("+" | "-" as op, a, b):
-                left, left_constant = self.split(a)
-                right, right_constant = self.split(b)
-                if op == "+":
-                    return left + right, left_constant + right_constant
-                return left + [
-                    (atom, -step) for atom, step in right
-                ], left_constant - right_constant
-            case ir.Binary("*", a, b) if not (a.variables and b.variables):
-                terms, offset = self.split(a if a.variables else b)
-                factor = self.walk.number(b if a.variables else a)
-                return [(atom, c * factor) for atom, c in terms], offset * factor
-        return [(expr, 1.0)], 0.0
+    def _column(self, expr: ir.Expr) -> Column | None:
+        return None if expr.variables or expr.reads_memory else self.walk.number(expr) * 1.0
 
     def loops_behind(self, expr: ir.Expr) -> frozenset[str]:
         """The loops that a value depends on, through any names that a Let gave."""
@@ -74,14 +56,9 @@ class Indices:
             self._loops[expr] = frozenset().union(*behind)
         return self._loops[expr]
 
-    def interval(self, expr: ir.Expr) -> tuple[Column, Column]:
-        """The least and the greatest value of a sum, as all loops run."""
-        terms, low = self.split(expr)
-        high = low
-        for atom, step in terms:
-            reach = self._top(atom) * step
-            low, high = low + np.minimum(reach, 0), high + np.maximum(reach, 0)
-        return low, high
+    def interval(self, expr: ir.Expr) -> Interval:
+        """Return the least and the greatest value of a sum, as all loops run."""
+        return sum_range(*self.split(expr), lambda atom: (0.0, self._top(atom)))
 
     def _top(self, atom: ir.Expr) -> Column:
         """An atom's greatest value. Its least is taken to be 0."""

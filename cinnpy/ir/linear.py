@@ -1,21 +1,82 @@
-"""Index expressions as sums of terms: the form in which regions and strides can be read off."""
+"""The algebra of indices: an index as a sum of terms, and the range of such a sum.
+
+A *term* is an *atom* times a *step*. An atom is a variable, or anything that is not a sum, such as
+a quotient. With i in range(3) and j in range(8):
+
+    4 * (i + 2) - j // 3     has the terms (i, 4) and (j // 3, -1), and the offset 8
+    its atoms' ranges        0 to 2, and 0 to 2
+    its range                8 + 0 - 2 = 6 to 8 + 8 + 0 = 16
+
+The simplifier does this with integers, bounds inference with formulas in the knobs, and the
+features with NumPy columns that hold a number for each candidate.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from cinnpy.ir.evaluate import Evaluator
-from cinnpy.ir.nodes import ZERO, Binary, Call, Const, Expr, as_expr
+from cinnpy.ir.nodes import ZERO, Binary, Call, Const, Expr, as_expr, binary
 
 Static = Any  # A Python integer, or an expression over knobs.
+Number = Any  # One of those, or a column.
+Terms = list[tuple[Expr, Number]]  # Atoms and their steps.
+Interval = tuple[Number, Number]  # The least and the greatest value.
+
+
+def split_sum(expr: Expr, number: Callable[[Expr], Number | None]) -> tuple[Terms, Number]:
+    """Return the terms, as they are written, and the offset.
+
+    `number` gives the value of a part that stays the same in all loops, and None for any other.
+    """
+    match expr:
+        case Const(value):
+            return [], value
+        case _ if (constant := number(expr)) is not None:
+            return [], constant
+        case Binary("+" | "-" as op, a, b):
+            terms, offset = split_sum(a, number)
+            more, added = split_sum(b, number) if op == "+" else _times(split_sum(b, number), -1)
+            return terms + more, offset + added
+        case Binary("*", a, b) if (factor := number(b)) is not None:
+            return _times(split_sum(a, number), factor)
+        case Binary("*", a, b) if (factor := number(a)) is not None:
+            return _times(split_sum(b, number), factor)
+    return [(expr, 1)], 0
+
+
+def _times(parts: tuple[Terms, Number], factor: Number) -> tuple[Terms, Number]:
+    terms, offset = parts
+    return [(atom, step * factor) for atom, step in terms], offset * factor
+
+
+def sum_range(
+    terms: Iterable[tuple[Expr, Number]], offset: Number, atom_range: Callable[[Expr], Interval]
+) -> Interval:
+    """Return the range of a sum whose atoms vary independently, each within `atom_range`."""
+    low = high = offset
+    for atom, step in terms:
+        first, last = atom_range(atom)
+        a, b = first * step, last * step
+        # A negative step swaps the two ends.
+        if isinstance(b, np.ndarray):
+            a, b = np.minimum(a, b), np.maximum(a, b)
+        elif not isinstance(b, Expr):
+            a, b = min(a, b), max(a, b)
+        elif not never_negative(step):
+            a, b = binary("min", b, a), binary("max", b, a)
+        low, high = low + a, high + b
+    return low, high
 
 
 @dataclass(frozen=True)
 class Linear:
-    """`offset + sum(atom * coefficient)`. An atom is a variable or anything not linear."""
+    """`offset + sum(atom * step)`, in which each atom appears once."""
 
     terms: Mapping[Expr, Static] = field(default_factory=dict)
     offset: Static = 0
@@ -52,27 +113,19 @@ class Linear:
 
 @lru_cache(maxsize=1 << 14)
 def linear(expr: Expr) -> Linear:
-    """`4 * (i + 2) + j // 3` has the terms {i: 4, j // 3: 1} and the offset 8."""
-    match expr:
-        case Const(value):
-            return Linear({}, value)
-        case _ if _is_number(expr):
-            return Linear({}, expr if expr.has_knobs else int(Evaluator({})(expr)))
-        case Binary("+", a, b):
-            return linear(a) + linear(b)
-        case Binary("-", a, b):
-            return linear(a) - linear(b)
-        case Call("neg", a):
-            return linear(a) * -1
-        case Binary("*", a, b) if _is_number(b):
-            return linear(a) * linear(b).offset
-        case Binary("*", a, b) if _is_number(a):
-            return linear(b) * linear(a).offset
-    return Linear({expr: 1})
+    """Return an index with its like terms collected: `3 * i + j + -i` is {i: 2, j: 1}."""
+    terms, offset = split_sum(expr, _static_value)
+    form = Linear({}, offset)
+    for atom, step in terms:
+        is_negation = isinstance(atom, Call) and atom.function == "neg"
+        form += linear(atom.operands[0]) * -1 * step if is_negation else Linear({atom: step})
+    return form
 
 
-def _is_number(expr: Expr) -> bool:
-    return expr.is_static and not expr.is_data
+def _static_value(expr: Expr) -> Static | None:
+    if not expr.is_static or expr.is_data:
+        return None
+    return expr if expr.has_knobs else int(Evaluator({})(expr))
 
 
 def never_negative(value: Static) -> bool:

@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from cinnpy.ir.dtypes import INDEX
-from cinnpy.ir.linear import Linear, linear
+from cinnpy.ir.linear import Interval, Linear, linear, sum_range
 from cinnpy.ir.nodes import (
     FALSE,
     GPU_AXES,
@@ -43,8 +42,7 @@ from cinnpy.ir.nodes import (
 )
 from cinnpy.ir.visitor import bottom_up, map_children, walk
 
-Interval = tuple[Any, Any]  # Integers, or infinities where nothing is known.
-ANYTHING = (-math.inf, math.inf)
+ANYTHING = (-math.inf, math.inf)  # The range of a value of which nothing is known.
 
 
 def is_index(expr: Expr) -> bool:
@@ -103,10 +101,7 @@ class Facts:
         return self.range_of(linear(expr))
 
     def range_of(self, form: Linear) -> Interval:
-        low = high = 0
-        for atom, coefficient in form.terms.items():
-            ends = [end * coefficient for end in self._atom_bounds(atom)]
-            low, high = low + min(ends), high + max(ends)
+        low, high = sum_range(form.terms.items(), 0, self._atom_bounds)
         if self.ceilings:
             high = min(high, self.ceilings.get(frozenset(form.terms.items()), high))
             low = max(low, -self.ceilings.get(frozenset((form * -1).terms.items()), -low))

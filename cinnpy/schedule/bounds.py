@@ -25,7 +25,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from cinnpy.ir import nodes as ir
-from cinnpy.ir.linear import Linear, linear, never_negative
+from cinnpy.ir.linear import Linear, linear, never_negative, sum_range
 from cinnpy.ir.visitor import substitute
 from cinnpy.schedule.state import Fuse, Loop, Split, Stage, State
 
@@ -141,23 +141,19 @@ class _Reach(NamedTuple):
 
 def _reach(index: Linear, fixed: set[str], bounds: Bounds) -> _Reach | None:
     start = index.only(lambda atom, _: bounds.loops_behind(atom) <= fixed)
-    low = high = ir.as_expr(index.offset)
     moving = {atom: step for atom, step in index.terms.items() if atom not in start.terms}
+    ranges = {}
     for atom, step in moving.items():
         if isinstance(atom, ir.Var):
-            last = (bounds.extents[atom.name] - 1) * step
+            last = bounds.extents[atom.name] - 1
         elif quotient := _quotient_reach(atom, fixed, bounds):
-            start, last = start + quotient.start * step, quotient.high * step
+            start, last = start + quotient.start * step, quotient.high
         else:
             return None
-        if never_negative(step):
-            high = high + last
-        elif last.is_static:
-            low = low + ir.binary("min", last, 0)
-            high = high + ir.binary("max", last, 0)
-        else:
+        if not (never_negative(step) or (last * step).is_static):
             return None
-    return _Reach(start, low, high)
+        ranges[atom] = ir.ZERO, last
+    return _Reach(start, *sum_range(moving.items(), ir.as_expr(index.offset), ranges.__getitem__))
 
 
 def _quotient_reach(atom: ir.Expr, fixed: set[str], bounds: Bounds) -> _Reach | None:

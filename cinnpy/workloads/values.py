@@ -259,7 +259,7 @@ def _arithmetic(op: str, a: ir.Expr, b: ir.Expr) -> ir.Expr:
 
 
 def _always_positive(divisor: ir.Expr) -> bool:
-    return not divisor.variables and Facts().bounds(divisor)[0] > 0
+    return not (divisor.variables or divisor.reads_memory) and Facts().bounds(divisor)[0] > 0
 
 
 def _power(base: ir.Expr, exponent: ir.Expr) -> ir.Expr:
