@@ -8,17 +8,8 @@ from typing import TypeVar
 from cinnpy.errors import InputError
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.dtypes import check_dtype, is_float
-from cinnpy.workloads.language import (
-    Tensor,
-    compute,
-    erf,
-    exp,
-    maximum,
-    placeholder,
-    reduce,
-    rsqrt,
-    where,
-)
+from cinnpy.workloads.language import Tensor, compute, erf, exp, maximum, placeholder, reduce, where
+from cinnpy.workloads.rows import Formula, Index, Rows, layer_norm_of, rms_norm_of, softmax_of
 from cinnpy.workloads.values import Size, Value, as_value
 from cinnpy.workloads.windows import Slide, padded
 
@@ -213,11 +204,11 @@ def _floating(dtype: str) -> str:
 
 def softmax(rows: Extent, cols: Extent, dtype: str = "float32") -> Graph:
     x = placeholder((rows, cols), _floating(dtype), "x")
-    top = compute((rows,), lambda i: reduce("max", [cols], lambda k: x[i, k]), "top")
-    power = compute((rows, cols), lambda i, j: exp(x[i, j] - top[i]), "power")
-    total = compute((rows,), lambda i: reduce("sum", [cols], lambda k: power[i, k]), "total")
-    scale = compute((rows,), lambda i: 1 / total[i], "scale")
-    return [x], compute((rows, cols), lambda i, j: power[i, j] * scale[i], "y", dtype)
+    return [x], softmax_of(x, _matrix_rows(x), dtype)
+
+
+def _matrix_rows(x: Tensor) -> Rows:
+    return Rows(x.shape, [1], names="ijk")
 
 
 def attention(
@@ -236,11 +227,8 @@ def attention(
         scaled = dots[p, i, j] * depth**-0.5
         return where(j <= i, scaled, -math.inf) if causal else scaled
 
-    scores, rows = compute(dots.shape, score, "scores"), (heads, queries)
-    top = compute(rows, lambda p, i: reduce("max", [keys], lambda j: scores[p, i, j]), "top")
-    power = compute(dots.shape, lambda p, i, j: exp(scores[p, i, j] - top[p, i]), "power")
-    scale = compute(rows, lambda p, i: 1 / reduce("sum", [keys], lambda j: power[p, i, j]), "scale")
-    shares = compute(dots.shape, lambda p, i, j: power[p, i, j] * scale[p, i], "shares", dtype)
+    scores, rows = compute(dots.shape, score, "scores"), Rows(dots.shape, [2], names="pijj")
+    shares = softmax_of(scores, rows, dtype, "shares", "scale_sum")
     return [q, k, v], _product(shares, v, "y", dtype)
 
 
@@ -252,12 +240,11 @@ def layer_norm(
 
     # A sum of large, nearly equal values loses the differences between them, which are all that
     # matters here. Measured from the row's first cell they are small, and keep their digits.
-    def offset(i: Value, j: Value) -> Value:
-        return x[i, j] - x[i, 0]
+    def offset(i: Index) -> Value:
+        return x[i] - x[i[0], 0]
 
-    mean = compute((rows,), lambda i: reduce("sum", [cols], lambda k: offset(i, k)) / cols, "mean")
-    extras = ["scale", "bias"] if affine else []
-    return _normalise(x, lambda i, j: offset(i, j) - mean[i], eps, extras)
+    normalised, _, _ = layer_norm_of(offset, _matrix_rows(x), eps, in_stages=False)
+    return _affine(x, normalised, ["scale", "bias"] if affine else [])
 
 
 def rms_norm(
@@ -265,20 +252,16 @@ def rms_norm(
 ) -> Graph:
     """With `affine`, the kernel also takes scale[cols]."""
     x = placeholder((rows, cols), _floating(dtype), "x")
-    return _normalise(x, lambda i, j: x[i, j], eps, ["scale"] if affine else [])
+    normalised, _ = rms_norm_of(x.__getitem__, _matrix_rows(x), eps, in_stages=False)
+    return _affine(x, normalised, ["scale"] if affine else [])
 
 
-def _normalise(x: Tensor, value: Callable[..., Value], eps: float, extras: list[str]) -> Graph:
-    rows, cols = x.shape
-    parameters = [placeholder((cols,), x.dtype, name) for name in extras]
-
-    def inverse_spread(i: Value) -> Value:
-        return rsqrt(reduce("sum", [cols], lambda k: value(i, k) * value(i, k)) / cols + eps)
-
-    factor = compute((rows,), inverse_spread, "factor")
+def _affine(x: Tensor, normalised: Formula, names: list[str]) -> Graph:
+    """Multiply each row by the first of the named inputs, if any, and add the second."""
+    parameters = [placeholder(x.shape[1:], x.dtype, name) for name in names]
 
     def element(i: Value, j: Value) -> Value:
-        result = value(i, j) * factor[i]
+        result = normalised((i, j))
         for apply, parameter in zip((operator.mul, operator.add), parameters, strict=False):
             result = apply(result, parameter[j])
         return result
@@ -301,17 +284,8 @@ def reduction(
     reduced = sorted({axis % rank for axis in axes if -rank <= axis < rank})
     if not reduced or len(reduced) != len(axes):
         raise InputError(f"axes {tuple(axes)} are not distinct axes of the shape {tuple(shape)}")
-    kept = [d for d in range(rank) if keep_dims or d not in reduced]
-
-    def element(*outer: Value) -> Value:
-        def term(*inner: Value) -> Value:
-            index = dict(zip([*kept, *reduced], [*outer, *inner], strict=True))
-            return x[tuple(index[d] for d in range(rank))]
-
-        return reduce(op, [shape[d] for d in reduced], term)
-
-    out_shape = [1 if d in reduced else shape[d] for d in kept]
-    return [x], compute(out_shape, element, "y", None if dtype == "bool" else dtype)
+    rows = Rows(shape, reduced, keep_dims)
+    return [x], rows.reduced(op, x, "y", None if dtype == "bool" else dtype)
 
 
 def relu(shape: Sequence[Extent], dtype: str = "float32") -> Graph:

@@ -61,15 +61,15 @@ def padded(x: Tensor, slides: Mapping[int, Slide], fill: float, axes: Sequence[s
             tests += [index[d] >= slide.before, index[d] < x.shape[d] + slide.before]
         return where(fold_left(and_, tests), x[tuple(source)], fill)
 
-    return compute(shape, with_axes(axes, element) if axes else element, "padded", x.dtype)
+    return compute(shape, with_axes(axes, element), "padded", x.dtype)
 
 
 def with_axes(names: Sequence[str], element: Callable[..., Value]) -> Callable[..., Value]:
-    """A function of any number of axes, for which `compute` will give those these names."""
+    """A function of any number of axes, for which `compute` will give those these names, if any."""
 
     def named(*index: Value) -> Value:
         return element(*index)
 
     parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in names]
     named.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    return named
+    return named if names else element

@@ -18,22 +18,18 @@ from cinnpy.graphs.operators.common import (
 )
 from cinnpy.graphs.operators.movement import squeeze
 from cinnpy.ir.dtypes import arithmetic_type, is_float
-from cinnpy.workloads.language import Tensor, argmax, compute, exp, log, reduce, rsqrt, sqrt, where
+from cinnpy.workloads.language import Tensor, argmax, compute, exp, log, reduce, sqrt, where
+from cinnpy.workloads.rows import Rows, layer_norm_of, rms_norm_of, softmax_of
 from cinnpy.workloads.values import Operand, Value
+
+
+def _rows(x: Tensor, axes: Ints) -> Rows:
+    return Rows(shape_of(x), sorted({axis_of(axis, len(x.shape)) for axis in axes}), keep_dims=True)
 
 
 def reduced(op: str, x: Tensor, axes: Ints) -> Tensor:
     """`x` reduced along some axes, which stay with an extent of 1 so that it broadcasts."""
-    old = shape_of(x)
-    gone = sorted({axis_of(axis, len(old)) for axis in axes})
-
-    def element(*outer: Value) -> Value:
-        def term(*inner: Value) -> Value:
-            return x[tuple(inner[gone.index(d)] if d in gone else i for d, i in enumerate(outer))]
-
-        return reduce(op, [old[d] for d in gone], term)
-
-    return compute([1 if d in gone else n for d, n in enumerate(old)], element)
+    return _rows(x, axes).reduced(op, x, "reduced")
 
 
 def mean(x: Tensor, axes: Ints) -> Tensor:
@@ -137,10 +133,7 @@ def _from_axis(x: Tensor, axis: int) -> Ints:
 
 @operator("Softmax")
 def softmax(x: Tensor, axis: int | None = None, *, opset: int) -> Tensor:
-    axes = _softmax_axes(x, axis, opset)
-    power = _widely(lambda value, top: exp(value - top), x, reduced("max", x, axes))
-    scale = _widely(lambda total: 1 / total, reduced("sum", power, axes))
-    return cellwise(lambda a, b: a * b, power, scale, dtype=x.dtype)
+    return softmax_of(x, _rows(x, _softmax_axes(x, axis, opset)), x.dtype)
 
 
 @operator("LogSoftmax")
@@ -156,20 +149,15 @@ def log_softmax(x: Tensor, axis: int | None = None, *, opset: int) -> Tensor:
     return cellwise(lambda a, b: a - b, shifted, log_total, dtype=x.dtype)
 
 
-def _inverse_spread(x: Tensor, axes: Ints, epsilon: float) -> Tensor:
-    return _widely(lambda square: rsqrt(square + epsilon), mean(_squares(x), axes))
-
-
 @operator("LayerNormalization")
 def layer_norm(
     x: Tensor, scale: Tensor, bias: Tensor | None = None,
     axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1,
 ) -> list[Tensor]:  # fmt: skip
-    axes = _from_axis(x, axis)
-    average = mean(x, axes)
-    centred = _widely(lambda value, middle: value - middle, x, average)
-    factor = _inverse_spread(centred, axes, epsilon)
-    y = _widely(lambda a, b, c: a * b * c, centred, factor, scale)
+    rows = _rows(x, _from_axis(x, axis))
+    # In stages, since fusion would take a sum of two cells' products for a matrix product.
+    normalised, average, factor = layer_norm_of(x.__getitem__, rows, epsilon, in_stages=True)
+    y = _widely(lambda a, b: a * b, rows.per_cell(normalised, "normalised"), scale)
     if bias:
         y = _widely(lambda a, b: a + b, y, bias)
     stashed = dtype_named(stash_type)
@@ -180,5 +168,7 @@ def layer_norm(
 def rms_norm(
     x: Tensor, scale: Tensor, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
-    factor = _inverse_spread(x, _from_axis(x, axis), epsilon)
-    return cellwise(lambda a, b, c: a * b * c, x, factor, scale, dtype=scale.dtype)
+    rows = _rows(x, _from_axis(x, axis))
+    normalised, _ = rms_norm_of(x.__getitem__, rows, epsilon, in_stages=True)
+    y = rows.per_cell(normalised, "normalised")
+    return cellwise(lambda a, b: a * b, y, scale, dtype=scale.dtype)
