@@ -4,10 +4,10 @@ import sys
 import numpy as np
 
 import cinnpy
-from cinnpy.ir.interpreter import interpret
 from cinnpy.measure.check import Expected, bits_of
 from cinnpy.measure.inputs import make_inputs
 from cinnpy.space.tile_configs import TileConfig, tile_candidates
+from tests.interpreter import interpret
 
 QUICK = cinnpy.Timing(budget=0.001)
 FEW_TREES = cinnpy.XGBoostEstimator(rounds=40, rate=0.3)

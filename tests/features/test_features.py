@@ -9,11 +9,11 @@ from cinnpy.features import LOOP_COLUMNS, Walk, catalog
 from cinnpy.features.hardware import hardware_features
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.analysis import contains
-from cinnpy.ir.interpreter import interpret
 from cinnpy.ir.simplify import simplify
 from cinnpy.measure.inputs import make_inputs
 from tests import cases
 from tests.helpers import by_hand
+from tests.interpreter import interpret
 
 
 def start(name):

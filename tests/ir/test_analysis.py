@@ -5,10 +5,10 @@ import pytest
 
 import cinnpy
 from cinnpy.ir import analysis, nodes as ir
-from cinnpy.ir.interpreter import interpret
 from cinnpy.ir.serial import decode, encode
 from cinnpy.ir.verify import verify
 from tests import cases
+from tests.interpreter import interpret
 
 
 def program_of(name):

@@ -12,9 +12,9 @@ from cinnpy.codegen.gpu import CudaPrinter
 from cinnpy.features.walk import Walk
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.analysis import structural_key
-from cinnpy.ir.interpreter import interpret
 from cinnpy.ir.printer import show
 from cinnpy.ir.verify import verify
+from tests.interpreter import interpret
 
 H100 = cinnpy.get_target("h100")
 

@@ -6,7 +6,7 @@ emulator in `cinnpy.measure` does.
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -21,10 +21,10 @@ from cinnpy.ir.visitor import specialise
 
 
 def interpret(
-    program: ir.Program, inputs: Sequence[np.ndarray], sizes: Mapping[str, int] | None = None
+    program: ir.Program, inputs: Sequence[np.ndarray]
 ) -> tuple[list[np.ndarray], Counter[str]]:
     """The outputs, NaN where nothing was written, and the float operations that were run."""
-    program = specialise(program, sizes or {})
+    program = specialise(program, {})
     memory = {buffer.name: _fresh(buffer, 1) for buffer in program.buffers}
     for buffer, array in zip(program.inputs, inputs, strict=True):
         memory[buffer.name][0] = array
