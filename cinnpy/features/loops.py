@@ -1,13 +1,15 @@
-"""The visitor's loop records themselves: to look at, and as tensors for neural models."""
+"""Every loop that the visitor records, with CINN's counts of operations, as a table or a tensor."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cinnpy.features.cinn import ARITHMETIC, REDUCTIONS, UNTYPED
-from cinnpy.features.walk import Column, LoopRecord, Walk
+from cinnpy.features.tensor_rows import Row
+from cinnpy.features.tensors import padded_rows
+from cinnpy.features.walk import Walk
 from cinnpy.ir.nodes import LOOP_KINDS
 from cinnpy.space import Candidate, Candidates
 
@@ -37,33 +39,18 @@ def loop_records(candidate: Candidate) -> pd.DataFrame:
 
 def loop_tensors(candidates: Iterable[Candidate] | Any) -> tuple[np.ndarray, np.ndarray]:
     """Candidates x loops x LOOP_COLUMNS, padded with zeros, and a mask of the loops that exist."""
-    population = Candidates.of(candidates)
-    walks = [
-        (rows, Walk(population[int(rows[0])].sketch, values).loops)
-        for _, rows, values in population.groups()
-    ]
-    shape = (len(population), max((len(loops) for _, loops in walks), default=0))
-    tensor, mask = np.zeros((*shape, len(LOOP_COLUMNS))), np.zeros(shape, bool)
-    for rows, loops in walks:
-        mask[rows, : len(loops)] = True
-        for position, loop in enumerate(loops):
-            for column, value in enumerate(_row(loop)):
-                tensor[rows, position, column] = value
-    return tensor, mask
+    found = padded_rows(candidates, _rows, LOOP_COLUMNS, np.float64)
+    return found.values, found.mask
 
 
-def _row(loop: LoopRecord) -> list[Column]:
-    unrolled = (
-        loop.unrolled
-        if loop.kind == "serial" and loop.parent
-        else loop.kind in ("unroll", "vthread")
-    )
-    counts = [loop.counts.get(name, 0) for name in COUNTS]
-    return [
-        len(loop.nest),
-        loop.length,
-        loop.runs,
-        unrolled,
-        *counts,
-        *(loop.kind == k for k in LOOP_KINDS),
-    ]
+def _rows(walk: Walk) -> Iterator[Row]:
+    for loop in walk.loops:
+        may_unroll = loop.kind == "serial" and loop.parent
+        numbers = {
+            "depth": len(loop.nest),
+            "length": loop.length,
+            "runs": loop.runs,
+            "unrolled": loop.unrolled if may_unroll else loop.kind in ("unroll", "vthread"),
+            f"is_{loop.kind}": True,
+        }
+        yield Row(loop, numbers | loop.counts)

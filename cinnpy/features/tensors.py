@@ -19,7 +19,7 @@ AddedColumns = Mapping[str, Callable[[Any, Walk], Column]]
 class Padded:
     """Rows of numbers for each candidate. Those that it has come first, and zeros follow."""
 
-    values: np.ndarray  # Candidates x rows x columns, in float32.
+    values: np.ndarray  # Candidates x rows x columns.
     mask: np.ndarray  # Candidates x rows: whether the row exists.
     columns: tuple[str, ...]
 
@@ -49,18 +49,31 @@ def extract_tensors(
     """
     if kind not in KINDS:
         raise InputError(f"a tensor's kind is one of {', '.join(KINDS)}, and not {kind!r}")
-    population, added = Candidates.of(candidates), columns or {}
-    own, rows_of = KINDS[kind]
+    (own, rows_of), added = KINDS[kind], columns or {}
     if clashes := set(own) & set(added):
         raise InputError(f"there already is a column called {min(clashes)!r}")
-    names = (*own, *added)
 
-    parts = []
+    def with_added(walk: Walk) -> Iterator[Row]:
+        for row in rows_of(walk):
+            more = {name: column(row.subject, walk) for name, column in added.items()}
+            yield row._replace(numbers=row.numbers | more)
+
+    return padded_rows(candidates, with_added, (*own, *added), np.float32)
+
+
+def padded_rows(
+    candidates: Iterable[Candidate] | Any,
+    rows_of: Callable[[Walk], Iterable[Row]],
+    names: tuple[str, ...],
+    dtype: type,
+) -> Padded:
+    """Walk each sketch, and put the rows that `rows_of` finds for it into one tensor."""
+    population, parts = Candidates.of(candidates), []
     for sketch, places, values in chunks(population):
         walk = Walk(sketch, values)
-        parts.append((places, *_packed(rows_of(walk), names, added, walk)))
+        parts.append((places, *_packed(list(rows_of(walk)), names, walk.size, dtype)))
     most = max((mask.shape[1] for _, _, mask in parts), default=0)
-    tensor = np.zeros((len(population), most, len(names)), np.float32)
+    tensor: np.ndarray = np.zeros((len(population), most, len(names)), dtype)
     exists = np.zeros((len(population), most), bool)
     for places, values, mask in parts:
         tensor[places, : mask.shape[1]] = values
@@ -69,20 +82,18 @@ def extract_tensors(
 
 
 def _packed(
-    rows: Iterator[Row], names: tuple[str, ...], added: AddedColumns, walk: Walk
+    rows: list[Row], names: tuple[str, ...], size: int, dtype: type
 ) -> tuple[np.ndarray, np.ndarray]:
     """One walk's tensor and mask. Each candidate's live rows move up into the dead ones' places."""
-    listed = list(rows)
-    values = np.zeros((walk.size, len(listed), len(names)), np.float32)
-    filled = np.zeros(walk.size, int)
-    for row in listed:
-        numbers = row.numbers | {name: column(row.subject, walk) for name, column in added.items()}
-        matrix = np.zeros((len(names), walk.size), np.float32)
-        for name, number in numbers.items():
-            if np.shape(number) not in ((), (1,), (walk.size,)):
+    values: np.ndarray = np.zeros((size, len(rows), len(names)), dtype)
+    filled = np.zeros(size, int)
+    for row in rows:
+        matrix: np.ndarray = np.zeros((len(names), size), dtype)
+        for name, number in row.numbers.items():
+            if np.shape(number) not in ((), (1,), (size,)):
                 raise InputError(f"the column {name!r} must give one number for each candidate")
             matrix[names.index(name)] = number
-        live = np.broadcast_to(row.is_live, walk.size)
+        live = np.broadcast_to(row.is_live, size)
         values[live, filled[live]] = matrix.T[live]
         filled += live
     return values[:, : filled.max()], np.arange(filled.max()) < filled[:, None]
