@@ -3,7 +3,7 @@
 import numpy as np
 
 from cinnpy.features.cpu import cpu_features
-from cinnpy.features.gpu import gpu_features
+from cinnpy.features.gpu.kernel import gpu_features
 from cinnpy.features.walk import Column, Walk
 from cinnpy.features.work import LAUNCH_SECONDS, flops_and_bytes
 

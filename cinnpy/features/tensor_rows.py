@@ -10,8 +10,8 @@ import numpy as np
 
 from cinnpy.features.access import Access, Statement, running, statements
 from cinnpy.features.columns import product
+from cinnpy.features.gpu.warp import SECTOR_BYTES, Warp
 from cinnpy.features.walk import Column, LoopRecord, Walk
-from cinnpy.features.warp import SECTOR_BYTES, Warp
 from cinnpy.ir import nodes as ir
 from cinnpy.schedule.schedule import PRIMITIVES
 

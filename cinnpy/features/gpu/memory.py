@@ -6,8 +6,8 @@ import numpy as np
 
 from cinnpy.features.access import Access, Statement, running
 from cinnpy.features.columns import alignment, product
+from cinnpy.features.gpu.warp import LINE_BYTES, SECTOR_BYTES, Request, Warp
 from cinnpy.features.walk import Column, KernelWalk
-from cinnpy.features.warp import LINE_BYTES, SECTOR_BYTES, Request, Warp
 from cinnpy.ir import nodes as ir
 from cinnpy.targets import Target
 

@@ -7,9 +7,9 @@ import numpy as np
 from cinnpy.codegen.pipelines import ASYNC_BYTES
 from cinnpy.features.access import Access, Statement
 from cinnpy.features.columns import largest, product, share
-from cinnpy.features.gpu_memory import SharedUse
+from cinnpy.features.gpu.memory import SharedUse
+from cinnpy.features.gpu.warp import Warp
 from cinnpy.features.walk import Column
-from cinnpy.features.warp import Warp
 from cinnpy.ir.analysis import plain_copy
 from cinnpy.targets import Target
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cinnpy
-from cinnpy.features.gpu_occupancy import blocks_that_fit, exact_occupancy
+from cinnpy.features.gpu.occupancy import blocks_that_fit, exact_occupancy
 from cinnpy.measure.build import _cuda_includes, compiler_command
 
 CALCULATOR = """

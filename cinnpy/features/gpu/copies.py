@@ -4,7 +4,7 @@ import numpy as np
 
 from cinnpy.features.access import Statement
 from cinnpy.features.columns import alignment, largest, product, share, smallest
-from cinnpy.features.gpu_memory import GlobalUse
+from cinnpy.features.gpu.memory import GlobalUse
 from cinnpy.features.walk import Column
 from cinnpy.ir import nodes as ir
 

@@ -26,16 +26,16 @@ import numpy as np
 
 from cinnpy.features.access import Statement
 from cinnpy.features.columns import largest
-from cinnpy.features.gpu_memory import GlobalUse, SharedUse
-from cinnpy.features.gpu_pipelines import Fill
-from cinnpy.features.gpu_roofline import (
+from cinnpy.features.gpu.memory import GlobalUse, SharedUse
+from cinnpy.features.gpu.pipelines import Fill
+from cinnpy.features.gpu.roofline import (
     BARRIER_LATENCY,
     GLOBAL_LATENCY,
     L2_OVER_DRAM,
     SCHEDULERS,
     SLOW_ARITHMETIC,
 )
-from cinnpy.features.gpu_tensor import MMA_CELLS, MMA_TERMS
+from cinnpy.features.gpu.tensor_cores import MMA_CELLS, MMA_TERMS
 from cinnpy.features.walk import Column
 from cinnpy.ir import nodes as ir
 from cinnpy.targets import Target

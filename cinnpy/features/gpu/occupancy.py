@@ -3,7 +3,7 @@
 import numpy as np
 
 from cinnpy.features.columns import smallest
-from cinnpy.features.gpu_memory import SharedUse
+from cinnpy.features.gpu.memory import SharedUse
 from cinnpy.features.walk import Column
 from cinnpy.targets import Target
 

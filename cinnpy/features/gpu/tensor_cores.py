@@ -4,8 +4,8 @@ import numpy as np
 
 from cinnpy.features.access import Statement
 from cinnpy.features.columns import largest, product, share
-from cinnpy.features.gpu_memory import SharedUse
-from cinnpy.features.gpu_pipelines import Fill
+from cinnpy.features.gpu.memory import SharedUse
+from cinnpy.features.gpu.pipelines import Fill
 from cinnpy.features.walk import Column
 from cinnpy.ir import nodes as ir
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from cinnpy.features.access import Statement, statements
 from cinnpy.features.columns import UNIT, largest, product, share, smallest
-from cinnpy.features.gpu_copies import copy_features
-from cinnpy.features.gpu_memory import (
+from cinnpy.features.gpu.copies import copy_features
+from cinnpy.features.gpu.memory import (
     GlobalUse,
     SharedUse,
     eagerly_unrolled,
@@ -13,13 +13,13 @@ from cinnpy.features.gpu_memory import (
     global_use,
     shared_use,
 )
-from cinnpy.features.gpu_occupancy import exact_occupancy, occupancy, register_use
-from cinnpy.features.gpu_pipelines import pipeline_features, pipeline_fills
-from cinnpy.features.gpu_roofline import SCHEDULERS, SLOW_ARITHMETIC, roofline_features
-from cinnpy.features.gpu_tensor import copy_registers, tensor_features
-from cinnpy.features.gpu_tensor_time import tensor_roofline
+from cinnpy.features.gpu.occupancy import exact_occupancy, occupancy, register_use
+from cinnpy.features.gpu.pipelines import pipeline_features, pipeline_fills
+from cinnpy.features.gpu.roofline import SCHEDULERS, SLOW_ARITHMETIC, roofline_features
+from cinnpy.features.gpu.tensor_cores import copy_registers, tensor_features
+from cinnpy.features.gpu.tensor_time import tensor_roofline
+from cinnpy.features.gpu.warp import SECTOR_BYTES, Warp
 from cinnpy.features.walk import Column, KernelWalk
-from cinnpy.features.warp import SECTOR_BYTES, Warp
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.analysis import allocated_bytes
 from cinnpy.targets import Target

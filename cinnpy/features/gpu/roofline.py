@@ -3,7 +3,7 @@
 import numpy as np
 
 from cinnpy.features.access import Statement
-from cinnpy.features.gpu_memory import GlobalUse, SharedUse
+from cinnpy.features.gpu.memory import GlobalUse, SharedUse
 from cinnpy.features.walk import Column
 from cinnpy.targets import Target
 
