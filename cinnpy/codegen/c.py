@@ -164,9 +164,9 @@ class _Vectors:
     def mask_type(self) -> str:
         return self.typedef("int32" if BYTES[self.dtype] == 4 else "int64")
 
-    def at_lane(self, expr: ir.Expr, lane: int, outer: int = 0) -> str:
+    def at_lane(self, expr: ir.Expr, lane: int) -> str:
         one = simplify_expr(substitute(expr, {self.lane: ir.Const(lane)}), self.scope.facts)
-        return self.printer.expr(one, self.scope, outer)
+        return self.printer.expr(one, self.scope)
 
     def access(self, cell: ir.Expr, qualifier: str = "const ") -> str:
         return f"*({qualifier}{self.type}*)&{self.at_lane(cell, 0)}"

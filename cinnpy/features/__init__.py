@@ -4,11 +4,9 @@ from cinnpy.features.extraction import extract_features
 from cinnpy.features.loops import LOOP_COLUMNS, loop_records, loop_tensors
 from cinnpy.features.sets import describe_features, register_features
 from cinnpy.features.tensors import extract_tensors
-from cinnpy.features.walk import Walk
 
 __all__ = [
     "LOOP_COLUMNS",
-    "Walk",
     "describe_features",
     "extract_features",
     "extract_tensors",

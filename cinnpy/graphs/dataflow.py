@@ -21,7 +21,7 @@ from cinnpy.workloads import Definition
 class Stage(Definition):
     """A tensor's definition, with the ONNX nodes whose arithmetic is in it."""
 
-    nodes: tuple[Node, ...] = ()
+    nodes: tuple[Node, ...]
 
     def with_loads(self, change: Callable[[ir.Load], ir.Expr]) -> Stage:
         """With `change(load)` in place of each load."""

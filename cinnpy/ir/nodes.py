@@ -431,7 +431,7 @@ class Program:
     outputs: tuple[Buffer, ...]
     temporaries: tuple[Buffer, ...]
     kernels: tuple[Kernel, ...]
-    requirements: tuple[Requirement, ...] = ()
+    requirements: tuple[Requirement, ...]
 
     @property
     def buffers(self) -> tuple[Buffer, ...]:

@@ -115,17 +115,15 @@ def map_children(node: N, change: Callable[[Any], Any]) -> N:
     return node if new is old else type(node)(*new)
 
 
-def rewrite(
-    node: N, rule: Callable[[Any], Any], below: Callable[[Any], Iterable[Any]] = children
-) -> N:
-    """Apply `rule` once to every node that `below` leads to, children first."""
+def rewrite(node: N, rule: Callable[[Any], Any]) -> N:
+    """Apply `rule` once to the node and to all below it, children first."""
     done: dict[int, Any] = {}  # Only the nodes that have changed.
 
     def rewritten(child: Any) -> Any:
         return done.get(id(child), child)
 
-    for old in bottom_up(node, below):
-        has_changed = done and any(id(child) in done for child in below(old))
+    for old in bottom_up(node):
+        has_changed = done and any(id(child) in done for child in children(old))
         new = rule(map_children(old, rewritten) if has_changed else old)
         if new is not old:
             done[id(old)] = new

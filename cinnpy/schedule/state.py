@@ -47,8 +47,8 @@ class Layout:
     """Where a stage's cells lie in its buffer."""
 
     order: tuple[int, ...]  # The dimensions, from the slowest in memory to the fastest.
-    padding: ir.Expr = ir.ZERO  # Unused cells at the end of each row.
-    swizzle: ir.Expr = ir.ZERO  # Not 0 to shuffle each row; see `ir.swizzle`.
+    padding: ir.Expr  # Unused cells at the end of each row.
+    swizzle: ir.Expr  # Not 0 to shuffle each row; see `ir.swizzle`.
 
 
 @dataclass(frozen=True)

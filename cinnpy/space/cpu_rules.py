@@ -24,9 +24,7 @@ ROWS_AT_A_TIME = (1, 4, 16, 64, 256)
 PANEL_CELLS = 48  # Rows this short gain nothing by being packed.
 
 
-def multi_level_tile(
-    draft: Draft, stage: str, pattern: str, pack: bool, channels: bool = False
-) -> bool:
+def multi_level_tile(draft: Draft, stage: str, pattern: str, pack: bool, channels: bool) -> bool:
     """Parallel tiles around an unrolled, vectorised register tile.
 
     With `pack`, the operands that the vector runs along are copied into a dense panel, which the

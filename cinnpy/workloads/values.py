@@ -132,11 +132,6 @@ class Value(ir.Wrapper):
         """A weak float says float32."""
         return self.expr.dtype
 
-    @property
-    def value(self) -> int:
-        """The number in a fixed extent."""
-        return int(self)
-
     def to(self, dtype: str) -> ir.Expr:
         """The expression in this type. A weak float is exact on its way to all but short floats."""
         if self.precise is not None and (dtype == "float64" or not is_float(dtype)):

@@ -21,7 +21,7 @@ class Slide:
     """
 
     size: int
-    stride: int = 1
+    stride: int
     dilation: int = 1
     before: int = 0  # Cells of padding.
     after: int = 0

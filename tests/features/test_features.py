@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 
 import cinnpy
-from cinnpy.features import LOOP_COLUMNS, Walk, catalog
+from cinnpy.features import LOOP_COLUMNS, catalog
 from cinnpy.features.hardware import hardware_features
+from cinnpy.features.walk import Walk
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.analysis import contains
 from cinnpy.ir.simplify import simplify

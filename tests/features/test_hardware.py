@@ -3,8 +3,8 @@
 import pytest
 
 import cinnpy
-from cinnpy.features import Walk
 from cinnpy.features.hardware import hardware_features
+from cinnpy.features.walk import Walk
 from cinnpy.space import Candidates
 from tests.features import cpu_cases, gpu_cases
 
