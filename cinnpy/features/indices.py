@@ -15,7 +15,7 @@ import numpy as np
 from cinnpy.features.columns import UNIT, largest, product
 from cinnpy.features.walk import Column, KernelWalk
 from cinnpy.ir import nodes as ir
-from cinnpy.ir.linear import Interval, Terms, split_sum, sum_range
+from cinnpy.ir.linear import Interval, SumReader, Terms, sum_range
 from cinnpy.ir.simplify import is_index
 
 Counts = Mapping[str, Column]  # How many values each of the running loops takes.
@@ -34,19 +34,12 @@ class Indices:
 
     def __init__(self, walk: KernelWalk) -> None:
         self.walk = walk
+        self.split = SumReader(
+            lambda part: None if part.variables or part.reads_memory else walk.number(part) * 1.0
+        )
         self._loops: dict[ir.Expr, frozenset[str]] = {}
-        self._sums: dict[ir.Expr, tuple[Terms, Column]] = {}
         self._spreads: dict[tuple, tuple[tuple[Column, Column], Counts]] = {}
-        self._tops: dict[str, Column] = {}
-
-    def split(self, expr: ir.Expr) -> tuple[Terms, Column]:
-        """Return the terms and the offset of a sum."""
-        if expr not in self._sums:
-            self._sums[expr] = split_sum(expr, self._column)
-        return self._sums[expr]
-
-    def _column(self, expr: ir.Expr) -> Column | None:
-        return None if expr.variables or expr.reads_memory else self.walk.number(expr) * 1.0
+        self._intervals: dict[ir.Expr, Interval] = {}
 
     def loops_behind(self, expr: ir.Expr) -> frozenset[str]:
         """The loops that a value depends on, through any names that a Let gave."""
@@ -58,18 +51,16 @@ class Indices:
 
     def interval(self, expr: ir.Expr) -> Interval:
         """Return the least and the greatest value of a sum, as all loops run."""
-        return sum_range(*self.split(expr), lambda atom: (0.0, self._top(atom)))
+        if expr not in self._intervals:
+            self._intervals[expr] = sum_range(*self.split(expr), lambda atom: (0, self._top(atom)))
+        return self._intervals[expr]
 
     def _top(self, atom: ir.Expr) -> Column:
         """An atom's greatest value. Its least is taken to be 0."""
         match atom:
             case ir.Var(name):
-                if name not in self._tops:
-                    value = self.walk.lets.get(name)
-                    self._tops[name] = (
-                        self.walk.lengths[name] - 1 if value is None else self.interval(value)[1]
-                    )
-                return self._tops[name]
+                value = self.walk.lets.get(name)
+                return self.walk.lengths[name] - 1 if value is None else self.interval(value)[1]
             case ir.Binary("//", a, b) if is_index(atom):
                 return np.floor(self.interval(a)[1] / self.walk.number(b))
             case ir.Binary("%", a, b) if is_index(atom):

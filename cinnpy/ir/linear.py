@@ -29,30 +29,40 @@ Terms = list[tuple[Expr, Number]]  # Atoms and their steps.
 Interval = tuple[Number, Number]  # The least and the greatest value.
 
 
-def split_sum(expr: Expr, number: Callable[[Expr], Number | None]) -> tuple[Terms, Number]:
-    """Return the terms, as they are written, and the offset.
+class SumReader:
+    """Reads an index as a sum: a call returns its terms, as they are written, and its offset.
 
     `number` gives the value of a part that stays the same in all loops, and None for any other.
     """
-    match expr:
-        case Const(value):
-            return [], value
-        case _ if (constant := number(expr)) is not None:
-            return [], constant
-        case Binary("+" | "-" as op, a, b):
-            terms, offset = split_sum(a, number)
-            more, added = split_sum(b, number) if op == "+" else _times(split_sum(b, number), -1)
-            return terms + more, offset + added
-        case Binary("*", a, b) if (factor := number(b)) is not None:
-            return _times(split_sum(a, number), factor)
-        case Binary("*", a, b) if (factor := number(a)) is not None:
-            return _times(split_sum(b, number), factor)
-    return [(expr, 1)], 0
 
+    def __init__(self, number: Callable[[Expr], Number | None]) -> None:
+        self.number = number
+        self._known: dict[Expr, tuple[Terms, Number]] = {}
 
-def _times(parts: tuple[Terms, Number], factor: Number) -> tuple[Terms, Number]:
-    terms, offset = parts
-    return [(atom, step * factor) for atom, step in terms], offset * factor
+    def __call__(self, expr: Expr) -> tuple[Terms, Number]:
+        if expr not in self._known:
+            self._known[expr] = self._read(expr)
+        return self._known[expr]
+
+    def _read(self, expr: Expr) -> tuple[Terms, Number]:
+        match expr:
+            case Const(value):
+                return [], value
+            case _ if (constant := self.number(expr)) is not None:
+                return [], constant
+            case Binary("+" | "-" as op, a, b):
+                terms, offset = self(a)
+                more, added = self(b) if op == "+" else self._times(b, -1)
+                return terms + more, offset + added
+            case Binary("*", a, b) if (factor := self.number(b)) is not None:
+                return self._times(a, factor)
+            case Binary("*", a, b) if (factor := self.number(a)) is not None:
+                return self._times(b, factor)
+        return [(expr, 1)], 0
+
+    def _times(self, expr: Expr, factor: Number) -> tuple[Terms, Number]:
+        terms, offset = self(expr)
+        return [(atom, step * factor) for atom, step in terms], offset * factor
 
 
 def sum_range(
@@ -114,7 +124,7 @@ class Linear:
 @lru_cache(maxsize=1 << 14)
 def linear(expr: Expr) -> Linear:
     """Return an index with its like terms collected: `3 * i + j + -i` is {i: 2, j: 1}."""
-    terms, offset = split_sum(expr, _static_value)
+    terms, offset = SumReader(_static_value)(expr)
     form = Linear({}, offset)
     for atom, step in terms:
         is_negation = isinstance(atom, Call) and atom.function == "neg"

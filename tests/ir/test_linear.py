@@ -2,7 +2,7 @@ import numpy as np
 
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.evaluate import Evaluator
-from cinnpy.ir.linear import Linear, linear, split_sum, sum_range
+from cinnpy.ir.linear import Linear, SumReader, linear, sum_range
 
 i, j, t = ir.Var("i"), ir.Var("j"), ir.Knob("t")
 RANGES = {i: (0, 2), j: (1, 7)}
@@ -22,7 +22,7 @@ def test_integers_formulas_and_columns_give_the_same_range():
     formulas = sum_range(form.terms.items(), form.offset, RANGES.get)
     assert [number(end).tolist() for end in formulas] == right
 
-    terms, offset = split_sum(index, lambda part: None if part.variables else number(part))
+    terms, offset = SumReader(lambda part: None if part.variables else number(part))(index)
     assert [end.tolist() for end in sum_range(terms, offset, RANGES.get)] == right
 
     assert sum_range([(i, -2), (j, -1)], 5, RANGES.get) == (-6, 4)
