@@ -104,7 +104,6 @@ from cinnpy.workloads.language import (
     compute as compute,
     cos as cos,
     define as define,
-    equal as equal,
     erf as erf,
     exp as exp,
     floor as floor,

@@ -75,7 +75,7 @@ def own_operators():
 
     def shuffled(i, j):
         value = x[(i - 4) % 21, j // 2]
-        chosen = (value > 0) | cinnpy.equal(i, j)
+        chosen = (value > 0) | (i == j)
         return cinnpy.where(chosen, cinnpy.sqrt(cinnpy.absolute(value)), value * j)
 
     yield cinnpy.define("shuffle", [x], cinnpy.compute((21, 68), shuffled))

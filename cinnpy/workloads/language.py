@@ -176,11 +176,6 @@ def where(condition: Operand, then: Operand, otherwise: Operand) -> Value:
     return build(select, common_type(then, otherwise), then, otherwise)
 
 
-def equal(a: Operand, b: Operand) -> Value:
-    """`a == b`."""
-    return operate("==", a, b)
-
-
 def maximum(a: Operand, b: Operand) -> Value:
     """The larger; NaN if either is."""
     return operate("max", a, b)
