@@ -1,11 +1,13 @@
 """Learned cost models for tensor programs. Names load on first use, so importing is quick."""
 
 import ast
+import time
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 __version__ = "0.1.0"
+IMPORTED_AT = time.time()  # A source file that is newer may differ from the code that runs.
 
 _STUB = ast.parse(Path(__file__).with_suffix(".pyi").read_text())
 _HOME_OF = {

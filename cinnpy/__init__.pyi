@@ -39,6 +39,7 @@ from cinnpy.features import (
     register_features as register_features,
 )
 from cinnpy.graphs.graph import Graph as Graph, load_graph as load_graph
+from cinnpy.graphs.known_networks import network as network
 from cinnpy.graphs.network import Network as Network, load_network as load_network
 from cinnpy.ir.nodes import Knob as Knob
 from cinnpy.measure import (
@@ -54,16 +55,17 @@ from cinnpy.models import (
     AnalyticalModel as AnalyticalModel,
     CostModel as CostModel,
     FeatureModel as FeatureModel,
-    NetworkModel as NetworkModel,
     RandomModel as RandomModel,
     XGBoostEstimator as XGBoostEstimator,
     load_model as load_model,
     register_estimator as register_estimator,
     register_model as register_model,
 )
+from cinnpy.neural.models import NetworkModel as NetworkModel
 from cinnpy.report import write_report as write_report
 from cinnpy.schedule import Schedule as Schedule
 from cinnpy.search import (
+    Evolution as Evolution,
     History as History,
     Progress as Progress,
     SearchSettings as SearchSettings,
@@ -72,7 +74,6 @@ from cinnpy.search import (
     Tuner as Tuner,
     TuneResult as TuneResult,
     collect as collect,
-    network as network,
     register_strategy as register_strategy,
     tune as tune,
     tune_function as tune_function,
@@ -122,3 +123,4 @@ from cinnpy.workloads.language import (
 from cinnpy.workloads.values import Size as Size
 
 __version__: str
+IMPORTED_AT: float

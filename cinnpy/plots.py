@@ -21,7 +21,7 @@ from cinnpy.evaluation.result import RANDOM, Evaluation
 from cinnpy.features.work import flops_and_bytes
 from cinnpy.files import FileKind, start_of, write_files
 from cinnpy.models import FeatureModel
-from cinnpy.models.correction import relative_speed
+from cinnpy.models.examples import relative_speed
 from cinnpy.search.result import unit_for
 
 __all__ = [

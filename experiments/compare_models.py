@@ -29,8 +29,8 @@ def models(data, options):
     rows = {
         "default": "xgboost",
         "trees alone": cinnpy.FeatureModel(perceptrons=0),
-        "ranking loss": "xgboost-ranking",
-        "CINN's features, our trees": cinnpy.FeatureModel("cinn"),
+        "XGBRanker": "xgboost-ranking",
+        "CINN's features": cinnpy.FeatureModel("cinn"),
     }
     evaluation = evaluate(data, rows | {name: name for name in BASELINES}, options)
     show(evaluation)
@@ -73,9 +73,7 @@ def tvm(data, options):
         raise SystemExit("this table needs --tvm-python")
     data = data[assign_folds(data, "roller") != TRAINING_ONLY].ok
     theirs = tvm_frame(data, options.tvm_python, Path("build/tvm-features"))
-    # Under other names our columns hold no formula to start from, so both rows learn alike.
-    ours = cinnpy.extract_features(data).add_prefix("our ")
-    features = {"cinnpy's features": ours, "TVM's features": theirs}
+    features = {"cinnpy's features": "full", "TVM's features": theirs}
     show(evaluate(data, ["xgboost", "common-knobs"], options, features=features))
 
 

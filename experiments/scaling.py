@@ -14,6 +14,10 @@ import numpy as np
 import pandas as pd
 
 import cinnpy
+from cinnpy.features.extraction import kernels_of
+from cinnpy.models.examples import Examples
+from cinnpy.models.formula import Formula
+from cinnpy.models.learner import Learner
 from experiments.common import markdown
 
 
@@ -30,10 +34,13 @@ def measure(file, copies):
     data = cinnpy.load_dataset(file)
     loaded = time.perf_counter()
     model = cinnpy.FeatureModel()
-    frame = model.frame(data.candidates)  # Unlike a dataset's, these are never cached.
+    kernels = kernels_of(data.candidates)  # Unlike a dataset's, their features are never cached.
+    frame, baselines = model.frame(kernels.each), Formula.of(kernels.each).baseline
     described, before_training = time.perf_counter(), peak_gigabytes()
     copy = np.arange(len(data)) // (len(data) // copies)
-    model.fit_frame(frame, data.seconds, pd.factorize(data.tasks)[0] * copies + copy)
+    tasks = pd.factorize(data.tasks)[0] * copies + copy
+    examples = Examples.of(baselines, kernels, data.seconds, tasks)
+    Learner.fit(frame, examples, model.estimator, model.perceptrons, model.seed)
     return len(data), {
         "loading s": loaded - start,
         "features s": described - loaded,

@@ -1,12 +1,14 @@
+import shutil
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 
 import cinnpy
 from cinnpy import cache
-from cinnpy.features import cinn, extraction, sets
+from cinnpy.features import sets
 from cinnpy.models import boosting
 from tests.helpers import FEW_TREES
 
@@ -75,12 +77,18 @@ def test_a_users_feature_is_computed_anew_when_its_code_changes(data, monkeypatc
         assert [trainings(data, features="full+mine") for _ in range(2)] == [2, 0]
 
 
-def test_a_change_to_the_built_in_features_changes_their_key(monkeypatch):
-    before = cache.code_digest(*extraction.FEATURE_CODE)
-    function = cinn.cinn_features
-    edited = function.__code__.replace(co_consts=(*function.__code__.co_consts, "edited"))
-    monkeypatch.setattr(function, "__code__", edited)
-    assert cache.code_digest(*extraction.FEATURE_CODE) != before
+def test_an_edit_to_the_source_changes_the_key_before_and_after_a_restart(tmp_path):
+    shutil.copytree(cinnpy.__path__[0], tmp_path / "cinnpy", ignore=lambda *_: ["pretrained"])
+    code = """
+from cinnpy.cache import code_digest
+print(code_digest("targets"), code_digest("targets"))
+with open("cinnpy/targets/target.py", "a") as file:
+    file.write("# An edit.\\n")
+print(code_digest("targets"), code_digest("targets"))
+"""
+    run = partial(subprocess.check_output, [sys.executable, "-c", code], cwd=tmp_path)
+    first, same, *edited = run().split()
+    assert first == same and len({first, *edited, run().split()[0]}) == 4
 
 
 def test_a_users_stand_in_for_a_built_in_function_is_never_cached(data, monkeypatch):

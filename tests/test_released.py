@@ -18,6 +18,7 @@ import pytest
 import cinnpy
 from cinnpy import tile_config
 from experiments.shown_names import existing_names, last_word
+from tests.stored_models import check_stored_model, stored_models
 
 ROOT = Path(__file__).parents[1]
 VERSIONS = sorted((ROOT / "tests" / "fixtures").glob("v*"))
@@ -63,6 +64,19 @@ def test_stored_files_open_whole(folder, tmp_path):
         sketch = cinnpy.Sketch.from_json(*features.pop("sketch"))
         row = cinnpy.extract_features([cinnpy.Candidate(sketch, tuple(values))]).iloc[0]
         assert row[list(features)].to_dict() == pytest.approx(features), target
+
+
+@pytest.mark.parametrize(
+    "file", stored_models(), ids=lambda file: f"{file.parent.name}/{file.name}"
+)
+def test_a_stored_model_of_any_kind_scores_as_it_did(file, tmp_path):
+    check_stored_model(file, tmp_path)
+
+
+def test_a_model_of_labels_is_frozen(small_data):
+    model = cinnpy.load_model(ROOT / "tests" / "fixtures" / "v1" / "model.ubj")
+    with pytest.raises(cinnpy.InputError, match="frozen; train a new model"):
+        model.fine_tune(small_data)
 
 
 def test_a_saved_kernel_and_network_open_and_run():

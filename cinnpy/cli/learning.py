@@ -88,7 +88,6 @@ def predict(
     from cinnpy.models import get_model
     from cinnpy.models.novelty import unfamiliar_warning
     from cinnpy.models.protocol import checked_scores
-    from cinnpy.models.seconds import SecondsModel
 
     writable(output, CSV_FILE, [model, data])
     loaded = get_model(model)
@@ -96,7 +95,7 @@ def predict(
         raise cinnpy.InputError(f"{model} is not trained; give a file that cinnpy train wrote")
     ok = load([data]).ok
     columns: dict[str, Any] = {"score": checked_scores(loaded, ok.candidates) if len(ok) else []}
-    if isinstance(loaded, SecondsModel):
+    if isinstance(loaded, cinnpy.FeatureModel):
         if new := loaded.unfamiliar(ok.candidates):
             note(f"warning: {unfamiliar_warning(new)}")
         with suppress(InputError):  # It has no estimate for these, such as a table's rows.

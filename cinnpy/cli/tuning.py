@@ -36,7 +36,7 @@ Timeout = Annotated[
 
 
 def _tasks(names: list[str], dims: list[str] | None) -> list:
-    from cinnpy.search.networks import NETWORKS
+    from cinnpy.graphs.known_networks import NETWORKS
 
     def tasks_of(name: str) -> list:
         if is_onnx_file(name):

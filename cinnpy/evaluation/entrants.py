@@ -4,40 +4,58 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
-from sklearn.base import BaseEstimator
 
+from cinnpy.data import Dataset
 from cinnpy.errors import InputError
 from cinnpy.evaluation.untrained import is_model
-from cinnpy.features.sets import KNOBS
+from cinnpy.features.extraction import extract_columns, kernels_of
+from cinnpy.features.sets import KNOBS, unknown_features
 from cinnpy.ir.serial import unique_name
 from cinnpy.models import FeatureModel, get_model
-from cinnpy.models.registry import ESTIMATORS, MODELS
+from cinnpy.models.registry import ESTIMATORS, MODELS, is_estimator
 
 Source: TypeAlias = str | pd.DataFrame  # A feature set's name, or a row for each record.
 Features: TypeAlias = Source | Sequence[str] | Mapping[str, Source]
 
 
 class FrameModel(FeatureModel):
-    """Its features are the rows of a user's frame, one for each record of the evaluation."""
+    """A model whose features are a user's frame, which has a row for each kernel of the data."""
 
-    def __init__(self, given: pd.DataFrame, estimator: Any) -> None:
-        super().__init__(KNOBS, estimator, list(given))  # No set computes these columns.
+    def __init__(self, given: pd.DataFrame, estimator: Any, seed: int = 0) -> None:
+        super().__init__(KNOBS, estimator, list(given), seed=seed)  # No set has these columns.
         self.given = given
 
     def frame(self, candidates: Any) -> pd.DataFrame:
-        described = getattr(candidates, "candidates", candidates)
-        return self.given.iloc[described.rows].reset_index(drop=True)
+        """Return the rows of these kernels, which are a part of the data's."""
+        return self.given.iloc[candidates.rows].reset_index(drop=True)
 
 
-def entrants(models: Any, features: Features, records: int) -> dict[str, Any]:
-    """For each row's name, a model or a function that makes one.
+def _by_kernel(frame: pd.DataFrame, data: Dataset) -> pd.DataFrame:
+    """Turn a frame with a row for each record into one with a row for each kernel.
+
+    A column that holds one of our features becomes that feature of each kernel, so that a copy of
+    a set scores as the set does. Any other column has the record's value for all of its kernels.
+    """
+    kernels = kernels_of(data)
+    rows = frame.iloc[kernels.owners].reset_index(drop=True)
+    if kernels.numbers.any():
+        known = [name for name in frame if not unknown_features([name])]
+        is_own, whole = data.column("subject") != "vendor", extract_columns(data, known)
+        copies = [n for n in known if np.allclose(frame[n][is_own], whole[n][is_own], atol=0)]
+        rows[copies] = extract_columns(kernels.each, copies)
+    return rows
+
+
+def entrants(models: Any, features: Features, data: Dataset) -> dict[str, Any]:
+    """Return a model, or a function that makes one, for each row's name.
 
     An estimator, or an estimator's name, gets a row for each source of features. Any other model
     brings its own features.
     """
-    named, sources = _named_models(models), _named_sources(features, records)
+    named, sources = _named_models(models), _named_sources(features, data)
     estimators = [name for name, model in named.items() if _is_estimator(model)]
     if not estimators and (len(sources) > 1 or not isinstance(next(iter(sources.values())), str)):
         raise InputError("features go with an estimator, such as xgboost, and there is none")
@@ -57,6 +75,11 @@ def entrants(models: Any, features: Features, records: int) -> dict[str, Any]:
     return rows
 
 
+def has_own_estimator(models: Any) -> bool:
+    """Return whether one of the models is an estimator other than the default one."""
+    return any(_is_estimator(each) and each != "xgboost" for each in _named_models(models).values())
+
+
 def _named_models(models: Any) -> dict[str, Any]:
     if isinstance(models, Mapping):
         return dict(models)
@@ -70,7 +93,7 @@ def _named_models(models: Any) -> dict[str, Any]:
     return named
 
 
-def _named_sources(features: Features, records: int) -> dict[str, Source]:
+def _named_sources(features: Features, data: Dataset) -> dict[str, Source]:
     if isinstance(features, str | pd.DataFrame):
         features = {"": features}
     elif not isinstance(features, Mapping):
@@ -80,7 +103,9 @@ def _named_sources(features: Features, records: int) -> dict[str, Source]:
     if not features:
         raise InputError("there is no feature set to evaluate")
     return {
-        name: source if isinstance(source, str) else _checked_frame(source, records)
+        name: source
+        if isinstance(source, str)
+        else _by_kernel(_checked_frame(source, len(data)), data)
         for name, source in features.items()
     }
 
@@ -104,14 +129,14 @@ def _checked_frame(frame: Any, records: int) -> pd.DataFrame:
 def _is_estimator(model: Any) -> bool:
     if isinstance(model, str):
         return model in ESTIMATORS and model not in MODELS
-    return isinstance(model, BaseEstimator) and not hasattr(model, "update")
+    return is_estimator(model)
 
 
 def _joined(estimator: Any, source: Source) -> Any:
     if isinstance(source, str):
         return get_model(estimator, source)
     regressor = ESTIMATORS[estimator]() if isinstance(estimator, str) else estimator
-    return lambda: FrameModel(source, regressor)
+    return lambda seed=0: FrameModel(source, regressor, seed)
 
 
 def _whole_model(name: str, model: Any) -> Any:

@@ -5,22 +5,27 @@ import html
 import itertools
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cinnpy.errors import InputError
+from cinnpy.features.extraction import kernels_of
 from cinnpy.features.sets import SETS
-from cinnpy.models import FeatureModel, XGBoostEstimator, get_model
-from cinnpy.models.examples import ESTIMATE
+from cinnpy.models import FeatureModel, get_model
+from cinnpy.models.formula import ESTIMATE, Formula
 from cinnpy.models.registry import default_model
 from cinnpy.space import Candidate, Sketch
 
 SHOWN_FEATURES = 10
+ORDERS = 32
 
 
 @dataclass(frozen=True, repr=False)
 class Explanation:
+    """Two candidates, their scores, and each feature's effect on the difference."""
+
     a: Candidate
     b: Candidate
     scores: tuple[float, float]
@@ -66,7 +71,7 @@ class Explanation:
 
 
 def side_by_side(a: str, b: str) -> list[tuple[str, str]]:
-    """The lines of two texts, with equal ones level."""
+    """Return the lines of two texts in pairs, with equal lines side by side."""
     left, right, rows = a.splitlines(), b.splitlines(), list[tuple[str, str]]()
     for _, a0, a1, b0, b1 in difflib.SequenceMatcher(
         None, left, right, autojunk=False
@@ -78,18 +83,14 @@ def side_by_side(a: str, b: str) -> list[tuple[str, str]]:
 def explain(
     a: Candidate, b: Candidate, model: FeatureModel | str | Path | None = None
 ) -> Explanation:
-    """The features that make a model prefer one candidate to another.
+    """Return the features that make a model prefer one candidate to another.
 
     It is the pretrained model unless another is given. The features are those of each program's
     slowest kernel, and the row `kernels` has the effect of its others.
     """
     chosen = default_model(a.sketch.target) if model is None else get_model(model)
-    if not (
-        isinstance(chosen, FeatureModel)
-        and chosen.fitted
-        and isinstance(chosen.estimator, XGBoostEstimator)
-    ):
-        raise InputError("explaining needs a fitted XGBoost model")
+    if not isinstance(chosen, FeatureModel) or chosen.learner is None:
+        raise InputError("explaining needs a fitted FeatureModel that learned time")
     table, scores = _effects(chosen, a, b)
     definitions = {f.name: f.definition for each in SETS.values() for f in each.features}
     table["definition"] = [definitions.get(name, "") for name in table.index]
@@ -99,23 +100,36 @@ def explain(
 def _effects(
     model: FeatureModel, a: Candidate, b: Candidate
 ) -> tuple[pd.DataFrame, tuple[float, float]]:
-    """Each feature's two values and its effect, and the two scores."""
-    kernels, frame = model.kernel_frame([a, b])
-    scores = model.predict_frame(frame)
+    """Return each feature's two values and its effect, and the two scores before any update."""
+    kernels = kernels_of([a, b])
+    scores = -model._prior(kernels.each).log_seconds
     slowest = pd.Series(scores).groupby(kernels.owners).idxmin().to_numpy()
-    pair = frame[model.columns].to_numpy()[slowest]
-    table = pd.DataFrame(pair.T, model.columns, ["a", "b"])
-    if model.times is None:
-        table["effect"] = np.diff(model.estimator.contributions(pair), axis=0)[0]
-        return table, (scores[0], scores[1])
-    table["effect"] = model.times.effects(pair)
-    # What is not learned is the formula's: the anchor, or all of a kernel that is left to it.
-    of_formula = np.diff(scores[slowest])[0] - table["effect"].sum()
-    if ESTIMATE not in table.index:
-        table.loc[ESTIMATE] = [*frame[ESTIMATE].iloc[slowest], 0]
-    table.loc[ESTIMATE, "effect"] += of_formula
+    pair = model.read_inputs(kernels.each).iloc[slowest]
+    table = pair.T.set_axis(["a", "b"], axis="columns")
+    table["effect"] = _learned_effects(model.learner, pair)
+    # What is not learned is the formula's: the baseline, or all of a kernel that is left to it.
+    if not (formula := Formula.of(kernels.each)).is_missing:
+        of_formula = np.diff(scores[slowest])[0] - table["effect"].sum()
+        table.loc[ESTIMATE] = [
+            *formula.seconds[slowest],
+            table["effect"].get(ESTIMATE, 0) + of_formula,
+        ]
     totals = -np.log(kernels.total(np.exp(-scores)))
     if kernels.numbers.any():
         counts = np.bincount(kernels.owners)
         table.loc["kernels"] = [*counts, np.diff(totals - scores[slowest])[0]]
     return table, (totals[0], totals[1])
+
+
+def _learned_effects(learner: Any, pair: pd.DataFrame) -> np.ndarray:
+    """Return each feature's part in the second row's log speed-up less the first's.
+
+    The features change from the first row's values to the second's, one at a time. A feature's part
+    is the step that its change makes, averaged over random orders, as for Shapley values.
+    """
+    rng, (first, second), steps = np.random.default_rng(0), pair.to_numpy(), []
+    for _ in range(ORDERS):
+        turn = rng.permutation(len(first))
+        path = np.where(turn < np.arange(len(first) + 1)[:, None], second, first)
+        steps.append(np.diff(learner.predict(pd.DataFrame(path, columns=pair.columns))[0])[turn])
+    return np.mean(steps, axis=0)

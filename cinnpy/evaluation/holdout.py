@@ -1,4 +1,4 @@
-"""Models against workloads that they have not seen, always beside the random baseline."""
+"""Scoring models on workloads that they have not seen, always beside the random baseline."""
 
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -11,15 +11,13 @@ import pandas as pd
 from cinnpy.data import Dataset, load_dataset
 from cinnpy.data.loading import Data
 from cinnpy.errors import InputError
-from cinnpy.evaluation.entrants import Features, entrants
+from cinnpy.evaluation.entrants import Features, entrants, has_own_estimator
 from cinnpy.evaluation.result import RANDOM, Evaluation
 from cinnpy.evaluation.scoring import Split, held_out_scores, make_splits, predictions
 from cinnpy.evaluation.splits import TRAINING_ONLY, Folds, assign_folds, groups_of
 from cinnpy.evaluation.untrained import is_model
 from cinnpy.features.extraction import Described
-from cinnpy.models import FeatureModel
 from cinnpy.models.feature_model import default_features
-from cinnpy.models.neural import TorchModel
 
 DEFAULT_FOLDS = 5
 
@@ -38,10 +36,11 @@ def evaluate(
 ) -> Evaluation:
     """Train each model without some workloads, and score it on those.
 
-    models: names, models, scikit-learn regressors, or functions that make a model; in a list, or
-        in a dict by the names of their rows. Each is built anew for each fold, even if it arrives
-        trained. It learns through `fit`, or else gets each training task through `update`.
-    features: what the regressors see. A set's name, a frame with a row for each record, a list of
+    models: names, models, scikit-learn estimators, or classes or functions that make a model; in a
+        list, or in a dict by the names of their rows. Each is built anew for each fold, even if it
+        arrives trained. It learns through `fit`, or else gets each training task through `update`.
+        An estimator takes XGBoost's place in the default model, beside the same perceptrons.
+    features: what the estimators see. A set's name, a frame with a row for each record, a list of
         names, or a dict of either. Each gets a row.
     folds: their number, a file of logs and folds, "roller", or each record's fold, with -1 for
         training only.
@@ -67,8 +66,8 @@ def evaluate(
     else:
         raise InputError("give either folds or a test set")
     sources = default_features(dataset.candidates) if features is None else features
-    rows = entrants(models, sources, len(dataset))
     described = Dataset(Described.whole(dataset.candidates), dataset.table)
+    rows = entrants(models, sources, described)
 
     found: dict[str, list[np.ndarray]] = {}
     sizes = {}
@@ -84,6 +83,10 @@ def evaluate(
     scores = {name: [each[0] for each in runs] for name, runs in found.items()}
     estimates = {name: [each[1] for each in runs] for name, runs in found.items() if name != RANDOM}
     method = _method(data is None, test is not None, hold_out)
+    if has_own_estimator(models):
+        method = ", ".join(
+            filter(None, [method, "estimators have the default's perceptrons beside them"])
+        )
     return replace(Evaluation.of(dataset, scores, estimates), sizes=sizes, method=method)
 
 
@@ -100,7 +103,7 @@ def _fold_splits(data: Dataset, folds: Folds, hold_out: str) -> list[Split]:
 def _test_split(
     train: Dataset, test: Data | Iterable[Data], hold_out: str | None
 ) -> tuple[Dataset, list[Split]]:
-    """Both sets as one dataset, and the split between them."""
+    """Return both sets as one dataset, and the split between them."""
     both = Dataset.concat([train, load_dataset(test)])
     tested = np.arange(len(both)) >= len(train)
     if not np.isfinite(both.seconds[tested & _is_own(both)]).any():
@@ -148,9 +151,9 @@ def _thinned(splits: list[Split], size: int, seed: int) -> list[Split]:
 
 def _frozen_scores(name: str, model: Any, data: Dataset, split: Split) -> np.ndarray:
     model, test = model if is_model(model) else model(), data[split.test]
-    if isinstance(model, FeatureModel | TorchModel):
-        known = model.trained_tasks | getattr(model, "histories", {}).keys()
-        if not (model.fitted or known):
+    if hasattr(model, "trained_tasks"):
+        known = {*model.trained_tasks, *getattr(model, "histories", ())}
+        if not (known or getattr(model, "fitted", False)):
             raise InputError(
                 f"{name} is not trained, so it cannot be frozen; give data to train on"
             )

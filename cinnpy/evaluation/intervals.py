@@ -12,8 +12,7 @@ from cinnpy.errors import InputError
 from cinnpy.evaluation.metrics import pairwise, seconds_error, top_k
 from cinnpy.evaluation.splits import measuring_order, rows_by_task
 from cinnpy.features.extraction import Described
-from cinnpy.models import get_model
-from cinnpy.models.seconds import SecondsModel
+from cinnpy.models import FeatureModel, get_model
 
 FEWEST_SCORED = 8
 
@@ -25,14 +24,14 @@ def after_results(
     coverages: Sequence[float] | np.ndarray = (0.9,),
     in_order: bool = False,
 ) -> pd.DataFrame:
-    """A row for each task and each number of its results that a copy of the model was told.
+    """Return a row of metrics for each task and each number of results that the model was told.
 
     The results are random ones, or `in_order` the first that were measured. All of a task's rows
     are scored on the same ok records, which none was told. Each coverage names a column, with the
     share of those records that its interval holds.
     """
     model, data = copy.deepcopy(get_model(model)), load_dataset(data).own
-    if not isinstance(model, SecondsModel):
+    if not isinstance(model, FeatureModel):
         raise InputError(f"{type(model).__name__} has no intervals")
     data = data[measuring_order(data)]
     candidates, rng, found = Described.whole(data.candidates), np.random.default_rng(0), {}
@@ -50,7 +49,7 @@ def after_results(
 
 
 def _metrics(
-    model: SecondsModel, candidates: Described, seconds: np.ndarray, coverages: Any
+    model: FeatureModel, candidates: Described, seconds: np.ndarray, coverages: Any
 ) -> dict[Any, float]:
     scores = model.predict(candidates)
     metrics: dict[Any, float] = {

@@ -17,7 +17,7 @@ COLD_RECORDS = 64  # An Ansor search draws this many at random before it has a m
 def task_metrics(
     seconds: np.ndarray, scores: np.ndarray, cold: np.ndarray, estimates: np.ndarray
 ) -> dict[str, float]:
-    """Of one task's ok records. `cold` selects some of them, and `estimates` are in seconds."""
+    """Return the metrics of one task's ok records. `cold` is a mask; `estimates` are seconds."""
     return {
         "top-1": top_k(seconds, scores, 1),
         "top-5": top_k(seconds, scores, 5),
@@ -33,12 +33,12 @@ def task_metrics(
 
 
 def seconds_error(seconds: np.ndarray, estimates: np.ndarray) -> float:
-    """The median of the estimates' relative errors."""
+    """Return the median of the estimates' relative errors."""
     return float(np.median(np.abs(estimates / seconds - 1)))
 
 
 def mean_over_tasks(metric: str, values: np.ndarray, best_seconds: np.ndarray) -> np.ndarray:
-    """Along the last axis. Tasks where the metric is not defined are left out.
+    """Average a metric along the last axis. Tasks where the metric is not defined are left out.
 
     The weighted metrics are TenSet's: the sum of the tasks' best times, over the sum of the times
     that the model picked. So a slow task counts for more, as it does in a network.
@@ -50,13 +50,13 @@ def mean_over_tasks(metric: str, values: np.ndarray, best_seconds: np.ndarray) -
 
 
 def top_k(seconds: np.ndarray, scores: np.ndarray, k: int) -> float:
-    """The best time, over the best time among the k favourites."""
+    """Return the best time, over the best time among the k favourites."""
     times, chances = _best_of_favourites(seconds, scores, k)
     return float(chances @ (seconds.min() / times))
 
 
 def picked_seconds(seconds: np.ndarray, scores: np.ndarray, k: int) -> float:
-    """The best time among the k favourites."""
+    """Return the best time among the k favourites."""
     times, chances = _best_of_favourites(seconds, scores, k)
     return float(chances @ times)
 
@@ -64,7 +64,7 @@ def picked_seconds(seconds: np.ndarray, scores: np.ndarray, k: int) -> float:
 def _best_of_favourites(
     seconds: np.ndarray, scores: np.ndarray, k: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The times that the best of the k favourites may have, and the chance of each.
+    """Return the times that the best of the k favourites may have, and the chance of each.
 
     With the scores 9, 5, 5, 5, 1 and k = 3, the first candidate is sure to be picked, and two of
     the three that tie. The fastest of those three is picked with the chance 2/3. If it is not,
@@ -80,7 +80,7 @@ def _best_of_favourites(
 
 
 def pairwise(seconds: np.ndarray, scores: np.ndarray) -> float:
-    """The share of pairs with different times that are in the right order."""
+    """Return the share of pairs with different times that are in the right order."""
     timed_apart, scored_apart = _unequal_pairs(seconds), _unequal_pairs(scores)
     if not timed_apart:
         return np.nan
@@ -92,7 +92,7 @@ def pairwise(seconds: np.ndarray, scores: np.ndarray) -> float:
 
 
 def clear_pairwise(seconds: np.ndarray, scores: np.ndarray) -> float:
-    """The share of pairs whose times differ by more than 10% that are in the right order."""
+    """Return the share of rightly ordered pairs, among those that differ by more than 10%."""
     order = np.argsort(seconds)
     seconds, scores = seconds[order], scores[order]
     first_slower = np.searchsorted(seconds, seconds * CLEAR_GAP, side="right")
@@ -111,7 +111,7 @@ def _unequal_pairs(values: np.ndarray) -> float:
 
 
 def spearman(seconds: np.ndarray, scores: np.ndarray) -> float:
-    """The correlation between the ranks of speed and of score."""
+    """Return the correlation between the ranks of speed and of score."""
     by_time, by_score = rankdata(seconds), rankdata(-scores)
     if not np.ptp(by_time):
         return np.nan

@@ -11,6 +11,7 @@ import numpy as np
 from cinnpy.data import Dataset, load_dataset
 from cinnpy.data.loading import Data
 from cinnpy.errors import InputError
+from cinnpy.evaluation.untrained import is_model
 from cinnpy.ir.serial import unique_name
 from cinnpy.measure import Measurement
 from cinnpy.measure.runner import Runner
@@ -19,7 +20,8 @@ from cinnpy.models.knob_model import task_priors
 from cinnpy.search import SearchSettings
 from cinnpy.search.loop import Budget, spend
 from cinnpy.search.problems import KnobProblem, Problem, WorkloadProblem
-from cinnpy.search.strategies import EVOLUTION, Strategy, get_strategy, name_of
+from cinnpy.search.registry import EVOLUTION, WITHOUT_A_MODEL, get_strategy, name_of
+from cinnpy.search.strategies import Strategy
 from cinnpy.search.study import Study
 from cinnpy.space import Candidate, Sketch
 from cinnpy.space.knobs import space_of_configs
@@ -43,11 +45,11 @@ class Replay:
 
     @property
     def share_of_optimum(self) -> float:
-        """Where the first strategy ends, on average."""
+        """The first strategy's mean share of the optimum after its last trial."""
         return float(self.curves[:, -1].mean())
 
     def summary(self) -> dict[str, object]:
-        """As plain data, for JSON."""
+        """Return the result as plain data, for JSON."""
         return {
             **_ending(self.curves),
             **{f"random_{name}": value for name, value in _ending(self.random_curves).items()},
@@ -90,12 +92,13 @@ def replay(
     trials: int = 100,
     seeds: int = 20,
     priors: Sequence[Data] = (),
-    model: str | Path | CostModel | None = None,
+    model: str | Path | CostModel | Callable[[], CostModel] | None = None,
     settings: SearchSettings | None = None,
     strategy: Strategies = EVOLUTION,
 ) -> Replay:
     """Search one task's records as if they were being measured, beside random search.
 
+    `model` is a name, a file, an estimator, a model, or a class or function that makes one.
     `strategy` is one, a list, or a dict by name. `priors` are the same kernel's measurements
     elsewhere. The defaults are those of `tune_function` for a table of knobs, and for programs
     those of `tune` with the untrained model "xgboost". A failed row uses up a trial too.
@@ -118,7 +121,7 @@ def replay(
     runner = LookUp(dataset)
 
     def search(each: str | Strategy, seed: int) -> list[int]:
-        guide = new_model() if each == EVOLUTION else None
+        guide = None if name_of(each) in WITHOUT_A_MODEL else new_model()
         with Study(
             problem, strategy=copy.deepcopy(each), model=guide, seed=seed, settings=settings
         ) as study:
@@ -153,9 +156,9 @@ def _by_name(given: Strategies) -> dict[str, str | Strategy]:
 
 
 def _problem(
-    data: Dataset, priors: Dataset, model: str | Path | CostModel | None
+    data: Dataset, priors: Dataset, model: Any
 ) -> tuple[Problem, Callable[[], CostModel | None]]:
-    """The space of the data's candidates, and what makes a model for one search of it."""
+    """Return the data's candidates as a problem, and a function that makes a model for it."""
     template = data.candidates[0].template
     if any(other.features != template.features for other in priors.candidates.templates):
         raise InputError("a table takes tables as priors, and programs take programs")
@@ -167,5 +170,7 @@ def _problem(
         configs = [candidate.knobs for candidate in data.candidates]
         space = space_of_configs(template.name, template.device, configs)
         problem = KnobProblem(space, task_priors(priors, space.table))
+    if callable(model) and not is_model(model):
+        return problem, lambda: get_model(model(), problem.features)
     start = None if model is None else get_model(model, problem.features)
     return problem, lambda: copy.deepcopy(start)

@@ -46,7 +46,7 @@ class Evaluation:
         runs: Mapping[str, Sequence[np.ndarray]],
         estimates: Mapping[str, Sequence[np.ndarray]] | None = None,
     ) -> Evaluation:
-        """From each model's scores, and its estimates in seconds, for each seed.
+        """Work out the metrics from each model's scores and estimated seconds, for each seed.
 
         NaN marks the records that were not held out.
         """
@@ -87,7 +87,7 @@ class Evaluation:
         )
 
     def _table(self, tasks: np.ndarray) -> pd.DataFrame:
-        """Each model's metrics over the tasks at these positions."""
+        """Return each model's metrics over the tasks at these positions."""
         best, rows = self._tasks["best"].to_numpy()[tasks], []
         for model in self.scores:
             values = self.by_task.xs(model).iloc[tasks]
@@ -95,7 +95,7 @@ class Evaluation:
         return pd.DataFrame(rows, pd.Index(self.scores, name="model"), dtype=float)
 
     def _resampled(self, model: str) -> pd.DataFrame:
-        """The metrics for each bootstrap draw of tasks and of seeds.
+        """Return the metrics for each bootstrap draw of tasks and of seeds.
 
         All models get the same draws, which pairs them.
         """
@@ -116,7 +116,7 @@ class Evaluation:
 
     @property
     def means(self) -> pd.DataFrame:
-        """A row for each model, and a column for each metric."""
+        """The mean metrics, with a row for each model and a column for each metric."""
         return self._table(np.arange(len(self._tasks)))
 
     @property
@@ -137,7 +137,7 @@ class Evaluation:
         )
 
     def by(self, group: str) -> pd.DataFrame:
-        """The means for each "operator", "device" or "family" of shapes."""
+        """Return the means for each "operator", "device" or "family" of shapes."""
         if group not in TABLE_GROUPS:
             raise InputError(f"tables go by {', '.join(TABLE_GROUPS)}, and not by {group!r}")
         labels = groups_of(self.data, group)[self._tasks["record"]]
@@ -149,7 +149,7 @@ class Evaluation:
         return pd.concat(tables, names=[group])
 
     def difference(self, model: str, baseline: str) -> pd.DataFrame:
-        """The model's lead in each metric, with a 95% paired bootstrap interval.
+        """Return the model's lead in each metric, with a 95% paired bootstrap interval.
 
         The interval is over workloads and seeds. With one seed it misses the luck of training.
         """
@@ -162,13 +162,13 @@ class Evaluation:
         return pd.DataFrame(found)
 
     def against(self, baseline: str) -> pd.DataFrame:
-        """`difference` from the baseline for every other row, by model and metric."""
+        """Return every other row's `difference` from the baseline, by model and metric."""
         others = [model for model in self.scores if model != baseline]
         leads = {model: self.difference(model, baseline) for model in others or [baseline]}
         return pd.concat(leads, names=["model", "metric"])
 
     def top_k(self, most: int) -> pd.DataFrame:
-        """Mean top-k for k from 1 to `most`, with a column for each model."""
+        """Return the mean top-k for k from 1 to `most`, with a column for each model."""
         seconds, tasks = self.data.seconds, rows_by_task(self.data).values()
 
         def mean(seeds: Sequence[np.ndarray], k: int) -> np.floating:
@@ -186,13 +186,13 @@ class Evaluation:
         return self.means.loc[list(self.sizes)].set_axis(index)
 
     def summary(self) -> dict[str, Any]:
-        """The sizes, the means and the standard errors, as JSON data."""
+        """Return the sizes, the means and the standard errors, as JSON data."""
         sizes = {"records": len(self.data), "workloads": len(self._tasks)}
         return sizes | {"models": as_data(self.means), "standard_errors": as_data(self.errors)}
 
     @property
     def caption(self) -> str:
-        """What the table is of."""
+        """A line that says what was held out."""
         sizes = f"{len(self._tasks)} held-out workloads, {len(self.data)} ok records"
         return "; ".join(filter(None, [sizes, self.method, "mean ± standard error"]))
 
@@ -204,13 +204,13 @@ class Evaluation:
 
 
 def as_text(table: pd.DataFrame) -> str:
-    """A table of all metrics in two blocks, which each fit a terminal."""
+    """Return a table of all metrics as text, in two blocks, which each fit a terminal."""
     later = [metric for metric in METRICS if metric not in RANKING_METRICS]
     blocks = (table.drop(columns=later), table[later])
     return "\n\n".join(b.to_string(float_format="{:.3f}".format, na_rep="") for b in blocks)
 
 
 def as_data(table: pd.DataFrame) -> dict[str, Any]:
-    """A table's rows as JSON data. "cold top-1" becomes cold_top1, and NaN null."""
+    """Return a table's rows as JSON data. "cold top-1" becomes cold_top1, and NaN null."""
     named = table.rename(columns=lambda name: name.replace("-", "").replace(" ", "_"))
     return named.astype(object).where(named.notna(), None).to_dict("index")

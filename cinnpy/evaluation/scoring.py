@@ -14,11 +14,13 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from cinnpy.cache import LIBRARIES, code_digest, key_of, remembered
 from cinnpy.data import Dataset
 from cinnpy.errors import InputError
+from cinnpy.evaluation.entrants import FrameModel
 from cinnpy.evaluation.metrics import pairwise
 from cinnpy.evaluation.splits import TRAINING_ONLY, measuring_order, rows_by_task
 from cinnpy.evaluation.untrained import is_model, untrained
-from cinnpy.features.extraction import FEATURE_CODE
+from cinnpy.features.extraction import FEATURE_CODE, kernels_of
 from cinnpy.models import FeatureModel, get_model
+from cinnpy.models.formula import Formula
 from cinnpy.models.protocol import EstimatesSeconds, Trainable, checked_numbers, checked_scores
 
 TRAINING_CODE = (*FEATURE_CODE, "data", "models", "evaluation")
@@ -36,13 +38,13 @@ class Split:
     test: np.ndarray
 
     def thinned(self, size: int, seed: int) -> "Split":
-        """With `size` random training records. A larger size keeps those of a smaller one."""
+        """Keep `size` random training records. A larger size keeps those of a smaller one."""
         chosen = np.random.default_rng(seed).permutation(len(self.train))[:size]
         return Split(self.train[np.sort(chosen)], self.test)
 
 
 def make_splits(data: Dataset, fold: np.ndarray, used: np.ndarray) -> list[Split]:
-    """One for each fold that is held out, of the records that the mask `used` selects."""
+    """Return a split for each held-out fold, of the records that the mask `used` selects."""
     order = measuring_order(data)
     order = order[used[order]]
     held_out = [number for number in np.unique(fold[used]) if number != TRAINING_ONLY]
@@ -52,7 +54,7 @@ def make_splits(data: Dataset, fold: np.ndarray, used: np.ndarray) -> list[Split
 def held_out_scores(
     original: Any, data: Dataset, splits: list[Split], seed: int, report: Callable[[str], object]
 ) -> np.ndarray:
-    """Two rows, of scores and of estimated seconds, with NaN where there is none."""
+    """Return two rows, of scores and of estimated seconds, with NaN where there is none."""
 
     def blank() -> Any:
         model = untrained(original, seed).model
@@ -75,13 +77,15 @@ def held_out_scores(
     if settings is not None:
         return remembered(_key(model, settings, data, splits), lambda: score_all(_map_in_threads))
     found = score_all(map)  # A user's code may not be safe in threads.
-    if not type(model).__module__.startswith("cinnpy.") or isinstance(model, FeatureModel):
-        _check_for_leak(model, untrained(original, seed).doubtful, data, splits, found[0])
+    if not type(model).__module__.startswith("cinnpy."):
+        # A FeatureModel ranks well by the formula alone, and forgets everything in `fit`.
+        doubtful = untrained(original, seed).doubtful and not isinstance(model, FeatureModel)
+        _check_for_leak(model, doubtful, data, splits, found[0])
     return found
 
 
 def _map_in_threads(function: Callable[[int], np.ndarray], items: range) -> list[np.ndarray]:
-    """Several folds at once, since one fold's small trees leave cores idle."""
+    """Run several folds at once, since one fold's small trees leave cores idle."""
     pools = [pool for pool in threadpool_info() if pool["user_api"] == "openmp"]
     threads = min((pool["num_threads"] for pool in pools), default=1)
     if min(threads, len(items)) < 2:
@@ -93,7 +97,8 @@ def _map_in_threads(function: Callable[[int], np.ndarray], items: range) -> list
         with threadpool_limits(max(threads // at_once, 1), "openmp"):
             return function(item)
 
-    with ThreadPoolExecutor(at_once) as workers:
+    # The perceptrons' products are too small to share, and BLAS's idle threads would spin.
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(at_once) as workers:
         return list(workers.map(with_its_share, items))
 
 
@@ -106,7 +111,7 @@ def _train(model: Any, data: Dataset) -> None:
 
 
 def predictions(model: Any, data: Dataset) -> np.ndarray:
-    """Scores and estimated seconds. The model gets one task's candidates at a time, and no time."""
+    """Return scores and estimated seconds. The model sees one task at a time, and no time."""
     found = np.full((2, len(data)), np.nan)
     estimates = isinstance(model, EstimatesSeconds)
     for rows in rows_by_task(data).values():
@@ -125,13 +130,11 @@ def predictions(model: Any, data: Dataset) -> np.ndarray:
 
 
 def _settings(model: Any) -> str | None:
-    """What decides how a built-in FeatureModel learns; None if any of its code is the user's."""
-    if not (isinstance(model, FeatureModel) and type(model).__module__.startswith("cinnpy.")):
-        return None
-    if any(callable(part) for part in vars(model).values()):
+    """Describe how a built-in model learns. Returns None if any of its code is the user's."""
+    if type(model) not in (FeatureModel, FrameModel) or any(map(callable, vars(model).values())):
         return None
     texts = list(_estimator_settings(model.estimator))
-    return None if None in texts else f"{type(model).__name__} {model.perceptrons} {texts}"
+    return None if None in texts else f"{model.perceptrons} {model.seed} {texts}"
 
 
 def _estimator_settings(value: Any) -> Iterator[str | None]:
@@ -149,15 +152,16 @@ def _estimator_settings(value: Any) -> Iterator[str | None]:
 
 
 def _key(model: FeatureModel, settings: str, data: Dataset, splits: list[Split]) -> str:
-    """It holds the features' values, so it changes with them, whoever wrote their code."""
-    kernels, frame = model.kernel_frame(data)
+    """Return the cache's key. It holds the features' values, so it changes with any feature."""
+    kernels = kernels_of(data)
+    frame, formula = model.frame(kernels.each), Formula.of(kernels.each)
     return key_of(
         code_digest(*TRAINING_CODE),
         *(import_module(library).__version__ for library in LIBRARIES),
         settings,
-        repr((model.columns, list(frame))),
+        repr(list(frame)),
         *(column.to_numpy() for _, column in frame.items()),
-        kernels.owners,
+        *(formula.seconds, formula.baseline, formula.on_tensor_cores, kernels.owners),
         data.seconds,
         np.unique(data.tasks, return_inverse=True)[1],
         *(rows for split in splits for rows in (split.train, split.test)),

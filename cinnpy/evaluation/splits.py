@@ -27,12 +27,12 @@ NUMBER = re.compile(r"(?<![a-wyzA-Z_0-9])[0-9]+")  # In m=8 and 8x16, and not in
 
 
 def rows_by_task(data: Dataset) -> dict[str, np.ndarray]:
-    """The positions of each task's records, with the tasks in the order of their keys."""
+    """Return the positions of each task's records, with the tasks in the order of their keys."""
     return dict(sorted(pd.Series(data.tasks).groupby(data.tasks).indices.items()))
 
 
 def measuring_order(data: Dataset) -> np.ndarray:
-    """The records' positions, sorted by where they are from. Shuffling a dataset keeps it."""
+    """Return the records' positions in the order of their measuring, however they are shuffled."""
     keys = {"task": data.tasks}
     keys |= {name: data.column(name) for name in ("source", "line", "trial", "run")}
     keys["knobs"] = row_keys(data.candidates.values)  # For records that say nothing of that.
@@ -40,7 +40,7 @@ def measuring_order(data: Dataset) -> np.ndarray:
 
 
 def cold_records(data: Dataset) -> np.ndarray:
-    """A mask of each task's first 64 records that no model chose.
+    """Return a mask of each task's first 64 records that no model chose.
 
     Our own records say whether they were drawn at random. A log does not, but begins so.
     """
@@ -54,7 +54,7 @@ def cold_records(data: Dataset) -> np.ndarray:
 
 
 def groups_of(data: Dataset, kind: str) -> np.ndarray:
-    """Each record's workload, family of shapes, operator or device, as text."""
+    """Return each record's workload, family of shapes, operator or device, as text."""
     if kind not in HOLD_OUTS:
         raise InputError(f"hold out by {', '.join(HOLD_OUTS)}, and not by {kind!r}")
     if kind == "workload":
@@ -67,7 +67,7 @@ def groups_of(data: Dataset, kind: str) -> np.ndarray:
 
 
 def families(names: list[str]) -> dict[str, str]:
-    """For each workload's name, that of the first in its family.
+    """Map each workload's name to that of the first in its family.
 
     Two workloads are siblings if they are written alike but for one number, or for their type.
     The number may stand in several places, as a square image's side does. A family is all that
@@ -86,7 +86,7 @@ def families(names: list[str]) -> dict[str, str]:
 
 
 def assign_folds(data: Dataset, folds: Folds = 5, hold_out: str = "workload") -> np.ndarray:
-    """Each record's fold, or TRAINING_ONLY.
+    """Return each record's fold, or TRAINING_ONLY.
 
     `folds` is their number, a file of logs and folds, "roller" for the file that ships, or each
     record's fold. Each operator or device is a fold of its own.
@@ -154,7 +154,7 @@ def _listed(data: Dataset, folds: str | Path) -> np.ndarray:
 
 
 def _read_folds(path: str | Path) -> dict[tuple[str, ...], int]:
-    """Each log's fold, by the parts of its path."""
+    """Return each log's fold, by the parts of its path."""
     table = read_table(path, lambda name: name == "fold")
     listed: dict[tuple[str, ...], int] = {}
     for row, log, cell in _by_name(table) if table.header else _by_position(table):
@@ -168,7 +168,7 @@ def _read_folds(path: str | Path) -> dict[tuple[str, ...], int]:
 
 
 def _by_name(table: UserTable) -> Iterator[tuple[Row, str, object]]:
-    """Each row with its log and its fold, from the columns that the header calls so."""
+    """Yield each row with its log and its fold, from the columns that the header names."""
     folds = table.places(lambda name: name == "fold")
     logs = table.places(lambda name: name in LOG_COLUMNS)
     logs = logs or table.places(lambda name: name not in ("fold", ""))
@@ -179,7 +179,7 @@ def _by_name(table: UserTable) -> Iterator[tuple[Row, str, object]]:
 
 
 def _by_position(table: UserTable) -> Iterator[tuple[Row, str, object]]:
-    """The same with no column called fold: it comes last, and titles may stand above the rows."""
+    """Yield each row with its log and its fold, which is last. Titles may stand above the rows."""
     has_begun = False
     for row in table.rows:
         *pieces, fold = row.filled
@@ -198,7 +198,7 @@ def _parts(path: str) -> tuple[str, ...]:
 
 
 def _fold_of(source: str, listed: dict[tuple[str, ...], int], path: str | Path) -> int:
-    """One path must end with the other, since they may start from different folders."""
+    """Return a source's fold. One path must end with the other, as their roots may differ."""
     own = _parts(source)
     folds = {
         fold for parts, fold in listed.items() if own and parts[: len(own)] == own[: len(parts)]

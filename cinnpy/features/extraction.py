@@ -68,11 +68,11 @@ def extract_columns(candidates: Iterable[Candidate] | Any, names: Sequence[str])
 
 
 def kernels_of(candidates: Iterable[Candidate] | Any) -> Kernels:
-    """Their kernels, whose features are stored or cached wherever the candidates' own are."""
+    """Return the candidates' kernels. Each set of their features is extracted only once."""
     population = Candidates.of(candidates)
     if isinstance(population, Described):
         return population.store.kernels.of_owners(population.rows)
-    return FeatureStore(population).kernels if _is_dataset(candidates) else Kernels.of(population)
+    return FeatureStore(population, on_disk=_is_dataset(candidates)).kernels
 
 
 def _is_dataset(candidates: object) -> bool:
@@ -84,6 +84,7 @@ class FeatureStore:
     """One population's features. Each set is extracted when first asked for, and then kept."""
 
     population: Candidates
+    on_disk: bool = True  # Whether the features are cached there too.
     _columns: dict[str, np.ndarray] = field(default_factory=dict)
 
     def take(self, names: Sequence[str], rows: np.ndarray) -> np.ndarray:
@@ -91,7 +92,7 @@ class FeatureStore:
         missing = [name for name in names if name not in self._columns]
         if new := [name for each in sets_with(missing) for name in each.names]:
             self._columns.update(
-                zip(new, _extract(self.population, new, on_disk=True), strict=True)
+                zip(new, _extract(self.population, new, self.on_disk), strict=True)
             )
         matrix = np.empty((len(names), len(rows)))
         for row, name in zip(matrix, names, strict=True):
@@ -103,7 +104,7 @@ class FeatureStore:
         """The population's kernels, with a store for their features."""
         kernels = Kernels.of(self.population)
         is_same = kernels.each is self.population
-        store = self if is_same else FeatureStore(kernels.each)
+        store = self if is_same else FeatureStore(kernels.each, self.on_disk)
         return replace(kernels, each=Described.whole(kernels.each, store))
 
 

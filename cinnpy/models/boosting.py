@@ -1,4 +1,4 @@
-"""XGBoost as a scikit-learn estimator that knows that labels compare only within a group."""
+"""XGBoost as a scikit-learn regressor, with a loss that cares most for the order within a task."""
 
 from __future__ import annotations
 
@@ -12,22 +12,21 @@ from sklearn.base import BaseEstimator, RegressorMixin
 
 from cinnpy.errors import InputError
 
-LARGEST_ERROR = 0.15  # Larger errors pull no harder; labels should span about 1.
-OBJECTIVES = ("centred", "regression", "ranking")
+LARGEST_ERROR = 0.15  # Larger errors pull no harder; targets should span about 1.
+OBJECTIVES = ("centred", "regression")
 FEWEST_ROUNDS, MOST_ROUNDS = 100, 240
 TOTAL_RATE = 32  # The default learning rate, times the rounds.
 FEWEST_GROUPS = 64  # Data of fewer groups keeps as many rows in all as this many groups would.
-OUTLIER_PULL = 3  # How much likelier a row is kept for each unit from its group's median label.
+OUTLIER_BONUS = 3  # How much likelier a row is kept for each unit from its group's median target.
 
 Objective = Callable[[np.ndarray, object], tuple[np.ndarray, np.ndarray]]
 
 
 class XGBoostEstimator(RegressorMixin, BaseEstimator):
-    """Gradient-boosted trees, for labels that compare only within a group.
+    """Gradient-boosted trees, for targets that come in groups, such as a task's speed-ups.
 
     objective: "centred" is Huber regression that forgives each group a constant of its own, so no
-        tree is spent on telling workloads apart. "regression" and "ranking" are XGBoost's squared
-        error and pairwise loss.
+        tree is spent on telling workloads apart. "regression" is XGBoost's squared error.
     rounds, rate: by default 100 to 240 rounds, by the amount of data, at a learning rate to match.
     rows, columns: the shares that each tree sees; XGBoost's `subsample` and `colsample_bytree`.
     group_size: with much data, each group is sampled down to this many rows. A search log mostly
@@ -61,7 +60,7 @@ class XGBoostEstimator(RegressorMixin, BaseEstimator):
         level_weight: Any = None,
         start: XGBoostEstimator | None = None,
     ) -> XGBoostEstimator:
-        """Train on rows of features. `groups` says which rows' labels compare.
+        """Train on rows of features. `groups` says which rows belong to one task.
 
         level_weight: for "centred", how much each row's error counts with nothing forgiven, too.
         start: fitted trees, to which the new ones are added.
@@ -70,52 +69,38 @@ class XGBoostEstimator(RegressorMixin, BaseEstimator):
             raise InputError(
                 f"the objective must be one of {', '.join(OBJECTIVES)}, not {self.objective!r}"
             )
-        labels = np.asarray(y, float)
+        targets = np.asarray(y, float)
         group = np.zeros(len(X), int) if groups is None else pd.factorize(np.asarray(groups))[0]
         weights = np.ones(len(X)) if sample_weight is None else np.asarray(sample_weight, float)
-        kept, weights = sample_groups(group, labels, weights, self.group_size, self.seed)
-        group, labels = group[kept], labels[kept]
+        kept, weights = sample_groups(group, targets, weights, self.group_size, self.seed)
+        group, targets = group[kept], targets[kept]
 
         bins = 64 if len(kept) == len(X) else 32  # On a sample, finer bins only take longer.
-        rounds = self.rounds or min(max(len(labels) // 12, FEWEST_ROUNDS), MOST_ROUNDS)
+        rounds = self.rounds or min(max(len(targets) // 12, FEWEST_ROUNDS), MOST_ROUNDS)
         settings: dict[str, Any] = {
             "max_depth": self.depth,
             "eta": self.rate or min(TOTAL_RATE / rounds, 0.2),
             "subsample": self.rows,
             "colsample_bytree": self.columns,
-            "min_child_weight": min(self.leaf_size, len(labels) // 50),
+            "min_child_weight": min(self.leaf_size, len(targets) // 50),
             "max_bin": bins,
             "seed": self.seed,
         }
         inputs = np.asarray(X)[kept].astype(np.float32)
-        if self.objective == "ranking":
-            settings |= {
-                "objective": "rank:pairwise",
-                "lambdarank_pair_method": "mean",
-                "lambdarank_normalization": False,
-            }
-            matrix = xgboost.QuantileDMatrix(inputs, labels, qid=group, max_bin=bins)
-        else:
-            matrix = xgboost.QuantileDMatrix(inputs, labels, weight=weights, max_bin=bins)
+        matrix = xgboost.QuantileDMatrix(inputs, targets, weight=weights, max_bin=bins)
         objective = None
         if level_weight is not None:
             settings["base_score"] = 0
         if self.objective == "centred":
             level = None if level_weight is None else np.asarray(level_weight)[kept]
-            objective = _centred(group, labels, weights, level)
+            objective = _centred(group, targets, weights, level)
         earlier = None if start is None else start.booster_
         self.booster_ = xgboost.train(settings, matrix, rounds, obj=objective, xgb_model=earlier)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """A score for each row."""
+        """Return each row's predicted target."""
         return self.booster_.inplace_predict(np.ascontiguousarray(X, np.float32)).astype(float)
-
-    def contributions(self, X: Any) -> np.ndarray:
-        """Each feature's part in each row's prediction; the constant is left out."""
-        return self.booster_.predict(
-            xgboost.DMatrix(np.asarray(X, np.float32)), pred_contribs=True
-        )[:, :-1]
 
     @property
     def feature_importances_(self) -> np.ndarray:
@@ -127,9 +112,9 @@ class XGBoostEstimator(RegressorMixin, BaseEstimator):
 
 
 def _centred(
-    group: np.ndarray, labels: np.ndarray, weights: np.ndarray, level: np.ndarray | None
+    group: np.ndarray, targets: np.ndarray, weights: np.ndarray, level: np.ndarray | None
 ) -> Objective:
-    """The gradient and Hessian of Huber's loss, once each group's constant is taken away."""
+    """Return the gradient and Hessian of Huber's loss, once each group's constant is taken away."""
     totals = np.bincount(group, weights)
 
     def mean(errors: np.ndarray) -> np.ndarray:
@@ -139,25 +124,25 @@ def _centred(
         return np.clip(errors, -LARGEST_ERROR, LARGEST_ERROR)
 
     def objective(scores: np.ndarray, _: object) -> tuple[np.ndarray, np.ndarray]:
-        errors = scores - labels
+        errors = scores - targets
         within = errors - mean(errors)
         if level is None:
             return (clipped(within) - mean(clipped(within))) * weights, weights
         # Logarithms of times have long tails, so the constant moves on towards the median.
         for _step in range(2):
             within -= mean(clipped(within))
-        pull = clipped(within) - mean(clipped(within)) + level * clipped(errors)
-        return pull * weights, weights
+        gradient = clipped(within) - mean(clipped(within)) + level * clipped(errors)
+        return gradient * weights, weights
 
     return objective
 
 
 def sample_groups(
-    group: np.ndarray, labels: np.ndarray, weights: np.ndarray, size: int | None, seed: int
+    group: np.ndarray, targets: np.ndarray, weights: np.ndarray, size: int | None, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The rows to learn from, group by group, and their weights.
+    """Return the rows to learn from, group by group, and their weights.
 
-    This is importance sampling. Heavy rows and unusual labels are likelier to be kept, and a row
+    This is importance sampling. Heavy rows and unusual targets are likelier to be kept, and a row
     that was kept with half the chance of another counts twice as much. So each group's loss keeps
     its shape: of 900 records near the best and 100 slow ones, a sample may hold all of the slow
     ones and a quarter of the others, at four times the weight.
@@ -171,8 +156,8 @@ def sample_groups(
     for rows in members:
         chances = np.ones(len(rows))
         if np.count_nonzero(weights[rows]) > size:
-            distance = np.abs(labels[rows] - np.median(labels[rows]))
-            rates = weights[rows] * (1 + OUTLIER_PULL * distance)
+            distance = np.abs(targets[rows] - np.median(targets[rows]))
+            rates = weights[rows] * (1 + OUTLIER_BONUS * distance)
             # A race: each row arrives after a random time, at its own rate, and the first are kept.
             arrivals = rng.exponential(size=len(rows)) / np.maximum(rates, 1e-30)
             deadline = np.partition(arrivals, size)[size]

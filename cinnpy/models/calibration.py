@@ -1,8 +1,8 @@
-"""How large a model's errors are on tasks that it has not seen.
+"""How large a learner's errors are on tasks that it has not seen.
 
-An error in log seconds has two parts. The task's *level* is shared by all of its candidates, so one
-result tells much about it. A candidate's *own* part grows with the perceptrons' disagreement. Both
-have long tails, so they are measured at the 90th percentile, and given the shape of Student's t.
+An error in log seconds has two parts. One is shared by all of a task's candidates, so one result
+tells much about it. The other is the candidate's own, and grows where the perceptrons disagree.
+Both have long tails, so they are measured at the 90th percentile, and shaped as Student's t.
 """
 
 from __future__ import annotations
@@ -14,64 +14,76 @@ import pandas as pd
 from scipy.stats import norm, t
 
 from cinnpy.errors import InputError
+from cinnpy.models.examples import Examples
+from cinnpy.models.perceptrons import Perceptrons
 
 LEAST_DISAGREEMENT, USUAL_DISAGREEMENT = 0.04, 0.08
 DEGREES_OF_FREEDOM = 3
-ANCHORED_AT = 0.9  # The coverage at which an interval is as wide as a normal one.
+MATCHED_COVERAGE = 0.9  # The coverage at which an interval is as wide as a normal one.
 FULL_TASK = 300  # A task with fewer records weighs less. Short logs are of easy operators.
-FEWEST_OF_TASK = 8
-PRIOR_TASKS = 4  # The defaults weigh as much as this many tasks.
+FEWEST_OF_TASK = 8  # A task with fewer records says nothing of the candidates' own errors.
+DEFAULT_TASKS = 4  # The defaults weigh as much as this many tasks.
+MOST_ROWS = 50_000
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """The defaults are for a model with too few tasks to hold any out."""
+    """The sizes of a learner's errors. The defaults are for one that held no task out."""
 
-    shift: float = 0.0  # The usual error, which is added to every label.
-    level: float = 0.4  # The standard deviation of a task's level.
-    own: float = 0.3  # That of a candidate's own part, at the usual disagreement.
+    shift: float = 0.0  # The median error, which is added to every prediction.
+    task_std: float = 0.4
+    candidate_std: float = 0.3  # Where the perceptrons disagree as much as usual.
 
     @staticmethod
-    def of(errors: pd.Series, tasks: np.ndarray, disagreement: np.ndarray | None) -> Calibration:
-        """From errors on held-out tasks. One with few records says nothing of the own part."""
-        by_task, usual = errors.groupby(tasks), Calibration()
+    def of(perceptrons: Perceptrons, rows: np.ndarray, examples: Examples) -> Calibration:
+        """Measure each perceptron's errors on the tasks that it was not trained on."""
+        folds, default = examples.folds(len(perceptrons)), Calibration()
+        chosen = np.flatnonzero(examples.is_timed & (folds >= 0))
+        if not len(chosen):
+            return default
+        chosen = chosen[:: len(chosen) // MOST_ROWS + 1]
+        votes, tasks = perceptrons.predict(rows[chosen]), examples.tasks[chosen]
+        errors = pd.Series(examples.speedups[chosen] - votes[folds[chosen], np.arange(len(chosen))])
+
+        by_task = errors.groupby(tasks)
         levels, counts = by_task.median(), by_task.size()
         weights = counts.clip(upper=FULL_TASK)
-        shift = _blend(usual.shift, _quantile(levels, 0.5, weights), len(levels))
-        level = _blend(usual.level, _deviation(levels - shift, weights), len(levels))
+        shift = _blend(default.shift, _quantile(levels, 0.5, weights), len(levels))
+        task_std = _blend(default.task_std, _std(levels - shift, weights), len(levels))
         if not (is_long := counts >= FEWEST_OF_TASK).any():
-            return Calibration(shift, level)
-        own = (errors - by_task.transform("median")) / _sizes(disagreement, len(errors))
-        spread = _deviation(own, (is_long * weights / counts).loc[tasks])
-        return Calibration(shift, level, _blend(usual.own, spread, is_long.sum()))
+            return Calibration(shift, task_std)
+        own = (errors - by_task.transform("median")) / _disagreement(votes)
+        found = _std(own, (is_long * weights / counts).loc[tasks])
+        return Calibration(shift, task_std, _blend(default.candidate_std, found, is_long.sum()))
 
-    def spreads(self, disagreement: np.ndarray | None, count: int) -> np.ndarray:
-        """The standard deviation of each of `count` candidates' own part."""
-        return self.own * _sizes(disagreement, count)
+    def candidate_stds(self, votes: np.ndarray) -> np.ndarray:
+        """Return the size of each candidate's own error, from the perceptrons' predictions."""
+        return self.candidate_std * _disagreement(votes)
 
 
 def half_width(coverage: float) -> float:
-    """Of the interval that holds this share of errors, in standard deviations."""
+    """Return how many standard deviations to each side hold this share of the errors."""
     if not 0 < coverage < 1:
         raise InputError(f"coverage is a share between 0 and 1, such as 0.9, and not {coverage}")
-    wanted, anchored = t.ppf([(1 + coverage) / 2, (1 + ANCHORED_AT) / 2], DEGREES_OF_FREEDOM)
-    return float(wanted / anchored * norm.ppf((1 + ANCHORED_AT) / 2))
+    wanted, matched = t.ppf([(1 + coverage) / 2, (1 + MATCHED_COVERAGE) / 2], DEGREES_OF_FREEDOM)
+    return float(wanted / matched * norm.ppf((1 + MATCHED_COVERAGE) / 2))
 
 
-def _sizes(disagreement: np.ndarray | None, count: int) -> np.ndarray:
-    if disagreement is None:
-        return np.ones(count)
+def _disagreement(votes: np.ndarray) -> np.ndarray:
+    """Return how much the perceptrons differ on each candidate, over how much they usually do."""
+    if len(votes) < 2:
+        return np.ones(votes.shape[1])
     usual = np.hypot(USUAL_DISAGREEMENT, LEAST_DISAGREEMENT)
-    return np.hypot(disagreement, LEAST_DISAGREEMENT) / usual
+    return np.hypot(votes.std(axis=0), LEAST_DISAGREEMENT) / usual
 
 
 def _quantile(values: pd.Series, share: float, weights: pd.Series) -> float:
     return float(np.quantile(values, share, weights=weights.to_numpy(), method="inverted_cdf"))
 
 
-def _deviation(errors: pd.Series, weights: pd.Series) -> float:
-    return _quantile(errors.abs(), ANCHORED_AT, weights) / half_width(ANCHORED_AT)
+def _std(errors: pd.Series, weights: pd.Series) -> float:
+    return _quantile(errors.abs(), MATCHED_COVERAGE, weights) / half_width(MATCHED_COVERAGE)
 
 
 def _blend(default: float, found: float, tasks: int) -> float:
-    return float((PRIOR_TASKS * default + tasks * found) / (PRIOR_TASKS + tasks))
+    return float((DEFAULT_TASKS * default + tasks * found) / (DEFAULT_TASKS + tasks))

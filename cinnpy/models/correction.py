@@ -1,193 +1,170 @@
-"""A prior belief about candidates, corrected for each task by that task's own measurements.
+"""How measured results correct a model's prior estimate. Three things are added to it, in turn:
 
-The correction is a Gaussian process. It starts from what the priors say, learns how far each is to
-be trusted, and knows where it is unsure.
+1. The prior's errors on the device's other tasks, as a few trees predict them.
+2. The errors that remain on this task's own results, as a Gaussian process predicts them. The
+   process also says how unsure it is, which narrows the intervals near measured candidates.
+3. A penalty for looking like the task's failures, from a second process.
+
+The settings were chosen on the K80's and the MI50's logs.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 
-from cinnpy.errors import InputError
-from cinnpy.models.gaussian_process import GaussianProcess, Points
-from cinnpy.space import Candidate, Candidates
-from cinnpy.space.template import Subject, task_of
+from cinnpy.models.boosting import XGBoostEstimator
+from cinnpy.models.estimates import Estimate, Prior
+from cinnpy.models.gaussian_process import GaussianProcess, Points, choose_inputs, choose_points
+from cinnpy.models.histories import TaskHistory, add_results, by_task, on_same_device, speed_scores
+from cinnpy.space import Candidates
 
-LABEL_POWER = 0.5  # Between speed, which ignores the slow, and its logarithm, which dwells on them.
-MOST_REMEMBERED = 400  # A Gaussian process costs the cube of this.
-CORRECTED_FEATURES = 32  # A task's few measurements cannot weigh more.
+FEWEST_SHARED = 16  # Results of other tasks. Fewer would teach more noise than sense.
+FASTEST_OF_TASK = 4  # This many of each other task's results set the device's level.
+HALF_TRUST_TASKS = 3  # With this many other tasks, half of their error is carried over.
+SHARED_TREES = XGBoostEstimator(rounds=60, depth=4, rate=0.15, rows=0.8, columns=0.5)
 
-# From a model's rows to the process's inputs, which vary by about 1, and the priors' opinions.
-Encoder = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
-Scorer = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # Rows to scores and their spread.
+USUAL_STD = 0.2
+SLOPE_STD = 0.1  # How far the prior may overstate or understate a task's differences.
+LEVEL_LEFT = 0.5  # The share of a task's error that remains once the common error is taken out.
+NOISE = (-2.0, 1.0)  # As `gaussian_process.NOISE`.
+# Larger means more local. A search's first results are slow, and say little of the fast ones.
+FEATURE_STRETCH, ESTIMATE_STRETCH = 3, 32
+FARTHEST_ERROR = 4  # In usual errors. A Gaussian would believe an outlier, so those are clipped.
 
+FAILURE_COST = 1.0  # In log seconds, for a candidate that is sure to fail.
+TOLERATED_RISK = 0.5  # Some failures are the machine's fault, and strike any candidate.
 
-def relative_speed(seconds: np.ndarray, tasks: np.ndarray) -> np.ndarray:
-    """Each task's best time over each of its times; NaN for failures."""
-    return pd.Series(seconds).groupby(tasks).transform("min").to_numpy() / seconds
-
-
-def speed_labels(seconds: np.ndarray) -> np.ndarray:
-    """1 for a task's best candidate, less for slower ones, and 0 for failures."""
-    return np.nan_to_num((np.fmin.reduce(seconds) / seconds) ** LABEL_POWER)
-
-
-@dataclass
-class TaskHistory:
-    """What a model was told of one task. A candidate that is told twice has its later time."""
-
-    rows: dict[int, np.ndarray] = field(default_factory=dict)
-    times: dict[int, float] = field(default_factory=dict)
-
-    @property
-    def matrix(self) -> np.ndarray:
-        return np.array(list(self.rows.values()))
-
-    @property
-    def seconds(self) -> np.ndarray:
-        return np.array(list(self.times.values()))
-
-    @property
-    def labels(self) -> np.ndarray:
-        return speed_labels(self.seconds)
+Corrector = Callable[[Prior], Estimate]
 
 
-class CorrectedModel(ABC):
-    """A cost model that describes each candidate by a row of numbers."""
+class Correction:
+    """The results that a model was told, and what they change in each task's estimates.
 
-    def __init__(self) -> None:
-        self.forget()
+    `importances` says which features the prior leans on, since a process can weigh only a few.
+    """
 
-    def forget(self) -> None:
-        """Drop every task's updates."""
+    def __init__(self, importances: np.ndarray | None) -> None:
+        self.importances = importances
         self.histories: dict[str, TaskHistory] = {}
-        self._learned: dict[tuple[str, str], Any] = {}  # By task and purpose, until an update.
-        # A search asks for a population's scores and then for their spread.
-        self._last_rows: tuple[Candidates, np.ndarray] | None = None
-        self._last_scores: tuple[Candidates, np.ndarray] | None = None
+        self._correctors: dict[str, Corrector] = {}  # Each is fitted when its task is next asked.
+        self._last: tuple[Candidates, Estimate] | None = None
+
+    def add(
+        self,
+        candidates: Candidates,
+        seconds: Sequence[float] | np.ndarray,
+        prior_of: Callable[[Candidates], Prior],
+    ) -> None:
+        """Keep new results, each with its candidate's prior."""
+        add_results(self.histories, candidates, seconds, lambda some: prior_of(some).as_rows())
+        self._correctors, self._last = {}, None
+
+    def apply(self, candidates: Candidates, prior: Prior) -> Estimate:
+        """Return the candidates' corrected estimates."""
+        if self._last is None or self._last[0] is not candidates:
+            found = np.zeros((len(Estimate._fields), len(candidates)))
+            for task, rows in by_task(candidates):
+                if task not in self._correctors:
+                    shared = _fit_other_tasks(on_same_device(self.histories, task))
+                    history = self.histories.get(task)
+                    own = history and self._fit_own_task(history, shared, prior.names)
+                    self._correctors[task] = own or shared
+                found[:, rows] = self._correctors[task](prior if rows.all() else prior[rows])
+            self._last = candidates, Estimate(*found)
+        return self._last[1]
+
+    def _fit_own_task(
+        self, history: TaskHistory, before: Corrector, names: Sequence[str]
+    ) -> Corrector:
+        kept = choose_points(speed_scores(history.seconds))
+        seen, seconds = Prior.from_rows(history.matrix[kept]), history.seconds[kept]
+        ok = np.isfinite(seconds)
+        timed = _fit_errors(seen[ok], seconds[ok], before, self.importances) if ok.any() else before
+        return timed if ok.all() else _fit_failures(seen, ~ok, timed)
 
     def __getstate__(self) -> dict[str, Any]:
-        """What was learned from the updates is learned again when it is needed."""
-        return {**vars(self), "_learned": {}, "_last_rows": None, "_last_scores": None}
-
-    def update(
-        self, candidates: Iterable[Candidate], seconds: Sequence[float] | np.ndarray
-    ) -> None:
-        """Learn from new results, each for its own task. NaN stands for a failure."""
-        population, times = Candidates.of(candidates), np.asarray(seconds, float)
-        if times.shape != (len(population),) or (times <= 0).any():
-            raise InputError(
-                "update takes one positive time for each candidate, or NaN for a failure"
-            )
-        is_own = np.array([t.subject == Subject.CANDIDATE for t in population.templates], bool)
-        own = is_own[population.which]
-        population, times = population[own], np.where(np.isinf(times), np.nan, times)[own]
-        for task, part in by_task(population):
-            keys, rows = population.keys[part].tolist(), self._rows(population[part])
-            history = self.histories.setdefault(task, TaskHistory())
-            history.rows |= zip(keys, rows, strict=True)
-            history.times |= zip(keys, times[part].tolist(), strict=True)
-        self._learned, self._last_rows, self._last_scores = {}, None, None
-
-    def predict(self, candidates: Iterable[Candidate] | Any) -> np.ndarray:
-        """A score for each; higher is faster. Scores compare within one task only."""
-        return self._assess(Candidates.of(candidates))[0].copy()
-
-    def uncertainty(self, candidates: Iterable[Candidate] | Any) -> np.ndarray:
-        """Each score's standard deviation."""
-        return self._assess(Candidates.of(candidates))[1].copy()
-
-    @abstractmethod
-    def _rows(self, population: Candidates) -> np.ndarray:
-        """A row of numbers for each."""
-
-    @abstractmethod
-    def _scorer(self, task: str) -> Scorer:
-        """How it scores a task's rows, after the results so far."""
-
-    def _rows_once(self, population: Candidates) -> np.ndarray:
-        if self._last_rows is None or self._last_rows[0] is not population:
-            self._last_rows = population, self._rows(population) if population else np.zeros(0)
-        return self._last_rows[1]
-
-    def _assess(self, population: Candidates) -> np.ndarray:
-        """A row of scores, and a row of their spreads."""
-        if self._last_scores is None or self._last_scores[0] is not population:
-            found, rows = np.zeros((2, len(population))), self._rows_once(population)
-            for task, part in by_task(population):
-                if (task, "scores") not in self._learned:
-                    self._learned[task, "scores"] = self._scorer(task)
-                found[:, part] = self._learned[task, "scores"](rows if part.all() else rows[part])
-            self._last_scores = population, found
-        return self._last_scores[1]
+        return vars(self) | {"_correctors": {}, "_last": None}
 
 
-def uncorrected(first_scores: Callable[[np.ndarray], np.ndarray]) -> Scorer:
-    """For a task with no result. Scores on no known scale have no known spread, so that is 0."""
-    return lambda rows: (first_scores(rows), np.zeros(len(rows)))
+def _fit_other_tasks(others: list[TaskHistory]) -> Corrector:
+    """Fit trees to the prior's errors on the other tasks."""
+    if sum(np.isfinite(history.seconds).sum() for history in others) < FEWEST_SHARED:
+        return lambda prior: Estimate(prior.log_seconds, prior.candidate_std, prior.task_std)
+    seconds = np.concatenate([history.seconds for history in others])
+    tasks = np.repeat(np.arange(len(others)), [len(history.rows) for history in others])
+    ok = np.isfinite(seconds)
+    seen = Prior.from_rows(np.concatenate([history.matrix for history in others])[ok])
+    errors, tasks = np.log(seconds[ok]) - seen.log_seconds, tasks[ok]
+    trees = clone(SHARED_TREES).fit(seen.features, errors, tasks)
+    # The trees learn no level. The fastest set it, since the slow say little of the fast.
+    places = pd.Series(seconds[ok]).groupby(tasks).rank(method="first").to_numpy()
+    is_fast = places <= FASTEST_OF_TASK
+    level = np.median(errors[is_fast] - trees.predict(seen.features[is_fast]))
+    # One task's errors may be its own quirk. The more tasks agree, the more it is the device's.
+    trust = len(set(tasks)) / (len(set(tasks)) + HALF_TRUST_TASKS)
+
+    def correct(prior: Prior) -> Estimate:
+        error = trust * (level + trees.predict(prior.features))
+        return Estimate(prior.log_seconds + error, prior.candidate_std, prior.task_std)
+
+    return correct
 
 
-def corrected(history: TaskHistory, encode: Encoder, floor: float = 0) -> Scorer:
-    """Fit the process to what the priors' mean misses of the labels, raised to the `floor`."""
-    labels = np.maximum(history.labels, floor)
-    kept = most_telling(labels)
-    inputs, opinions = encode(history.matrix[kept])
-    missed = labels[kept] - _mean_opinion(opinions)
-    offset, scale, centre = missed.mean(), max(missed.std(), 0.05), opinions.mean(axis=0)
+def _fit_errors(
+    seen: Prior, seconds: np.ndarray, before: Corrector, importances: np.ndarray | None
+) -> Corrector:
+    """Fit a process to the errors that `before` leaves, each over its candidate's usual error."""
+    expected = before(seen).log_seconds
+    errors, fastest = np.log(seconds) - expected, expected.min()
+    median = np.median(errors)
+    reach = FARTHEST_ERROR * np.maximum(_usual_error(seen), np.median(np.abs(errors - median)))
+    errors = errors.clip(median - reach, median + reach)
+    # A search's first results are often slow for reasons of their own. So only the error that
+    # nearly all of them have in common moves every estimate. The process fits the remainder.
+    common = np.clip(0, *np.quantile(errors, [0.1, 0.9])) * (len(errors) - 1) / (len(errors) + 1)
+    # The features are chosen by what a level and a slope leave unexplained.
+    lines = np.column_stack([np.ones(len(errors)), expected - fastest])
+    unexplained = errors - lines @ np.linalg.lstsq(lines, errors)[0]
+    inputs_of = choose_inputs(seen.features, importances, unexplained)
 
-    def points(inputs: np.ndarray, opinions: np.ndarray) -> Points:
-        return Points(inputs, (opinions - centre) / scale, np.ones(len(inputs)))
+    def points(prior: Prior, start: np.ndarray) -> Points:
+        inputs = [FEATURE_STRETCH * inputs_of(prior.features), ESTIMATE_STRETCH * start]
+        slope = SLOPE_STD * (start - fastest) / _usual_error(prior)
+        level = LEVEL_LEFT * prior.task_std / _usual_error(prior)
+        return Points(np.column_stack(inputs), slope[:, None], level)
 
-    process = GaussianProcess.fit(points(inputs, opinions), (missed - offset) / scale)
+    remainder = (errors - common) / _usual_error(seen)
+    process = GaussianProcess.fit(points(seen, expected), remainder, NOISE)
 
-    def score(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        inputs, opinions = encode(rows)
-        mean, deviation = process.predict(points(inputs, opinions))
-        return _mean_opinion(opinions) + offset + scale * mean, scale * deviation
+    def correct(prior: Prior) -> Estimate:
+        start, unit = before(prior).log_seconds, _usual_error(prior)
+        mean, std = process.predict(points(prior, start))
+        return Estimate(start + common + unit * mean, unit * std, unit * np.sqrt(process.noise))
 
-    return score
-
-
-def _mean_opinion(opinions: np.ndarray) -> np.ndarray:
-    return opinions.sum(axis=1) / max(opinions.shape[1], 1)
-
-
-def most_telling(labels: np.ndarray) -> np.ndarray:
-    """The results to remember. Past the limit, half are the best, and the rest are spread."""
-    kept = np.argsort(-labels, kind="stable")
-    if len(kept) <= MOST_REMEMBERED:
-        return kept
-    half = MOST_REMEMBERED // 2
-    return np.append(kept[:half], kept[np.linspace(half, len(kept) - 1, half).astype(int)])
-
-
-def squashed_columns(
-    seen: np.ndarray, weights: np.ndarray | None, missed: np.ndarray
-) -> Callable[[np.ndarray], np.ndarray]:
-    """A function from rows to a process's inputs, which are some of their features.
-
-    Half are those with the most weight in the prior, and half those that follow what it missed.
-    """
-    varied = np.flatnonzero(np.ptp(seen, axis=0) > 0)
-    ranks = pd.DataFrame(seen[:, varied]).rank().to_numpy()
-    follows = np.abs((missed - missed.mean()) @ ranks) / ranks.std(axis=0)
-    merits = [follows] if weights is None else [weights[varied], follows]
-    orders = [np.argsort(-each, kind="stable") for each in merits]
-    chosen = varied[pd.unique(np.column_stack(orders).ravel())[:CORRECTED_FEATURES]]
-    # Features span orders of magnitude, each around a size of its own.
-    sizes = np.abs(seen[:, chosen])
-    unit = np.maximum(np.median(sizes, axis=0), 0.1 * sizes.mean(axis=0))
-    spread = np.maximum(np.arcsinh(seen[:, chosen] / unit).std(axis=0), 0.2)
-    return lambda rows: np.nan_to_num(np.arcsinh(rows[:, chosen] / unit) / spread)
+    return correct
 
 
-def by_task(population: Candidates) -> list[tuple[str, np.ndarray]]:
-    """Each task, and a mask of its candidates."""
-    tasks = [task_of(template) for template in population.templates]
-    names, numbers = np.unique(tasks, return_inverse=True)
-    rows = numbers[population.which]
-    return [(str(names[number]), rows == number) for number in np.unique(rows)]
+def _usual_error(prior: Prior) -> np.ndarray:
+    """Return each candidate's unit of error. Results soon explain the largest, hence the root."""
+    return np.sqrt(USUAL_STD * prior.candidate_std)
+
+
+def _fit_failures(seen: Prior, failed: np.ndarray, before: Corrector) -> Corrector:
+    """Fit a process to 1 for each failure and 0 for the others. Far from them all, it gives 0."""
+    inputs_of = choose_inputs(seen.features, None, failed.astype(float))
+
+    def points(prior: Prior) -> Points:
+        inputs = [FEATURE_STRETCH * inputs_of(prior.features), ESTIMATE_STRETCH * prior.log_seconds]
+        return Points(np.column_stack(inputs), prior.features[:, :0], 0 * prior.log_seconds)
+
+    process = GaussianProcess.fit(points(seen), failed.astype(float), NOISE)
+
+    def correct(prior: Prior) -> Estimate:
+        risk, estimate = process.predict(points(prior))[0], before(prior)
+        penalty = FAILURE_COST * np.clip((risk - TOLERATED_RISK) / (1 - TOLERATED_RISK), 0, 1)
+        return estimate._replace(log_seconds=estimate.log_seconds + penalty)
+
+    return correct

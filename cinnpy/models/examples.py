@@ -1,10 +1,7 @@
-"""What a model of time learns from: kernels, and how much faster they were than a first guess.
+"""What every learner learns from: kernels, and how much faster they were than their baselines.
 
-The first guess is the *anchor*. The formula ranks less well than the trees that correct it, so the
-anchor takes only half of its slowdown over the workload's bound, on a log scale. With a bound of
-1 ms and a formula that says 9 ms, it is 3 ms. If the kernel took 2 ms, its label is log(3 / 2).
-
-Only whole programs are timed. So each kernel gets its program's label, and its share of the weight.
+A kernel whose baseline is 3 ms and that took 2 ms has the target log(3 / 2). Only whole programs
+are timed, so each kernel gets its program's speed-up, and its share of the program's weight.
 """
 
 from __future__ import annotations
@@ -14,75 +11,70 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from cinnpy.errors import InputError
 from cinnpy.models.boosting import sample_groups
-from cinnpy.models.correction import relative_speed
 from cinnpy.space.kernels import Kernels
 
-ESTIMATE, OVER_BOUND = "estimated_seconds", "estimate_over_bound"
+# Search logs are short of slow candidates, and some failures are the machine's fault.
+SLOW_WEIGHT, FAILURE_WEIGHT = 4.0, 0.3
 # A task's level, the error that all of its candidates share, counts this much beside their order.
 LEVEL_WEIGHT = 0.3
 FAILURE_OVER_SLOWEST = 1.1
 
 
-def anchor_seconds(frame: pd.DataFrame) -> np.ndarray:
-    """Of each row of features."""
-    return frame[ESTIMATE].to_numpy() / np.sqrt(np.maximum(frame[OVER_BOUND].to_numpy(), 1))
-
-
-def record_weights(seconds: np.ndarray, tasks: np.ndarray) -> np.ndarray:
-    """Search logs are short of slow candidates, and some failures are the machine's fault."""
-    speed = relative_speed(seconds, tasks)
-    return np.where(np.isnan(speed), 0.3, np.where(speed < 0.5, 4.0, 1.0))
+def relative_speed(seconds: np.ndarray, tasks: np.ndarray) -> np.ndarray:
+    """Return each task's best time over each of its times, with NaN for failures."""
+    return pd.Series(seconds).groupby(tasks).transform("min").to_numpy() / seconds
 
 
 @dataclass(frozen=True)
 class Examples:
-    """One number in each array for each kernel."""
+    """Training examples. Each array has one number for each kernel."""
 
-    labels: np.ndarray
+    speedups: np.ndarray  # The target: the logarithm of the baseline over the measured time.
     tasks: np.ndarray  # Numbered from 0.
     weights: np.ndarray
     level_weights: np.ndarray  # Times `weights`. It is 0 for a failure, which has no true time.
 
     @staticmethod
     def of(
-        anchors: np.ndarray,
-        kernels: Kernels,
-        seconds: np.ndarray,
-        tasks: np.ndarray,
-        weights: np.ndarray,
+        baselines: np.ndarray, kernels: Kernels, seconds: np.ndarray, tasks: np.ndarray
     ) -> Examples:
-        """From the kernels' anchors, and their programs' times, tasks and weights.
+        """Make the examples from the kernels' baselines, and their programs' times and tasks.
 
-        A failure counts as a little slower than its task's slowest, and no better than is usual.
+        A failure counts as a little slower than its task's slowest, and no better than the median.
         """
-        totals, failed, owners = kernels.total(anchors), np.isnan(seconds), kernels.owners
-        labels = np.log(totals / seconds)
+        if not np.isfinite(seconds).any():
+            raise InputError("there is no ok record to learn from")
+        totals, failed, owners = kernels.total(baselines), np.isnan(seconds), kernels.owners
+        speedups = np.log(totals / seconds)
         slowest = pd.Series(seconds).groupby(tasks).transform("max").to_numpy()
-        at_best = np.fmin(np.log(totals / slowest / FAILURE_OVER_SLOWEST), np.nanmedian(labels))
+        at_best = np.fmin(np.log(totals / slowest / FAILURE_OVER_SLOWEST), np.nanmedian(speedups))
+        is_slow = relative_speed(seconds, tasks) < 0.5
+        weights = np.where(failed, FAILURE_WEIGHT, np.where(is_slow, SLOW_WEIGHT, 1))
         # The level is that of the records as they are, so their weights are taken out of it.
-        level_weights = np.where(failed, 0, LEVEL_WEIGHT / np.maximum(weights, 1))
+        level_weights = np.where(failed, 0, LEVEL_WEIGHT / weights)
         return Examples(
-            np.where(failed, at_best, labels)[owners],
+            np.where(failed, at_best, speedups)[owners],
             pd.factorize(np.asarray(tasks))[0][owners],
-            weights[owners] * anchors / totals[owners],
+            weights[owners] * baselines / totals[owners],
             level_weights[owners],
         )
 
     @property
     def is_timed(self) -> np.ndarray:
-        """Which are of programs that did not fail."""
+        """A mask of the kernels whose programs did not fail."""
         return self.level_weights > 0
 
     def thinned(self, size: int, seed: int) -> tuple[np.ndarray, Examples]:
-        """The positions of about `size` of each task, if there are many, and those examples."""
-        kept, weights = sample_groups(self.tasks, self.labels, self.weights, size, seed)
+        """Sample about `size` of each task, if there are many. Returns their positions and them."""
+        kept, weights = sample_groups(self.tasks, self.speedups, self.weights, size, seed)
         return kept, Examples(
-            self.labels[kept], self.tasks[kept], weights, self.level_weights[kept]
+            self.speedups[kept], self.tasks[kept], weights, self.level_weights[kept]
         )
 
     def folds(self, count: int) -> np.ndarray:
-        """Each one's fold. With too few tasks to spare any, all are -1."""
+        """Return each example's fold. With too few tasks to spare any, all are -1."""
         if count < 2 or len(set(self.tasks[self.is_timed])) < count:
             return np.full(len(self.tasks), -1)
         return np.searchsorted(np.unique(self.tasks[self.is_timed]), self.tasks) % count
@@ -90,7 +82,7 @@ class Examples:
     def draw(
         self, allowed: np.ndarray, shape: tuple[int, ...], rng: np.random.Generator
     ) -> np.ndarray:
-        """Random positions, by weight. Those along the last axis are of one task.
+        """Draw random positions, by weight. Those along the last axis are of one task.
 
         A task is drawn by the root of its weight, so that long logs do not drown short ones.
         """

@@ -1,4 +1,14 @@
-"""The built-in cost model: a feature set joined to an estimator."""
+"""The default cost model. It estimates a candidate's time in three steps:
+
+1. A roofline formula gives each kernel a *baseline* time.
+2. The visitor extracts the kernel's features, and from them the *learner* predicts its speed-up
+   over the baseline. The kernels' times add up to the *prior* estimate. `fit` trains the learner.
+3. The *correction* adds the error that the prior has made on this task's measured candidates.
+   `update` gives it those results, and leaves the learner as it is.
+
+With a baseline of 3 ms and a predicted speed-up of 1.5, the prior is 2 ms. If similar candidates
+took 10% longer than their priors, the estimate is 2.2 ms, and the score is -log(0.0022).
+"""
 
 from __future__ import annotations
 
@@ -12,37 +22,32 @@ import pandas as pd
 from cinnpy.data import Dataset, load_dataset
 from cinnpy.errors import InputError
 from cinnpy.features.extraction import extract_columns, extract_features, kernels_of
-from cinnpy.features.sets import KNOBS, feature_names, unknown_features
-from cinnpy.models import ranking
-from cinnpy.models.beliefs import FIRST, OWN
+from cinnpy.features.sets import KNOBS, feature_names
+from cinnpy.models import novelty
 from cinnpy.models.boosting import XGBoostEstimator
-from cinnpy.models.correction import Scorer
-from cinnpy.models.examples import ESTIMATE, OVER_BOUND, Examples, anchor_seconds, record_weights
-from cinnpy.models.kernel_times import KernelTimes, added_trees
-from cinnpy.models.novelty import card_of
-from cinnpy.models.seconds import NO_IDEA, SecondsModel, program_rows
+from cinnpy.models.calibration import half_width
+from cinnpy.models.correction import Correction
+from cinnpy.models.estimates import Estimate, Prior
+from cinnpy.models.examples import Examples
+from cinnpy.models.formula import Formula
+from cinnpy.models.histories import TaskHistory
+from cinnpy.models.learner import Learner
+from cinnpy.models.online import OnlineCorrection
 from cinnpy.space import Candidate, Candidates
-from cinnpy.space.kernels import Kernels
 
-ON_TENSOR_CORES = "tensor_share"
-# Standard deviations in log seconds, of a candidate's own error and of its task's level.
-FORMULA_SPREADS, CLOCK_SPREADS = (0.5, 0.8), (0.3, 0.4)
+AnyCandidates = Iterable[Candidate] | Any  # Candidates, a list of them, or a dataset.
 
 
-class FeatureModel(SecondsModel):
-    """A cost model made of a feature set and an estimator.
+class FeatureModel:
+    """A cost model in seconds, made of a feature set and an estimator.
 
-    `fit` trains it on many tasks, and `update` then corrects it by one task's results. A model that
-    was never fitted starts from the roofline formula, and trains its estimator on the updates.
+    features, columns: the feature set, and if not all of its features, which.
+    estimator: a scikit-learn regressor, ranker or pipeline; by default `XGBoostEstimator()`.
+        Whichever it is, it learns a kernel's log speed-up over the roofline formula.
+    perceptrons: how many small networks learn the same beside it. With 0 it stands alone.
+    seed: the perceptrons' seed.
 
-    By default it learns each kernel's time, with XGBoost and this many small `perceptrons`, and a
-    score is minus the logarithm of the seconds. It learns `labels` in place of time if the
-    estimator is any other scikit-learn regressor, if the features lack the formula's estimate, or
-    if a subclass has its own labels. Its seconds may then be in another order than its scores.
-
-    The estimator gets `groups` and `sample_weight` if it takes them. `columns` narrows the set to
-    some of its features. A subclass may add columns in `frame`. A model that was fitted to no
-    kernel on tensor cores leaves those to the formula.
+    Until `fit` is called, the prior is the formula, and the estimator learns from the updates.
     """
 
     def __init__(
@@ -51,259 +56,179 @@ class FeatureModel(SecondsModel):
         estimator: Any = None,
         columns: Sequence[str] | None = None,
         perceptrons: int = 4,
+        seed: int = 0,
     ) -> None:
-        super().__init__()
         if perceptrons < 0:
             raise InputError(f"perceptrons must be 0 or more, not {perceptrons}")
         self.features = features
         self.estimator = XGBoostEstimator() if estimator is None else estimator
-        self.columns: list[str] = list(columns or ())
-        if not self.columns and features != KNOBS:
-            self.columns = feature_names(features)
+        self.columns = tuple(columns or (() if features == KNOBS else feature_names(features)))
         self.perceptrons = perceptrons
-        self.fitted = False
-        self.times: KernelTimes | None = None  # Once it has learned time.
-        self.clock: XGBoostEstimator | None = None  # Once it has learned labels.
-        self.card = {}
+        self.seed: int = seed
+
+        self.learner: Learner | None = None
+        self.inputs = list(self.columns)  # The columns that the learner reads.
+        self.card: dict[str, Any] = {}  # What it was trained on.
         self.trained_tasks: frozenset[str] = frozenset()
         self.knows_tensor_cores = False
-        self._columns_before_fit: list[str] | None = None
-        self.learns_time = False  # `fit` decides.
+        self._last_prior: tuple[Candidates, Prior] | None = None
+        self.forget()
 
-    @property
-    def offered_columns(self) -> list[str]:
-        """The columns that it was given. `fit` narrows `columns` to those that vary."""
-        return self.columns if self._columns_before_fit is None else self._columns_before_fit
+    def predict(self, candidates: AnyCandidates) -> np.ndarray:
+        """Return each candidate's score: minus the logarithm of its estimated seconds."""
+        population = Candidates.of(candidates)
+        return -self.correction.apply(population, self._prior(population)).log_seconds
+
+    def update(self, candidates: AnyCandidates, seconds: Sequence[float] | np.ndarray) -> None:
+        """Correct each task's estimates by its new results. NaN stands for a failure."""
+        self.correction.add(Candidates.of(candidates), seconds, self._prior)
 
     def fit(self, dataset: Dataset | str | Path) -> Self:
-        """Train on a dataset's records, and forget all that was learned before."""
+        """Train the learner on a dataset's records, and forget all that was learned before."""
         data = load_dataset(dataset).own
-        self.columns, self._columns_before_fit = self.offered_columns, None
-        self.learns_time = self._can_learn_time()
-        kernels, frame = self.kernel_frame(data)
-        self.columns = self._with_added_columns(frame)
-        return self._fit(frame, kernels, data.seconds, data.tasks, card_of(data))
-
-    def fit_frame(
-        self,
-        frame: pd.DataFrame,
-        seconds: np.ndarray,
-        tasks: np.ndarray,
-        card: dict | None = None,
-        clock: bool = True,
-    ) -> Self:
-        """`fit`, from a frame that holds the model's columns, with a row for each program."""
-        self.learns_time = self._can_learn_time()
-        return self._fit(frame, Kernels.undivided(frame), seconds, tasks, card or {}, clock)
-
-    def fine_tune(self, dataset: Dataset | str | Path) -> Self:
-        """Train on from what it has learned, as for a new device. It forgets the tasks' updates."""
-        if not (self.fitted and isinstance(self.estimator, XGBoostEstimator)):
-            raise InputError("fine-tuning needs a fitted XGBoost model, such as pretrained-gpu")
-        data = load_dataset(dataset).own
-        _check_has_times(data.seconds)
-        kernels, frame = self.kernel_frame(data)
-        _check_has_columns(frame, self.columns)
-        inputs, seconds, tasks = frame[self.columns], data.seconds, data.tasks
-        if self.times is not None:
-            examples = self._examples(frame, kernels, seconds, tasks)
-            self.times = self.times.fine_tuned(inputs.to_numpy(), examples)
-            self.estimator = self.times.trees
-        else:
-            trees = added_trees(self.estimator, len(inputs))
-            labels, weights = self.labels(seconds, tasks), self.weights(seconds, tasks)
-            trees.fit(inputs, labels, tasks, weights, start=self.estimator)
-            self.estimator = trees.set_params(**self.estimator.get_params())
-            self.clock = self._clock(frame, seconds, tasks)
-        self.card = card_of(data, earlier=self.card)
-        self.trained_tasks |= frozenset(tasks)
-        self.knows_tensor_cores |= _has_tensor_cores(frame)
+        kernels = kernels_of(data)
+        features, formula = self.frame(kernels.each), Formula.of(kernels.each)
+        examples = Examples.of(formula.baseline, kernels, data.seconds, data.tasks)
+        # A column that never varies teaches nothing, and would only slow prediction down.
+        inputs = [name for name in features if _varies(features[name])] or list(features)
+        self.learner = Learner.fit(
+            features[inputs], examples, self.estimator, self.perceptrons, self.seed
+        )
+        self.estimator, self.inputs = self.learner.estimator, inputs
+        self.card, self.trained_tasks = novelty.card_of(data), frozenset(data.tasks)
+        self.knows_tensor_cores = bool(formula.on_tensor_cores.any())
         self.forget()
         return self
 
-    def labels(self, seconds: np.ndarray, tasks: np.ndarray) -> np.ndarray:
-        """What it learns in place of time: a blend of speed, its logarithm and its rank."""
-        return ranking.rank_labels(seconds, tasks)
+    def _prior(self, candidates: Candidates) -> Prior:
+        """Return the candidates' features, and their estimates before any correction."""
+        if self._last_prior and self._last_prior[0] is candidates:
+            return self._last_prior[1]  # A search asks for scores, and then for their uncertainty.
+        kernels = kernels_of(candidates)
+        features, formula = self.read_inputs(kernels.each), Formula.of(kernels.each)
+        log_seconds, candidate_std, task_std = formula.estimate()
+        # A learner that has seen no tensor cores leaves such kernels to the formula.
+        unlearned = formula.on_tensor_cores & (self.fitted and not self.knows_tensor_cores)
+        if self.learner is not None and len(features):
+            speedup, std = self.learner.predict(features)
+            log_seconds = np.where(unlearned, log_seconds, np.log(formula.baseline) - speedup)
+            candidate_std = np.where(unlearned, candidate_std, std)
+            task_std = np.where(unlearned | formula.is_missing, task_std, self.learner.task_std)
+        rows = np.column_stack([features.to_numpy(float), unlearned])
+        prior = Prior(rows, log_seconds, candidate_std, task_std, self.inputs).summed(kernels)
+        self._last_prior = candidates, novelty.widened(prior, candidates, self.card)
+        return self._last_prior[1]
 
-    def weights(self, seconds: np.ndarray, tasks: np.ndarray) -> np.ndarray:
-        """Search logs are short of slow candidates, and some failures are the machine's fault."""
-        return record_weights(seconds, tasks)
-
-    def frame(self, candidates: Iterable[Candidate] | Any) -> pd.DataFrame:
-        """The model's features, by name."""
+    def frame(self, candidates: AnyCandidates) -> pd.DataFrame:
+        """Return the candidates' features. A subclass may add columns."""
         if self.features != KNOBS:
-            names = dict.fromkeys([*self.offered_columns, *self.columns, ESTIMATE])
-            if OVER_BOUND in names or self.learns_time:
-                names |= dict.fromkeys([OVER_BOUND, ON_TENSOR_CORES])
-            unknown = unknown_features(names)  # A subclass adds those, or they are an error later.
-            return extract_columns(candidates, [name for name in names if name not in unknown])
-        frame = extract_features(candidates, KNOBS)
-        missing = [name for name in self.columns if name not in frame and "=" not in name]
-        if missing and len(frame):
-            raise InputError(
-                f"the model needs the knobs {', '.join(missing)}, which these candidates lack"
-            )
-        return frame.reindex(columns=self.columns or frame.columns, fill_value=0.0)
+            return extract_columns(candidates, self.columns)
+        knobs = extract_features(candidates, KNOBS)
+        return knobs.filter(self.columns) if self.columns else knobs
 
-    def kernel_frame(self, candidates: Iterable[Candidate] | Any) -> tuple[Kernels, pd.DataFrame]:
-        """The kernels and their features. A subclass's `frame` is asked about whole programs."""
-        if self.learns_time and type(self).frame is FeatureModel.frame:
-            kernels = kernels_of(candidates)
-            return kernels, self.frame(kernels.each)
-        frame = self.frame(candidates)
-        return Kernels.undivided(frame), frame
+    def read_inputs(self, kernels: Candidates) -> pd.DataFrame:
+        """Return the features that the learner reads, in its order."""
+        features = self.frame(kernels)
+        if not self.fitted and not self.histories:
+            self.inputs = list(features)
+        # A column such as "order=row" is missing if no candidate has that value.
+        missing = [name for name in self.inputs if name not in features and "=" not in name]
+        if missing and len(features):
+            raise InputError(f"the model needs {', '.join(missing)}, which these candidates lack")
+        return features.reindex(columns=self.inputs, fill_value=0.0)
 
-    def predict_frame(self, frame: pd.DataFrame) -> np.ndarray:
-        """The fitted model's scores, with no task's correction. Each row counts as one kernel."""
-        rows = self._rows_of(frame)
-        if self.learns_time:
-            return -rows[:, FIRST]
-        return ranking.fitted_scores(self.estimator, self.columns, rows)
+    def uncertainty(self, candidates: AnyCandidates) -> np.ndarray:
+        """Return the standard deviation of each candidate's score, within its task."""
+        population = Candidates.of(candidates)
+        return self.correction.apply(population, self._prior(population)).candidate_std.copy()
+
+    def predict_seconds(self, candidates: AnyCandidates) -> np.ndarray:
+        """Return each candidate's estimated seconds. They improve with the task's updates."""
+        return np.exp(self._estimate(candidates).log_seconds)
+
+    def predict_interval(
+        self, candidates: AnyCandidates, coverage: float = 0.9
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the low and the high seconds between which this share of measurements lies."""
+        log_seconds, candidate_std, task_std = self._estimate(candidates)
+        reach = half_width(coverage) * np.hypot(candidate_std, task_std)
+        return np.exp(log_seconds - reach), np.exp(log_seconds + reach)
+
+    def _estimate(self, candidates: AnyCandidates) -> Estimate:
+        population = Candidates.of(candidates)
+        estimate = self.correction.apply(population, self._prior(population))
+        if (estimate.task_std >= Formula.UNKNOWN_STD).any():
+            raise InputError("a table of knobs has no formula, so its seconds need some updates")
+        return estimate
+
+    def unfamiliar(self, candidates: AnyCandidates) -> list[str]:
+        """Name the candidates' devices, types and kinds of operator that it was not trained on."""
+        return novelty.unfamiliar(Candidates.of(candidates), self.card)
+
+    def forget(self) -> None:
+        """Drop every task's updates."""
+        self._last_prior = None
+        self.correction: Correction = (
+            Correction(self.learner.importances)
+            if self.learner
+            else OnlineCorrection(self.estimator)
+        )
+
+    def fine_tune(self, dataset: Dataset | str | Path) -> Self:
+        """Train on from what it has learned, as for a new device. It forgets the tasks' updates."""
+        if self.learner is None or not isinstance(self.estimator, XGBoostEstimator):
+            raise InputError("fine-tuning needs a fitted XGBoost model, such as pretrained-gpu")
+        data = load_dataset(dataset).own
+        kernels = kernels_of(data)
+        features, formula = self.read_inputs(kernels.each), Formula.of(kernels.each)
+        examples = Examples.of(formula.baseline, kernels, data.seconds, data.tasks)
+        self.learner = self.learner.fine_tuned(features, examples, self.seed)
+        self.estimator = self.learner.estimator
+        self.card = novelty.card_of(data, earlier=self.card)
+        self.trained_tasks |= frozenset(data.tasks)
+        self.knows_tensor_cores |= bool(formula.on_tensor_cores.any())
+        self.forget()
+        return self
 
     def importances(self) -> pd.Series:
-        """Each feature's share in the fitted estimator, the largest first."""
+        """Return each feature's share in the fitted estimator, the largest first."""
         if not self.fitted or not hasattr(self.estimator, "feature_importances_"):
             raise InputError("importances need a fitted estimator that has feature_importances_")
-        shares = pd.Series(self.estimator.feature_importances_, self.columns)
-        return shares.sort_values(ascending=False)
+        gains = pd.Series(self.estimator.feature_importances_, self.inputs, dtype=float)
+        return (gains / (gains.sum() or 1)).sort_values(ascending=False)
 
     def save(self, path: str | Path) -> None:
-        """As XGBoost's UBJSON, or a skops archive for other estimators. .xz or .gz compresses."""
+        """Write a file that `load_model` reads, updates included. .xz or .gz compresses it."""
         from cinnpy.models.saving import save_feature_model
 
         save_feature_model(self, path)
 
+    @property
+    def fitted(self) -> bool:
+        """Whether it has been trained on a dataset."""
+        return self.learner is not None
+
+    @property
+    def histories(self) -> dict[str, TaskHistory]:
+        """The results that `update` was given, by task."""
+        return self.correction.histories
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_last_prior": None}
+
     def __repr__(self) -> str:
-        records = self.card.get("records", "some")
-        state = f"fitted on {records} records" if self.fitted else "not fitted"
+        state = f"fitted on {self.card.get('records')} records" if self.fitted else "not fitted"
         learners = type(self.estimator).__name__
-        if self.times is not None and self.perceptrons:
+        if self.learner and self.perceptrons:
             learners += f" and {self.perceptrons} perceptrons"
-        return f"<model: {len(self.columns)} features of {self.features}, {learners}, {state}>"
-
-    def _can_learn_time(self) -> bool:
-        return (
-            type(self.estimator) is XGBoostEstimator
-            and self.estimator.objective != "ranking"
-            and {ESTIMATE, OVER_BOUND} <= set(self.offered_columns)
-            and getattr(self.labels, "__func__", None) is FeatureModel.labels
-        )
-
-    def _fit(
-        self,
-        frame: pd.DataFrame,
-        kernels: Kernels,
-        seconds: np.ndarray,
-        tasks: np.ndarray,
-        card: dict,
-        clock: bool = True,
-    ) -> Self:
-        _check_has_times(seconds)
-        self._columns_before_fit = self.offered_columns
-        names = self.columns or list(frame)
-        _check_has_columns(frame, names)
-        # A column that never varies teaches nothing, and would only slow prediction down.
-        self.columns = [name for name in names if _varies(frame[name])] or names
-        self.times = self.clock = None
-        if self.learns_time:
-            rows = frame[self.columns].to_numpy(np.float32)
-            examples = self._examples(frame, kernels, seconds, tasks)
-            self.times = KernelTimes.fit(rows, examples, self.estimator, self.perceptrons)
-            self.estimator = self.times.trees
-        else:
-            labels, weights = self.labels(seconds, tasks), self.weights(seconds, tasks)
-            self.estimator = ranking.fit_copy(
-                self.estimator, frame[self.columns], labels, groups=tasks, sample_weight=weights
-            )
-            self.clock = self._clock(frame, seconds, tasks) if clock else None
-        self.fitted, self.card, self.trained_tasks = True, card, frozenset(tasks)
-        self.knows_tensor_cores = _has_tensor_cores(frame)
-        self.forget()
-        return self
-
-    def _examples(
-        self, frame: pd.DataFrame, kernels: Kernels, seconds: np.ndarray, tasks: np.ndarray
-    ) -> Examples:
-        weights = np.asarray(self.weights(seconds, tasks), float)
-        return Examples.of(anchor_seconds(frame), kernels, seconds, tasks, weights)
-
-    def _clock(
-        self, frame: pd.DataFrame, seconds: np.ndarray, tasks: np.ndarray
-    ) -> XGBoostEstimator | None:
-        if ESTIMATE not in frame or not (frame[ESTIMATE] > 0).all():
-            return None
-        return ranking.fit_clock(frame[self.columns], frame[ESTIMATE].to_numpy(), seconds, tasks)
-
-    def _with_added_columns(self, frame: pd.DataFrame) -> list[str]:
-        """The model's columns, and those that a subclass's `frame` gives beyond them."""
-        if self.features == KNOBS:
-            return self.columns
-        return list(dict.fromkeys([*self.columns, *unknown_features(frame)]))
-
-    def _first_rows(self, population: Candidates) -> np.ndarray:
-        kernels, frame = self.kernel_frame(population)
-        if not self.fitted and not self.histories:
-            self.columns = self._with_added_columns(frame) or list(frame)
-        _check_has_columns(frame, self.columns)
-        return program_rows(self._rows_of(frame), kernels)
-
-    def _rows_of(self, frame: pd.DataFrame) -> np.ndarray:
-        """Its columns, whether the row is left to the formula, and the first estimate."""
-        features, is_new = frame[self.columns].to_numpy(float), self._is_new(frame)
-        estimates = np.tile(NO_IDEA, (len(frame), 1))
-        if ESTIMATE in frame:
-            estimates[:, FIRST] = np.log(np.maximum(frame[ESTIMATE], 1e-12))
-            estimates[:, OWN:] = FORMULA_SPREADS
-        known = ~is_new
-        if self.times is not None and known.any():
-            labels, spreads = self.times.predict(features[known])
-            estimates[known, FIRST] = np.log(anchor_seconds(frame)[known]) - labels
-            estimates[known, OWN:] = self.times.calibration.level
-            estimates[known, OWN] = spreads
-        elif self.clock is not None and known.any() and ESTIMATE in frame:
-            estimates[known, FIRST] += self.clock.predict(features[known])
-            estimates[known, OWN:] = CLOCK_SPREADS
-        return np.column_stack([features, is_new, estimates])
-
-    def _is_new(self, frame: pd.DataFrame) -> np.ndarray:
-        """Which of them use tensor cores, if the estimator was fitted to none that do."""
-        can_tell = (self.learns_time or OVER_BOUND in self.columns) and ON_TENSOR_CORES in frame
-        if self.fitted and can_tell and not self.knows_tensor_cores:
-            return frame[ON_TENSOR_CORES].to_numpy() > 0
-        return np.zeros(len(frame), bool)
-
-    def _feature_weights(self) -> np.ndarray | None:
-        weights = getattr(self.estimator, "feature_importances_", None) if self.fitted else None
-        return None if weights is None else np.append(weights, 0)
-
-    def _scorer(self, task: str) -> Scorer:
-        if self.learns_time:
-            return super()._scorer(task)
-        history = self.histories.get(task)
-        if self.fitted:
-            return ranking.fitted_scorer(self.estimator, self.columns, history)
-        return ranking.online_scorer(self.estimator, self.columns, history, self._others(task))
+        return f"<model: {len(self.inputs)} features of {self.features}, {learners}, {state}>"
 
 
 def default_features(candidates: Candidates) -> str:
-    """The feature set that all of them have."""
+    """Return the name of the feature set that all of these candidates have."""
     return KNOBS if any(each.features == KNOBS for each in candidates.templates) else "full"
 
 
-def _has_tensor_cores(frame: pd.DataFrame) -> bool:
-    return bool(np.any(frame.get(ON_TENSOR_CORES, 0) > 0))
-
-
 def _varies(column: pd.Series) -> bool:
-    """A missing value differs from every number, and trees can learn from that."""
+    """Return whether a column has two values. NaN counts, since trees can learn from it."""
     return column.min() < column.max() or 0 < column.count() < len(column)
-
-
-def _check_has_times(seconds: np.ndarray) -> None:
-    if not np.isfinite(seconds).any():
-        raise InputError("there is no ok record to learn from")
-
-
-def _check_has_columns(frame: pd.DataFrame, names: list[str]) -> None:
-    if missing := [name for name in names if name not in frame]:
-        raise InputError(f"unknown features: {', '.join(map(str, missing))}")

@@ -1,31 +1,35 @@
-"""A Gaussian process, for the few measurements of one task. It knows what it does not know."""
+"""A Gaussian process: a regression for one task's few results, which says how unsure it is."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.linalg import cho_factor, cho_solve, solve_triangular
 from scipy.optimize import minimize
 
-# Log-normal beliefs, as (centre, spread), about the variances in units of the labels' own.
+# Log-normal priors on the variances, as (mean, standard deviation), in units of the targets' own.
 SIGNAL, NOISE, SLOPE = (-0.5, 1.0), (-3.5, 1.5), (-1.0, 1.0)
 LENGTH_SPREAD = 0.6
 STEPS = 25
+MOST_POINTS = 400  # A fit costs the cube of this.
+MOST_INPUTS = 32  # A task's few results cannot weigh more features.
 
 
 class Points(NamedTuple):
     """Where a process is fitted or asked. Each array has a row for each point."""
 
     inputs: np.ndarray  # They should vary by about 1.
-    lines: np.ndarray  # What the labels may follow in a straight line, such as a prior's opinion.
-    level: np.ndarray  # How far the one constant that all labels share may move this one.
+    lines: np.ndarray  # What the targets may follow in a straight line, such as a prior's score.
+    level: np.ndarray  # How far the one constant that all targets share may move this one.
 
 
 @dataclass(frozen=True)
 class GaussianProcess:
-    """labels = a constant + a linear function + a smooth function of the inputs + noise.
+    """targets = a constant + a linear function + a smooth function of the inputs + noise.
 
-    The labels should lie around 0, and vary by about 1.
+    The targets should lie around 0, and vary by about 1.
     """
 
     seen: Points
@@ -38,15 +42,15 @@ class GaussianProcess:
 
     @staticmethod
     def fit(
-        seen: Points, y: np.ndarray, noise_belief: tuple[float, float] = NOISE
+        seen: Points, y: np.ndarray, noise_prior: tuple[float, float] = NOISE
     ) -> "GaussianProcess":
-        """With the variances and the inputs' lengths that make these labels likeliest."""
+        """Choose the variances and the inputs' length scales that make these targets likeliest."""
         inputs, width = seen.inputs, seen.inputs.shape[1]
         lines, levels = seen.lines @ seen.lines.T, np.outer(seen.level, seen.level)
-        beliefs = np.array(
+        priors = np.array(
             [
                 SIGNAL,
-                noise_belief,
+                noise_prior,
                 SLOPE,
                 *[(0.5 * np.log(max(width, 1)) + 0.5, LENGTH_SPREAD)] * width,
             ]
@@ -59,11 +63,11 @@ class GaussianProcess:
             return whole, signal * smooth, signal * gradient, scaled
 
         def loss(logs: np.ndarray) -> tuple[float, np.ndarray]:
-            """The negative log posterior of the hyperparameters, and its gradient."""
+            """Return the negative log posterior of the hyperparameters, and its gradient."""
             whole, smooth, gradient, scaled = covariance(logs)
             factor = cho_factor(whole, lower=True, check_finite=False)
             inverse = cho_solve(factor, np.eye(len(y)), check_finite=False)
-            weights, doubt = inverse @ y, (logs - beliefs[:, 0]) / beliefs[:, 1]
+            weights, surprise = inverse @ y, (logs - priors[:, 0]) / priors[:, 1]
             pull = inverse - np.outer(weights, weights)
             along = pull * gradient
             by_length = along.sum(axis=0) @ scaled**2 - (scaled * (along @ scaled)).sum(axis=0)
@@ -72,13 +76,13 @@ class GaussianProcess:
                 np.trace(pull) * np.exp(logs[1]),
                 (pull * lines).sum() * np.exp(logs[2]),
             ]
-            value = y @ weights / 2 + np.log(np.diag(factor[0])).sum() + doubt @ doubt / 2
-            return value, np.append(np.divide(by_variance, 2), by_length) + doubt / beliefs[:, 1]
+            value = y @ weights / 2 + np.log(np.diag(factor[0])).sum() + surprise @ surprise / 2
+            return value, np.append(np.divide(by_variance, 2), by_length) + surprise / priors[:, 1]
 
-        bounds = [(mean - 4 * spread, mean + 4 * spread) for mean, spread in beliefs]
+        bounds = [(mean - 4 * spread, mean + 4 * spread) for mean, spread in priors]
         logs = minimize(
             loss,
-            beliefs[:, 0],
+            priors[:, 0],
             jac=True,
             method="L-BFGS-B",
             bounds=bounds,
@@ -90,7 +94,7 @@ class GaussianProcess:
         return GaussianProcess(seen, np.exp(logs[3:]), signal, noise, slope, factor, weights)
 
     def predict(self, points: Points) -> tuple[np.ndarray, np.ndarray]:
-        """The expected labels, and their standard deviations without the noise."""
+        """Return the expected targets, and their standard deviations without the noise."""
         seen = self.seen
         smooth = _matern(points.inputs / self.lengths, seen.inputs / self.lengths)[0]
         between = self.signal * smooth + self.slope * points.lines @ seen.lines.T
@@ -101,8 +105,38 @@ class GaussianProcess:
         return between @ self.weights, np.sqrt(np.maximum(variance, 0))
 
 
+def choose_points(scores: np.ndarray) -> np.ndarray:
+    """Return the positions of the results to fit: all, or the best half and a spread of others."""
+    kept = np.argsort(-scores, kind="stable")
+    if len(kept) <= MOST_POINTS:
+        return kept
+    half = MOST_POINTS // 2
+    return np.append(kept[:half], kept[np.linspace(half, len(kept) - 1, half).astype(int)])
+
+
+def choose_inputs(
+    seen: np.ndarray, importances: np.ndarray | None, errors: np.ndarray
+) -> Callable[[np.ndarray], np.ndarray]:
+    """Return a function from rows of features to a process's inputs, which are some of them.
+
+    Half are the most important ones, and half those that correlate most with the errors.
+    """
+    varied = np.flatnonzero(np.ptp(seen, axis=0) > 0)
+    ranks = pd.DataFrame(seen[:, varied]).rank().to_numpy()
+    merits = [np.abs((errors - errors.mean()) @ ranks) / ranks.std(axis=0)]
+    if importances is not None:
+        merits.insert(0, np.pad(importances, (0, seen.shape[1] - len(importances)))[varied])
+    orders = [np.argsort(-each, kind="stable") for each in merits]
+    chosen = varied[pd.unique(np.column_stack(orders).ravel())[:MOST_INPUTS]]
+    # Features span orders of magnitude, each around a size of its own.
+    sizes = np.abs(seen[:, chosen])
+    unit = np.maximum(np.median(sizes, axis=0), 0.1 * sizes.mean(axis=0))
+    spread = np.maximum(np.arcsinh(seen[:, chosen] / unit).std(axis=0), 0.2)
+    return lambda rows: np.nan_to_num(np.arcsinh(rows[:, chosen] / unit) / spread)
+
+
 def _matern(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The Matérn 3/2 kernel, and what multiplies a squared difference in its derivative."""
+    """Return the Matérn 3/2 kernel, and what multiplies a squared difference in its derivative."""
     squares = (a**2).sum(axis=1)[:, None] + (b**2).sum(axis=1) - 2 * a @ b.T
     distance = np.sqrt(3 * np.maximum(squares, 0))
     decay = np.exp(-distance)

@@ -12,53 +12,113 @@ from cinnpy.errors import InputError
 from cinnpy.features.extraction import extract_features
 from cinnpy.features.sets import KNOBS
 from cinnpy.models.boosting import XGBoostEstimator
-from cinnpy.models.correction import CorrectedModel, Scorer, corrected, speed_labels, uncorrected
+from cinnpy.models.gaussian_process import GaussianProcess, Points, choose_points
+from cinnpy.models.histories import TaskHistory, add_results, speed_scores
 from cinnpy.space import Candidates, Table
 from cinnpy.space.table import Level, are_numbers
 
-Prior = Callable[[Candidates], np.ndarray]  # An opinion of each: 1 for the best, less for others.
-TRUSTING_TRIALS, HEEDED_EVERY = 24, 3
+PriorScores = Callable[[Candidates], np.ndarray]  # From elsewhere: 1 for the best, less for others.
+Scorer = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # Rows to scores and their stds.
+
+TRUSTING_TRIALS, TRUSTED_EVERY = 24, 3  # After so many trials, only every third fit uses priors.
 SLOW_SHARE = 0.3  # How slow the slowest are says little about the fastest, so they count as equal.
-OPINION_SCALE = 4  # As inputs, the priors' opinions should vary by about 1, like the knobs.
+PRIOR_SCALE = 4  # As inputs, the priors' scores should vary by about 1, like the knobs.
 
 
-class KnobModel(CorrectedModel):
+class KnobModel:
     """A Gaussian process over one table's knobs, which learns how far to trust each prior.
 
     Priors find their own favourites soon, and then hide a peak that only this task has. So after a
     while, most rounds do without them.
     """
 
-    def __init__(self, table: Table, priors: Sequence[Prior] = ()) -> None:
-        super().__init__()
+    def __init__(self, table: Table, priors: Sequence[PriorScores] = ()) -> None:
         self.priors = priors
+        self.histories: dict[str, TaskHistory] = {}
         self._coordinates = [_coordinates(levels) for levels in table.levels]
         self._size_terms = _size_terms(table)
-        self._rounds = 0
+        self._fits = 0
+        self._scorer: Scorer | None = None  # It is fitted when it is next needed.
+        self._last: tuple[Candidates, tuple[np.ndarray, np.ndarray]] | None = None
 
-    def _rows(self, population: Candidates) -> np.ndarray:
-        """The knobs' coordinates, the config's size, and then each prior's opinion."""
-        columns = population.values.T
+    def update(self, candidates: Candidates, seconds: np.ndarray) -> None:
+        """Keep new results. NaN stands for a failure."""
+        add_results(self.histories, candidates, seconds, self._rows)
+        self._scorer = self._last = None
+
+    def predict(self, candidates: Candidates) -> np.ndarray:
+        """Return each config's score, which is about 1 for the best so far."""
+        return self._scores(candidates)[0].copy()
+
+    def uncertainty(self, candidates: Candidates) -> np.ndarray:
+        """Return each score's standard deviation."""
+        return self._scores(candidates)[1].copy()
+
+    def _scores(self, candidates: Candidates) -> tuple[np.ndarray, np.ndarray]:
+        if self._last is None or self._last[0] is not candidates:
+            self._scorer = self._scorer or self._fit()
+            self._last = candidates, self._scorer(self._rows(candidates))
+        return self._last[1]
+
+    def _rows(self, candidates: Candidates) -> np.ndarray:
+        """Return the knobs' coordinates, the config's size, and then each prior's score."""
+        columns = candidates.values.T
         knobs = [each[values] for each, values in zip(self._coordinates, columns, strict=True)]
         size = sum(each[values] for each, values in zip(self._size_terms, columns, strict=True))
-        return np.column_stack([*knobs, size, *(prior(population) for prior in self.priors)])
+        return np.column_stack([*knobs, size, *(prior(candidates) for prior in self.priors)])
 
-    def _scorer(self, task: str) -> Scorer:
-        if (history := self.histories.get(task)) is None:
-            return uncorrected(lambda rows: rows[:, rows.shape[1] - len(self.priors) :].sum(axis=1))
-        self._rounds += 1
-        heeds = len(history.rows) < TRUSTING_TRIALS or self._rounds % HEEDED_EVERY == 0
+    def _split(self, rows: np.ndarray) -> list[np.ndarray]:
+        return np.hsplit(rows, [rows.shape[1] - len(self.priors)])
+
+    def _fit(self) -> Scorer:
+        if not self.histories:
+            return lambda rows: (self._split(rows)[1].sum(axis=1), np.zeros(len(rows)))
+        (history,) = self.histories.values()
+        self._fits += 1
+        uses_priors = len(history.rows) < TRUSTING_TRIALS or self._fits % TRUSTED_EVERY == 0
 
         def encode(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            knobs, opinions = np.hsplit(rows, [rows.shape[1] - len(self.priors)])
-            opinions = opinions if heeds else opinions[:, :0]
-            return np.hstack([knobs, OPINION_SCALE * opinions]), opinions
+            knobs, priors = self._split(rows)
+            priors = priors if uses_priors else priors[:, :0]
+            return np.hstack([knobs, PRIOR_SCALE * priors]), priors
 
-        return corrected(history, encode, floor=np.quantile(history.labels, SLOW_SHARE))
+        return fit_speeds(history, encode, np.quantile(speed_scores(history.seconds), SLOW_SHARE))
+
+
+def fit_speeds(
+    history: TaskHistory,
+    encode: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
+    floor: float,
+) -> Scorer:
+    """Fit a process to what the priors' mean misses of the speeds, once raised to the `floor`.
+
+    `encode` turns rows into the process's inputs, and a column of scores for each prior.
+    """
+
+    def mean_of(priors: np.ndarray) -> np.ndarray:
+        return priors.sum(axis=1) / max(priors.shape[1], 1)
+
+    speeds = np.maximum(speed_scores(history.seconds), floor)
+    kept = choose_points(speeds)
+    inputs, priors = encode(history.matrix[kept])
+    errors = speeds[kept] - mean_of(priors)
+    offset, scale, centre = errors.mean(), max(errors.std(), 0.05), priors.mean(axis=0)
+
+    def points(inputs: np.ndarray, priors: np.ndarray) -> Points:
+        return Points(inputs, (priors - centre) / scale, np.ones(len(inputs)))
+
+    process = GaussianProcess.fit(points(inputs, priors), (errors - offset) / scale)
+
+    def score(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        inputs, priors = encode(rows)
+        mean, std = process.predict(points(inputs, priors))
+        return mean_of(priors) + offset + scale * mean, scale * std
+
+    return score
 
 
 def _coordinates(levels: Sequence[Level]) -> np.ndarray:
-    """A row for each level: its rank, and whether it is a power of two, as hardware likes."""
+    """Return a row for each of a knob's values: its rank, and whether it is a power of two."""
     if not are_numbers(levels):
         return np.eye(len(levels)) * 1.5
     ranks = np.arange(len(levels))
@@ -68,7 +128,7 @@ def _coordinates(levels: Sequence[Level]) -> np.ndarray:
 
 
 def _size_terms(table: Table) -> list[np.ndarray]:
-    """What each level of each knob adds to a config's *size*, which varies by about 1.
+    """Return what each value of each knob adds to a config's *size*, which varies by about 1.
 
     The size is the logarithm of the product of the knobs that look like counts. Threads, tiles and
     unrolling multiply up to what a kernel asks of the device, and no one knob shows that.
@@ -84,12 +144,12 @@ def _size_terms(table: Table) -> list[np.ndarray]:
 
 
 class TaskPrior:
-    """Another task's records as an opinion: a config's own time there, or else a prediction."""
+    """Scores configs by another task's records: by their speed there, or else by a prediction."""
 
     def __init__(self, data: Dataset) -> None:
         self._data = data
-        self._labels = speed_labels(data.seconds)
-        measured = pd.Series(self._labels, _config_keys(data.candidates))
+        self._speeds = speed_scores(data.seconds)
+        measured = pd.Series(self._speeds, _config_keys(data.candidates))
         self._measured = measured[~measured.index.duplicated(keep="last")]
 
     @cached_property
@@ -99,19 +159,19 @@ class TaskPrior:
     @cached_property
     def _trees(self) -> XGBoostEstimator:
         trees = XGBoostEstimator("regression", rounds=150, columns=1, group_size=None)
-        return trees.fit(self._frame, self._labels)
+        return trees.fit(self._frame, self._speeds)
 
     def __call__(self, population: Candidates) -> np.ndarray:
-        opinions = self._measured.reindex(_config_keys(population)).to_numpy(copy=True)
-        if (missing := np.isnan(opinions)).any():
+        scores = self._measured.reindex(_config_keys(population)).to_numpy(copy=True)
+        if (missing := np.isnan(scores)).any():
             frame = extract_features(population[missing], KNOBS)
             frame = frame.reindex(columns=self._frame.columns, fill_value=0)
-            opinions[missing] = self._trees.predict(frame)
-        return opinions
+            scores[missing] = self._trees.predict(frame)
+        return scores
 
 
-def task_priors(data: Dataset, table: Table) -> list[Prior]:
-    """One for each of the data's tasks that has the table's knobs, and some time."""
+def task_priors(data: Dataset, table: Table) -> list[PriorScores]:
+    """Return a prior for each of the data's tasks that has the table's knobs, and some time."""
     alike = np.array([set(t.knobs) == set(table.knobs) for t in data.candidates.templates], bool)
     if len(data) and not alike.any():
         raise InputError(f"a prior must have the same knobs: {', '.join(sorted(table.knobs))}")

@@ -1,12 +1,17 @@
 """What a model has seen, so that it can say when a task is unlike its training data."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from cinnpy.data import Dataset
 from cinnpy.ir import nodes as ir
-from cinnpy.space import Sketch
+from cinnpy.models.estimates import Prior
+from cinnpy.space import Candidates, Sketch
+from cinnpy.space.template import Template
 from cinnpy.workloads import Definition, Workload
 
 # For each thing that is new, the standard deviation that it adds to a task's level in log seconds,
@@ -17,9 +22,9 @@ UNKNOWN_TO_THE_MODEL = {"devices": "the device {}", "types": "the type {}", "ope
 Traits = Mapping[str, Sequence[str]]  # Some "devices", "types" and "operators".
 
 
-def traits_of(sketches: Iterable[Sketch]) -> Traits:
-    """All that occur among them."""
-    distinct = {(sketch.device, sketch.workload) for sketch in sketches}
+def traits_of(templates: Iterable[Template]) -> Traits:
+    """Return the devices, types and kinds of operator of these sketches. A table has none."""
+    distinct = {(each.device, each.workload) for each in templates if isinstance(each, Sketch)}
     return {
         "devices": sorted({device for device, _ in distinct}),
         "types": sorted({buffer.dtype for _, work in distinct for buffer in work.inputs}),
@@ -28,9 +33,9 @@ def traits_of(sketches: Iterable[Sketch]) -> Traits:
 
 
 def card_of(data: Dataset, earlier: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """What a model was trained on: this data, after whatever its `earlier` card says."""
+    """Describe what a model was trained on: this data, after whatever its `earlier` card says."""
     templates = [template for template, _, _ in data.candidates.groups()]
-    traits = traits_of(each for each in templates if isinstance(each, Sketch))
+    traits = traits_of(templates)
     card: dict[str, Any] = {"records": len(data), "tasks": len(set(data.tasks)), **traits}
     card["devices"] = sorted({each.device for each in templates})
     if earlier is None:
@@ -40,23 +45,45 @@ def card_of(data: Dataset, earlier: Mapping[str, Any] | None = None) -> dict[str
     return {**earlier, **sums, **{kind: sorted(set(sums[kind])) for kind in traits if kind in sums}}
 
 
-def new_traits(sketch: Sketch, seen: Traits) -> Traits:
-    """Those of the sketch that are not among the seen. A kind that was not recorded is left out."""
+def new_traits(template: Template, seen: Traits) -> Traits:
+    """Return a sketch's traits that were not seen. A kind that was not recorded is left out."""
     new = {
         kind: [name for name in names if name not in seen.get(kind, names)]
-        for kind, names in traits_of([sketch]).items()
+        for kind, names in traits_of([template]).items()
     }
     return {kind: names for kind, names in new.items() if names}
 
 
+def widened(prior: Prior, candidates: Candidates, seen: Traits) -> Prior:
+    """Return the prior, with larger errors for the candidates that have new traits."""
+    candidate_std, task_std = prior.candidate_std.copy(), prior.task_std.copy()
+    for template, rows, _ in candidates.groups():
+        for kind in new_traits(template, seen):
+            added, factor = WIDENING[kind]
+            task_std[rows] = np.hypot(task_std[rows], added)
+            candidate_std[rows] *= factor
+    return replace(prior, candidate_std=candidate_std, task_std=task_std)
+
+
+def unfamiliar(candidates: Candidates, seen: Traits) -> list[str]:
+    """Name the candidates' new traits, each once."""
+    found = [
+        UNKNOWN_TO_THE_MODEL[kind].format(name)
+        for template, _, _ in candidates.groups()
+        for kind, names in new_traits(template, seen).items()
+        for name in names
+    ]
+    return list(dict.fromkeys(found))
+
+
 def unfamiliar_warning(new: Sequence[str]) -> str:
-    """A sentence for what a model's `unfamiliar` gave."""
+    """Return a sentence for what a model's `unfamiliar` gave."""
     return f"the model was not trained on {' or '.join(new)}, so its intervals are wider"
 
 
 @lru_cache(maxsize=4096)
 def operator_kind(work: Workload) -> str:
-    """What it is by its structure, since a name says nothing of a user's or an imported one."""
+    """Name a workload's kind by its structure, since a user's own name for it says nothing."""
     kinds = [_reduction_kind(stage) for stage in work.stages if stage.reduce_axes]
     if len(kinds) > 1:
         return "chain of reductions"
@@ -77,7 +104,7 @@ def _reduction_kind(stage: Definition) -> str:
 
 
 def _transposes(stage: Definition) -> bool:
-    """Whether the axis that is innermost in its output is an outer one of an input."""
+    """Return whether the innermost axis of the stage's output is an outer one of an input."""
     moving = {axis for axis, extent in stage.all_axes if extent != ir.as_expr(1)}
     innermost = set([axis for axis in stage.axes if axis in moving][-1:])
     for load in stage.loads:

@@ -1,4 +1,4 @@
-"""A committee of small multilayer perceptrons, in NumPy.
+"""A few small multilayer perceptrons, in NumPy, whose predictions are averaged.
 
 Trees draw steps and perceptrons draw slopes, so their errors differ, and their mean beats either.
 Each member is trained without its own share of the tasks. That gives honest errors to calibrate
@@ -17,9 +17,10 @@ import numpy as np
 from cinnpy.models.boosting import LARGEST_ERROR
 from cinnpy.models.examples import Examples
 
-WIDTHS = (96, 48)  # Of the hidden layers.
-TASKS_IN_BATCH, ROWS_OF_TASK = 8, 32
-ROWS, STEPS = (800, 10_000, 100_000, 400_000), (100, 1200, 1200, 4000)  # For so many, so many.
+WIDTHS = (64, 32)  # Of the hidden layers.
+TASKS_IN_BATCH, ROWS_OF_TASK = 8, 16
+# Training steps, interpolated from the number of rows.
+ROWS, STEPS = (800, 10_000, 100_000, 400_000), (100, 1200, 1200, 4000)
 RATE, DECAY = 4e-3, 0.4  # Of AdamW.
 # One random shift of the inputs for each task of a batch, so that no member can learn the tasks
 # by heart. Differences within a task stay as they are.
@@ -30,7 +31,7 @@ CHUNK = 2048  # Rows whose activations fit in the cache.
 
 @dataclass(frozen=True)
 class Scaling:
-    """From features that span orders of magnitude to inputs that vary by about 1."""
+    """Turns features that span orders of magnitude into inputs that vary by about 1."""
 
     unit: np.ndarray  # A small value of each feature. Above it, the scale is logarithmic.
     centre: np.ndarray
@@ -38,7 +39,7 @@ class Scaling:
 
     @staticmethod
     def of(rows: np.ndarray) -> Scaling:
-        """The one that suits these rows."""
+        """Return the scaling that suits these rows."""
         some = np.nan_to_num(rows[:: max(len(rows) // 5000, 1)]).astype(np.float32)
         small = [np.quantile(size[size > 0], 0.1) if size.any() else 1 for size in np.abs(some.T)]
         unit = np.array(small, np.float32)
@@ -46,51 +47,58 @@ class Scaling:
         return Scaling(unit, squashed.mean(axis=0), np.maximum(squashed.std(axis=0), 0.2))
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        """A missing value counts as a usual one."""
+        """Return the rows' inputs. A missing value counts as the mean."""
         inputs = (np.arcsinh(rows.astype(np.float32) / self.unit) - self.centre) / self.spread
         return np.where(np.isnan(inputs), 0, inputs.clip(-LARGEST_INPUT, LARGEST_INPUT))
 
 
 @dataclass(frozen=True)
-class Committee:
+class Perceptrons:
     """Perceptrons of one shape. `layers` holds each layer's weights and then its biases."""
 
     scaling: Scaling
     layers: tuple[np.ndarray, ...]
 
     @staticmethod
-    def untrained(rows: np.ndarray, members: int, rng: np.random.Generator) -> Committee:
-        """With random weights, but a last layer of zeros, so that it has no opinion yet."""
+    def untrained(rows: np.ndarray, members: int, rng: np.random.Generator) -> Perceptrons:
+        """Start with random weights, but a last layer of zeros, so that all predict 0."""
         layers = []
         for inputs, outputs in pairwise((rows.shape[1], *WIDTHS, 1)):
             size = 0 if outputs == 1 else inputs**-0.5
             layers.append(rng.uniform(-size, size, (members, inputs, outputs)).astype(np.float32))
             layers.append(np.zeros((members, 1, outputs), np.float32))
-        return Committee(Scaling.of(rows), tuple(layers))
+        return Perceptrons(Scaling.of(rows), tuple(layers))
 
     def __len__(self) -> int:
         return len(self.layers[0])
 
     def predict(self, rows: np.ndarray) -> np.ndarray:
-        """Members x rows."""
+        """Return each member's prediction for each row, as an array of members x rows."""
         parts = np.array_split(rows, len(rows) // CHUNK + 1)
         outputs = [_forward(self.layers, self.scaling(part))[-1][:, :, 0] for part in parts]
         return np.concatenate(outputs, axis=1).astype(float)
 
-    def trained(self, rows: np.ndarray, examples: Examples, rng: np.random.Generator) -> Committee:
-        """After training on from its present weights, by Adam."""
+    def trained(
+        self, rows: np.ndarray, examples: Examples, rng: np.random.Generator
+    ) -> Perceptrons:
+        """Return the perceptrons after training on from their present weights, by AdamW."""
         steps = int(np.interp(len(rows), ROWS, STEPS))
         folds = examples.folds(len(self))
         shape = (steps, TASKS_IN_BATCH, ROWS_OF_TASK)
         drawn = [examples.draw(folds != member, shape, rng) for member in range(len(self))]
-        inputs, layers = self.scaling(rows), [each.copy() for each in self.layers]
+        # A frame's array lies column by column, and every batch would gather its rows cell by cell.
+        inputs = np.ascontiguousarray(self.scaling(rows))
+        layers = [each.copy() for each in self.layers]
         means, squares = ([np.zeros_like(each) for each in layers] for _ in range(2))
         for step, batch in enumerate(np.stack(drawn, axis=1), start=1):
             shift = rng.standard_normal((*batch.shape[:2], 1, inputs.shape[1]), np.float32)
-            shifted = (inputs[batch] + TASK_NOISE * shift).reshape(len(self), -1, inputs.shape[1])
-            outputs = _forward(layers, shifted)
-            errors = outputs[-1].reshape(batch.shape) - examples.labels[batch]
-            gradients = _backward(layers, outputs, _pull(errors, examples.level_weights[batch]))
+            shifted = inputs.take(batch, axis=0)
+            shifted += TASK_NOISE * shift
+            outputs = _forward(layers, shifted.reshape(len(self), -1, inputs.shape[1]))
+            errors = outputs[-1].reshape(batch.shape) - examples.speedups[batch]
+            gradients = _backward(
+                layers, outputs, _loss_gradient(errors, examples.level_weights[batch])
+            )
             rate = RATE * min(10 * step / steps, 1 - step / steps)  # Up quickly, and down slowly.
             unbiased = rate * (1 - 0.99**step) ** 0.5 / (1 - 0.9**step)
             for each, gradient, mean, square in zip(layers, gradients, means, squares, strict=True):
@@ -101,29 +109,31 @@ class Committee:
 
 
 def _forward(layers: tuple[np.ndarray, ...] | list[np.ndarray], inputs: np.ndarray) -> list:
-    """The inputs, and each layer's outputs."""
+    """Return the inputs, and each layer's outputs."""
     outputs = [inputs]
     for number in range(0, len(layers), 2):
-        sums = outputs[-1] @ layers[number] + layers[number + 1]
-        outputs.append(sums if number + 2 == len(layers) else np.maximum(sums, 0))
+        sums = outputs[-1] @ layers[number]
+        sums += layers[number + 1]  # In place, since new arrays cost as much as the product.
+        outputs.append(sums if number + 2 == len(layers) else np.maximum(sums, 0, out=sums))
     return outputs
 
 
-def _backward(layers: list[np.ndarray], outputs: list, pull: np.ndarray) -> list[np.ndarray]:
-    """The gradient for each of `layers`, from that of the last outputs."""
+def _backward(layers: list[np.ndarray], outputs: list, slope: np.ndarray) -> list[np.ndarray]:
+    """Return the gradient of each of `layers`, from `slope`, that of the last outputs."""
     gradients: list[np.ndarray] = []
-    pull = pull.reshape(outputs[-1].shape).astype(np.float32)
+    slope = slope.reshape(outputs[-1].shape).astype(np.float32)
     for weights, inputs in zip(layers[-2::-2], outputs[-2::-1], strict=True):
-        gradients[:0] = [inputs.mT @ pull, pull.sum(axis=1, keepdims=True)]
+        gradients[:0] = [inputs.mT @ slope, slope.sum(axis=1, keepdims=True)]
         if inputs is not outputs[0]:
-            pull = (pull @ weights.mT) * (inputs > 0)
+            slope = slope @ weights.mT
+            slope *= inputs > 0
     return gradients
 
 
-def _pull(errors: np.ndarray, level_weights: np.ndarray) -> np.ndarray:
-    """The gradient of the trees' loss, for errors whose last axis runs over one task's rows."""
-    within = (errors - np.median(errors, axis=-1, keepdims=True)).clip(
-        -LARGEST_ERROR, LARGEST_ERROR
-    )
+def _loss_gradient(errors: np.ndarray, level_weights: np.ndarray) -> np.ndarray:
+    """Return the gradient of the trees' loss. The errors' last axis runs over one task's rows."""
+    middle = np.sort(errors)[..., ROWS_OF_TASK // 2 - 1 : ROWS_OF_TASK // 2 + 1]
+    median = middle.mean(axis=-1, keepdims=True)  # np.median takes ten times as long.
+    within = (errors - median).clip(-LARGEST_ERROR, LARGEST_ERROR)
     level = level_weights * errors.clip(-LARGEST_ERROR, LARGEST_ERROR)
     return within - within.mean(axis=-1, keepdims=True) + level

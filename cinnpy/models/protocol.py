@@ -15,10 +15,10 @@ class CostModel(Protocol):
     """A cost model: any class with these two methods. `uncertainty(candidates)` is a third."""
 
     def update(self, candidates: Candidates, seconds: np.ndarray) -> object:
-        """One task's new results; NaN where a candidate failed."""
+        """Learn from one task's new results. The seconds are NaN where a candidate failed."""
 
     def predict(self, candidates: Candidates) -> Any:
-        """One finite score for each; higher is faster."""
+        """Return one finite score for each candidate; higher is faster."""
 
 
 @runtime_checkable
@@ -34,7 +34,7 @@ class HasUncertainty(Protocol):
     """A model that says how sure it is. A search then also tries what it is unsure of."""
 
     def uncertainty(self, candidates: Candidates) -> Any:
-        """The standard deviation of each one's score."""
+        """Return the standard deviation of each candidate's score."""
 
 
 @runtime_checkable
@@ -42,18 +42,18 @@ class EstimatesSeconds(Protocol):
     """A model that also says how long a candidate takes."""
 
     def predict_seconds(self, candidates: Candidates) -> Any:
-        """One estimate for each."""
+        """Return each candidate's estimated seconds."""
 
 
 def checked_scores(model: CostModel, candidates: Candidates) -> np.ndarray:
-    """The model's scores, or an error that says how they break the protocol."""
+    """Return the model's scores, or raise an error that says how they break the protocol."""
     return checked_numbers(
         model.predict(candidates), len(candidates), f"{type(model).__name__}.predict"
     )
 
 
 def checked_numbers(given: Any, count: int, method: str) -> np.ndarray:
-    """What a model's method returned, as one finite number for each of `count` candidates."""
+    """Check that a model's method returned one finite number for each of `count` candidates."""
     try:
         numbers = np.asarray(given, float)
     except (TypeError, ValueError):
@@ -73,11 +73,10 @@ class RandomModel:
         self._rng = np.random.default_rng(seed)
 
     def update(self, candidates: Candidates, seconds: np.ndarray) -> None:
-        """It learns nothing."""
-        pass
+        """Ignore the results."""
 
     def predict(self, candidates: Iterable[Candidate] | Any) -> np.ndarray:
-        """A random score for each."""
+        """Return a random score for each candidate."""
         return self._rng.random(len(Candidates.of(candidates)))
 
 
@@ -89,10 +88,10 @@ class CommonKnobsModel:
     """
 
     def update(self, candidates: Candidates, seconds: np.ndarray) -> None:
-        pass
+        """Ignore the results."""
 
     def predict(self, candidates: Iterable[Candidate] | Any) -> np.ndarray:
-        """The mean, over a candidate's knobs, of the share of candidates with the same value."""
+        """Return the mean, over a candidate's knobs, of the share that has the same value."""
         population = Candidates.of(candidates)
         scores = np.zeros(len(population))
         for _, rows, values in population.groups():
@@ -108,13 +107,12 @@ class AnalyticalModel:
     """A cost model that is the roofline formula of the feature `estimated_seconds`."""
 
     def update(self, candidates: Candidates, seconds: np.ndarray) -> None:
-        """It learns nothing."""
-        pass
+        """Ignore the results."""
 
     def predict(self, candidates: Iterable[Candidate] | Any) -> np.ndarray:
-        """A score for each; higher is faster."""
+        """Return minus the logarithm of each candidate's seconds."""
         return -np.log(self.predict_seconds(candidates))
 
     def predict_seconds(self, candidates: Iterable[Candidate] | Any) -> np.ndarray:
-        """The formula's estimate for each."""
+        """Return the formula's estimate for each candidate."""
         return extract_columns(Candidates.of(candidates), ["estimated_seconds"]).to_numpy().ravel()

@@ -3,46 +3,30 @@
 import inspect
 from collections.abc import Callable
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, TypeVar
 
-import numpy as np
+import xgboost
 from sklearn.base import BaseEstimator
 
 from cinnpy.errors import InputError
 from cinnpy.files import cause_of
 from cinnpy.models import storage
 from cinnpy.models.boosting import XGBoostEstimator
+from cinnpy.models.cinn_model import CinnModel
 from cinnpy.models.feature_model import FeatureModel
-from cinnpy.models.neural import NEURAL_MODELS
 from cinnpy.models.protocol import AnalyticalModel, CommonKnobsModel, CostModel, RandomModel
 from cinnpy.models.saving import feature_model_from
 from cinnpy.targets import Target
 
 Factory = TypeVar("Factory", bound=Callable[[], Any])
 PRETRAINED = Path(__file__).parent / "pretrained"
-
-
-class CinnModel(FeatureModel):
-    """CINN's own recipe: its 42 features, and 10 rounds of default XGBoost on the raw time."""
-
-    def __init__(self) -> None:
-        trees = XGBoostEstimator(
-            "regression",
-            rounds=10,
-            depth=6,
-            rate=0.3,
-            rows=1,
-            columns=1,
-            leaf_size=1,
-            group_size=None,
-        )
-        super().__init__("cinn", trees)
-
-    def labels(self, seconds: np.ndarray, tasks: np.ndarray) -> np.ndarray:
-        return -1e6 * np.where(np.isnan(seconds), np.nanmax(seconds), seconds)
-
-    def weights(self, seconds: np.ndarray, tasks: np.ndarray) -> np.ndarray:
-        return np.ones(len(seconds))
+# The classes that have a `from_saved`. They are imported only on demand: two of them need PyTorch.
+SAVED_CLASSES = {
+    "cinn": "cinnpy.models.cinn_model:CinnModel",
+    "network": "cinnpy.neural.models:NetworkModel",
+    "tenset-mlp": "cinnpy.neural.models:TensetModel",
+}
 
 
 def _forest() -> Any:
@@ -54,15 +38,18 @@ def _forest() -> Any:
 ESTIMATORS: dict[str, Callable[[], Any]] = {
     "xgboost": XGBoostEstimator,
     "xgboost-regression": lambda: XGBoostEstimator("regression"),
-    "xgboost-ranking": lambda: XGBoostEstimator("ranking"),
+    "xgboost-ranking": lambda: xgboost.XGBRanker(
+        objective="rank:pairwise", lambdarank_pair_method="mean", max_bin=64
+    ),
     "forest": _forest,
 }
-MODELS: dict[str, Callable[[], Any]] = {
+MODELS: dict[str, Callable[..., Any]] = {
     "random": RandomModel,
     "analytical": AnalyticalModel,
     "common-knobs": CommonKnobsModel,
     "cinn": CinnModel,
-    **NEURAL_MODELS,
+    "network": lambda seed=0: resolve_name(SAVED_CLASSES["network"])(seed),
+    "tenset-mlp": lambda seed=0: resolve_name(SAVED_CLASSES["tenset-mlp"])(seed),
 }
 
 
@@ -76,15 +63,20 @@ def register_model(factory: Factory) -> Factory:
 
 
 def register_estimator(factory: Factory) -> Factory:
-    """Make a scikit-learn regressor available by its name, and trusted in saved models."""
+    """Make a scikit-learn estimator available by its name, and trusted in saved models."""
     ESTIMATORS[factory.__name__] = factory
     storage.trusted_types.add(f"{factory.__module__}.{factory.__name__}")
     return factory
 
 
+def is_estimator(value: object) -> bool:
+    """Return whether it is a scikit-learn estimator, which needs a `FeatureModel` around it."""
+    return isinstance(value, BaseEstimator) and not hasattr(value, "update")
+
+
 def get_model(model: str | Path | CostModel, features: str = "full") -> Any:
-    """A new model of that name, the one in that file, one around that regressor, or itself."""
-    if isinstance(model, BaseEstimator) and not hasattr(model, "update"):
+    """Return the model that a name, a file or an estimator stands for, or the given model."""
+    if is_estimator(model):
         return FeatureModel(features, model)
     if not isinstance(model, str | Path):
         if isinstance(model, type) or not all(
@@ -106,6 +98,7 @@ def get_model(model: str | Path | CostModel, features: str = "full") -> Any:
 
 
 def default_model(target: Target) -> FeatureModel:
+    """Return the pretrained model for this kind of target."""
     return load_model(f"pretrained-{'gpu' if target.is_gpu else 'cpu'}")
 
 
@@ -114,7 +107,7 @@ def _pretrained_path(name: str | Path) -> Path:
 
 
 def load_model(path: str | Path) -> Any:
-    """A saved model, or "pretrained-cpu" or "pretrained-gpu". It finds its features by name.
+    """Open a saved model, or "pretrained-cpu" or "pretrained-gpu". It finds its features by name.
 
     A file that is not ours goes to the registered class that has `load(path)`. If several have,
     write NAME:FILE.
@@ -129,11 +122,11 @@ def load_model(path: str | Path) -> Any:
         if others:
             raise InputError(f"several models could load {path}; name one, as in {first}:{path}")
         return _load_users(first, path)
-    saved = storage.read(path)
+    about, estimator = storage.read(path)
     try:
-        if "model" in saved.about:
-            return NEURAL_MODELS[saved.about["model"]].from_saved(saved.about)
-        return feature_model_from(saved, path)
+        if "model" in about:
+            return resolve_name(SAVED_CLASSES[about["model"]]).from_saved(about)
+        return feature_model_from(about, estimator, path)
     except InputError:
         raise
     except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
@@ -143,12 +136,12 @@ def load_model(path: str | Path) -> Any:
 
 
 def _loaders() -> list[str]:
-    """The names of the registered models that can load themselves."""
+    """Return the names of the registered models that can load themselves."""
     return [name for name, kind in MODELS.items() if callable(getattr(kind, "load", None))]
 
 
 def _load_users(name: str, path: str | Path) -> Any:
-    """`load` may be a class method that returns the model, or a method that fills one in."""
+    """Call a user's `load`: a class method that returns the model, or one that fills it in."""
     kind: Any = MODELS[name]
     makes_one = isinstance(inspect.getattr_static(kind, "load"), classmethod | staticmethod)
     owner = kind if makes_one else kind()

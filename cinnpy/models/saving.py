@@ -1,4 +1,4 @@
-"""What a built-in model's file says of it. `storage` turns that into bytes."""
+"""What a `FeatureModel`'s file says of it. `storage` turns that into bytes."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -10,57 +10,69 @@ import pandas as pd
 from cinnpy.errors import InputError
 from cinnpy.features.sets import KNOBS, SETS, unknown_features
 from cinnpy.models import storage
-from cinnpy.models.beliefs import FIRST
+from cinnpy.models.boosting import XGBoostEstimator
 from cinnpy.models.calibration import Calibration
-from cinnpy.models.correction import TaskHistory
+from cinnpy.models.estimates import Estimate
 from cinnpy.models.feature_model import FeatureModel
-from cinnpy.models.kernel_times import KernelTimes
-from cinnpy.models.perceptrons import Committee, Scaling
+from cinnpy.models.formula import ESTIMATE, GUESS_SECONDS, Formula
+from cinnpy.models.histories import TaskHistory
+from cinnpy.models.label_model import LabelModel
+from cinnpy.models.learner import Learner
+from cinnpy.models.perceptrons import Perceptrons, Scaling
+
+CALIBRATION_KEYS = {"shift": "shift", "level": "task_std", "own": "candidate_std"}
 
 
 def save_feature_model(model: FeatureModel, path: str | Path) -> None:
-    """With its tasks' updates."""
-    used = [each for each in SETS.values() if not set(model.columns).isdisjoint(each.names)]
+    """Write the model with its tasks' updates, unless `load_model` could not read it."""
+    if model.features != KNOBS and (unknown := unknown_features(model.inputs)):
+        raise InputError(
+            f"the model cannot be saved, since no feature set computes {', '.join(unknown)}; "
+            "make those with register_features"
+        )
+    used = [each for each in SETS.values() if not set(model.inputs).isdisjoint(each.names)]
     about = {
         "features": model.features,
         "feature_versions": {each.name: each.version for each in used},
-        "columns": model.columns,
+        "columns": model.inputs,
         "fitted": model.fitted,
-        "learns_time": model.learns_time,
+        "learns_time": not isinstance(model, LabelModel),
         "perceptrons": model.perceptrons,
+        "seed": model.seed,
         "card": model.card,
         "trained_tasks": sorted(map(str, model.trained_tasks)),
         "knows_tensor_cores": model.knows_tensor_cores,
         "histories": histories_as_data(model.histories),
     }
-    if model.times is not None:
-        about["times"] = _times_as_data(model.times)
-    storage.write(path, storage.Saved(about, model.estimator, model.clock))
+    if model.learner is not None:
+        about["times"] = _learner_as_data(model.learner)
+    if isinstance(model, LabelModel) and model.seconds_trees:
+        about["clock"] = storage.trees_as_text(model.seconds_trees.booster_)
+    storage.write(path, about, model.estimator)
 
 
-def feature_model_from(saved: storage.Saved, path: str | Path) -> FeatureModel:
-    """Format 1 has models that learned labels, and no others."""
-    about = saved.about
+def feature_model_from(about: dict[str, Any], estimator: Any, path: str | Path) -> FeatureModel:
+    """Return the model that a file describes."""
     if about["features"] != KNOBS:
         _check_features(about, path)
-    model = FeatureModel(
-        about["features"], saved.estimator, about["columns"], about.get("perceptrons", 4)
-    )
-    model.fitted, model.card, model.clock = about["fitted"], about["card"], saved.clock
-    model.learns_time = about.get("learns_time", False)
-    model.trained_tasks = frozenset(about.get("trained_tasks", ()))
+    has_labels = not about.get("learns_time") and (about["fitted"] or about["histories"])
+    model = (LabelModel if has_labels else FeatureModel)(
+        about["features"], estimator, about["columns"], about.get("perceptrons", 4),
+        about.get("seed", 0),
+    )  # fmt: skip
+    model.card, model.trained_tasks = about["card"], frozenset(about.get("trained_tasks", ()))
     model.knows_tensor_cores = about.get("knows_tensor_cores", False)
-    if model.fitted and model.learns_time:
-        model.times = _times_from(about["times"], saved.estimator, len(model.columns))
-    if about["format"] == 1:
-        for told in about["histories"].values():
-            told["rows"] = _rows_from_format_1(model, told)
-    model.histories = histories_from(about["histories"], len(model.columns) + 1 - FIRST)
+    if isinstance(model, LabelModel):
+        _restore_label_model(model, about)
+    elif about["fitted"]:
+        model.learner = _learner_from(about["times"], estimator, model.inputs)
+    model.forget()
+    model.histories.update(histories_from(about["histories"], len(model.inputs) + 1))
     return model
 
 
 def histories_as_data(histories: dict[str, TaskHistory]) -> dict[str, Any]:
-    """As JSON data, in which a failure has no seconds."""
+    """Return the histories as JSON data, in which a failure has no seconds."""
     return {
         task: {
             "keys": list(history.rows),
@@ -71,23 +83,30 @@ def histories_as_data(histories: dict[str, TaskHistory]) -> dict[str, Any]:
     }
 
 
-def histories_from(data: dict[str, Any], width: int) -> dict[str, TaskHistory]:
-    """The reverse, for a model whose rows are this wide."""
+def histories_from(data: dict[str, Any], features: int) -> dict[str, TaskHistory]:
+    """Return the histories in this data, for a model whose priors have this many features."""
     histories = {}
     for task, told in data.items():
-        rows = np.array(told["rows"], float).reshape(len(told["keys"]), width)
-        times = np.array(told["seconds"], float).tolist()
+        keys, times = told["keys"], np.array(told["seconds"], float).tolist()
+        rows = np.array(told["rows"], float).reshape(len(keys), features + len(Estimate._fields))
         histories[task] = TaskHistory(
-            dict(zip(told["keys"], rows, strict=True)), dict(zip(told["keys"], times, strict=True))
+            dict(zip(keys, rows, strict=True)), dict(zip(keys, times, strict=True))
         )
     return histories
 
 
-def _rows_from_format_1(model: FeatureModel, told: dict[str, Any]) -> np.ndarray:
-    """It stored the features alone, so the first estimates are made again."""
-    rows = model._rows_of(pd.DataFrame(told["rows"], columns=model.columns, dtype=float))
-    rows[:, len(model.columns)] = told.get("left_to_formula", 0)
-    return rows
+def _restore_label_model(model: LabelModel, about: dict[str, Any]) -> None:
+    model.was_fitted = about["fitted"]
+    if "clock" in about:
+        model.seconds_trees = XGBoostEstimator()
+        model.seconds_trees.booster_ = storage.trees_from_text(about["clock"])
+    # Version 1 stored a history's features alone, so their estimates are made again.
+    for told in about["histories"].values() if about["format"] == 1 else ():
+        frame = pd.DataFrame(told["rows"], columns=model.inputs, dtype=float)
+        seconds = np.full(len(frame), frame.get(ESTIMATE, GUESS_SECONDS)).clip(1e-12)
+        unlearned = np.full(len(frame), told.get("left_to_formula", False), bool)
+        formula = Formula(seconds, seconds, unlearned, is_missing=ESTIMATE not in frame)
+        told["rows"] = model.prior_of(frame.to_numpy(), formula, unlearned).as_rows()
 
 
 def _check_features(about: dict[str, Any], path: str | Path) -> None:
@@ -104,22 +123,21 @@ def _check_features(about: dict[str, Any], path: str | Path) -> None:
             )
 
 
-def _times_as_data(times: KernelTimes) -> dict[str, Any]:
-    data = {"offset": times.offset, "calibration": asdict(times.calibration)}
-    if times.committee is not None:
-        data["scaling"] = storage.arrays_as_text(asdict(times.committee.scaling).values())
-        data["layers"] = storage.arrays_as_text(times.committee.layers)
+def _learner_as_data(learner: Learner) -> dict[str, Any]:
+    sizes = {key: getattr(learner.calibration, name) for key, name in CALIBRATION_KEYS.items()}
+    data = {"offset": learner.offset, "calibration": sizes}
+    if learner.perceptrons is not None:
+        data["scaling"] = storage.arrays_as_text(asdict(learner.perceptrons.scaling).values())
+        data["layers"] = storage.arrays_as_text(learner.perceptrons.layers)
     return data
 
 
-def _times_from(data: dict[str, Any], trees: Any, columns: int) -> KernelTimes:
-    committee = None
+def _learner_from(data: dict[str, Any], estimator: Any, inputs: list[str]) -> Learner:
+    perceptrons = None
     if "layers" in data:
         scaling = Scaling(*storage.arrays_from_text(data["scaling"]))
-        committee = Committee(scaling, tuple(storage.arrays_from_text(data["layers"])))
-    calibration = Calibration(**{name: float(x) for name, x in data["calibration"].items()})
-    times = KernelTimes(trees, committee, float(data["offset"]), calibration)
-    times.predict(
-        np.zeros((1, columns))
-    )  # Parts that do not fit together fail here, and not later.
-    return times
+        perceptrons = Perceptrons(scaling, tuple(storage.arrays_from_text(data["layers"])))
+        # Parts that do not fit together fail here, and not in the middle of a search.
+        perceptrons.predict(np.zeros((1, len(inputs))))
+    sizes = {name: float(data["calibration"][key]) for key, name in CALIBRATION_KEYS.items()}
+    return Learner(estimator, perceptrons, float(data["offset"]), Calibration(**sizes))

@@ -4,7 +4,6 @@ import base64
 import json
 import zipfile
 from collections.abc import Iterable
-from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -26,20 +25,25 @@ from cinnpy.files import (
 )
 from cinnpy.models.boosting import XGBoostEstimator
 
-FORMAT = 2
-TRUSTED_MODULES = ("sklearn.", "xgboost.sklearn.", "xgboost.core.", "cinnpy.models.boosting.")
+FORMAT = 3
+TRUSTED_CLASSES = (  # By how their full names begin.
+    *(
+        "sklearn.",
+        "xgboost.sklearn.",
+        "xgboost.core.",
+        "lightgbm.sklearn.",
+        "lightgbm.basic.Booster",
+    ),
+    *("cinnpy.models.boosting.", "cinnpy.models.estimators.", "collections.OrderedDict"),
+)
+# The size of a value, by the marker of its type.
+UBJSON_BYTES = {b"i": 1, b"U": 1, b"I": 2, b"l": 4, b"L": 8, b"d": 4, b"D": 8, b"C": 1}
+UBJSON_BYTES |= {b"T": 0, b"F": 0, b"Z": 0}
 trusted_types: set[str] = set()  # Classes of the user's own, which they have registered.
 
 
-@dataclass(frozen=True)
-class Saved:
-    about: dict[str, Any]
-    estimator: Any
-    clock: XGBoostEstimator | None
-
-
 def arrays_as_text(arrays: Iterable[np.ndarray]) -> list[dict[str, Any]]:
-    """As JSON data: each one's shape, and its float32 cells in base64."""
+    """Return JSON data with each array's shape, and its float32 cells in base64."""
     return [
         {"shape": each.shape, "cells": base64.b64encode(each.astype("<f4").tobytes()).decode()}
         for each in arrays
@@ -47,7 +51,7 @@ def arrays_as_text(arrays: Iterable[np.ndarray]) -> list[dict[str, Any]]:
 
 
 def arrays_from_text(data: list[dict[str, Any]]) -> list[np.ndarray]:
-    """The reverse of `arrays_as_text`."""
+    """Return the arrays that `arrays_as_text` gave this data for."""
     arrays = [np.frombuffer(base64.b64decode(x["cells"]), "<f4").reshape(x["shape"]) for x in data]
     if not all(np.isfinite(each).all() for each in arrays):
         raise ValueError("a weight is not finite")
@@ -55,7 +59,7 @@ def arrays_from_text(data: list[dict[str, Any]]) -> list[np.ndarray]:
 
 
 def _is_model(path: Path) -> bool:
-    """Whether `write` wrote it. Nothing is loaded, so the model's plugin need not be at hand."""
+    """Return whether `write` wrote the file. Nothing is loaded, so no plugin is needed."""
     start = start_of(path)
     if not start.startswith(b"PK"):
         # XGBoost puts a model's attributes first, and ours is among them.
@@ -70,73 +74,55 @@ def _is_model(path: Path) -> bool:
 MODEL_FILE = FileKind("model", _is_model, is_packed=True)
 
 
-def write(path: str | Path, saved: Saved) -> None:
-    """XGBoost's own format for its trees, and a skops archive for any other estimator."""
-    about = saved.about | {"format": FORMAT}
-    if saved.clock is not None:
-        about["clock"] = base64.b64encode(saved.clock.booster_.save_raw("ubj")).decode()
-    if type(saved.estimator) is XGBoostEstimator and hasattr(saved.estimator, "booster_"):
-        booster = saved.estimator.booster_.copy()
-        booster.set_attr(cinnpy=json.dumps(about | {"settings": saved.estimator.get_params()}))
+def write(path: str | Path, about: dict[str, Any], estimator: Any = None) -> None:
+    """Write XGBoost's own format for our trees, and a skops archive for any other estimator."""
+    about = about | {"format": FORMAT}
+    # A subclass goes to skops, which keeps its class.
+    if type(estimator) is XGBoostEstimator and hasattr(estimator, "booster_"):
+        booster = estimator.booster_.copy()
+        booster.set_attr(cinnpy=json.dumps(about | {"settings": estimator.get_params()}))
         data = bytes(booster.save_raw("ubj"))
     else:
-        import skops.io
-
-        data = skops.io.dumps(
-            {"about": json.dumps(about), "estimator": saved.estimator},
-            compression=zipfile.ZIP_DEFLATED,
-        )
+        data = _as_skops(about, estimator)
     write_files(MODEL_FILE, {path: data})
 
 
-def read(path: str | Path) -> Saved:
+def read(path: str | Path) -> tuple[dict[str, Any], Any]:
+    """Return the description and the estimator that `write` was given."""
     data = read_document(path)
     try:
         if data.startswith(b"PK"):
-            about, estimator = _read_skops(data, path)
+            about, estimator = _from_skops(data, path)
         else:
-            estimator = _estimator(data)
+            estimator = XGBoostEstimator()
+            estimator.booster_ = _trees_from(data)
             about = json.loads(estimator.booster_.attr("cinnpy") or "{}")
         check_version(path, "model", about.get("format"), FORMAT)
         if "settings" in about:
             estimator.set_params(**about["settings"])
-        return Saved(
-            about,
-            estimator,
-            _estimator(base64.b64decode(about["clock"])) if "clock" in about else None,
-        )
+        return about, estimator
     except InputError:
         raise
     except (AttributeError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
-        cause = (
-            "XGBoost cannot read it"
-            if isinstance(error, xgboost.core.XGBoostError)
-            else cause_of(error)
-        )
+        is_xgboosts = isinstance(error, xgboost.core.XGBoostError)
+        cause = "XGBoost cannot read it" if is_xgboosts else cause_of(error)
         raise InputError(f"{path} is not a cinnpy model: {cause}") from None
 
 
-def _estimator(data: bytes) -> XGBoostEstimator:
+def trees_as_text(trees: xgboost.Booster) -> str:
+    """Return the trees' UBJSON in base64."""
+    return base64.b64encode(trees.save_raw("ubj")).decode()
+
+
+def trees_from_text(text: str) -> xgboost.Booster:
+    """Return the trees that `trees_as_text` gave this text for."""
+    return _trees_from(base64.b64decode(text))
+
+
+def _trees_from(data: bytes) -> xgboost.Booster:
     # XGBoost's reader trusts the lengths in the file, so it sees only what parses as UBJSON.
     _check_ubjson(data)
-    estimator = XGBoostEstimator()
-    estimator.booster_ = xgboost.Booster(model_file=bytearray(data))
-    return estimator
-
-
-_WIDTHS = {
-    b"i": 1,
-    b"U": 1,
-    b"I": 2,
-    b"l": 4,
-    b"L": 8,
-    b"d": 4,
-    b"D": 8,
-    b"C": 1,
-    b"T": 0,
-    b"F": 0,
-    b"Z": 0,
-}
+    return xgboost.Booster(model_file=bytearray(data))
 
 
 def _check_ubjson(data: bytes) -> None:
@@ -148,7 +134,7 @@ def _check_ubjson(data: bytes) -> None:
         return stream.read(count)
 
     def length(marker: bytes) -> int:
-        return int.from_bytes(take(_WIDTHS[marker]), signed=True)
+        return int.from_bytes(take(UBJSON_BYTES[marker]), signed=True)
 
     def skip(marker: bytes, depth: int) -> None:
         if marker == b"{" and depth < 32:
@@ -160,9 +146,9 @@ def _check_ubjson(data: bytes) -> None:
             count = length(take(1))
             for _ in range(0 if kind else count):
                 skip(take(1), depth + 1)
-            take(count * _WIDTHS[kind] if kind else 0)
+            take(count * UBJSON_BYTES[kind] if kind else 0)
         else:
-            take(length(take(1)) if marker == b"S" else _WIDTHS[marker])
+            take(length(take(1)) if marker == b"S" else UBJSON_BYTES[marker])
 
     try:
         skip(take(1) if data.startswith(b"{") else b"", 0)
@@ -172,7 +158,22 @@ def _check_ubjson(data: bytes) -> None:
         ) from None
 
 
-def _read_skops(data: bytes, path: str | Path) -> tuple[dict[str, Any], Any]:
+def _as_skops(about: dict[str, Any], estimator: Any) -> bytes:
+    """Return the archive, once it has been seen to load."""
+    import skops.io
+
+    content = {"about": json.dumps(about), "estimator": estimator}
+    try:
+        data = skops.io.dumps(content, compression=zipfile.ZIP_DEFLATED)
+        _from_skops(data, "it")
+    except Exception as error:  # An estimator's own code may run, and raise anything.
+        raise InputError(
+            f"the model was not saved, since it would not load: {cause_of(error)}"
+        ) from error
+    return data
+
+
+def _from_skops(data: bytes, path: str | Path) -> tuple[dict[str, Any], Any]:
     import skops.io
 
     archive = zipfile.ZipFile(BytesIO(data))
@@ -194,4 +195,4 @@ def _read_skops(data: bytes, path: str | Path) -> tuple[dict[str, Any], Any]:
 
 
 def _is_library_class(name: str) -> bool:
-    return name.startswith(TRUSTED_MODULES) and name.rpartition(".")[2].lstrip("_")[:1].isupper()
+    return name.startswith(TRUSTED_CLASSES) and name.rpartition(".")[2].lstrip("_")[:1].isupper()

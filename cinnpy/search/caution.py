@@ -1,8 +1,8 @@
 """A model for a pick that no measurement will check.
 
 The pretrained model learned from other tools' kernels, mostly on older GPUs. A search that may
-follow it anywhere finds its blind spots, and a measurement would soon show that. Without one,
-a candidate must also please the formula, and where both are indifferent, custom decides.
+follow it anywhere finds its blind spots, and only a measurement would show that. So this model adds
+the roofline formula's score, and penalises unusual knob values.
 """
 
 from dataclasses import dataclass
@@ -17,17 +17,17 @@ PER_LOG_SECONDS, PER_UNUSUAL_LOG = 1.4, 0.2  # In the model's scores, which are 
 
 @dataclass(frozen=True)
 class CautiousModel:
-    """A model's score, less the formula's log time and the knobs' distance from custom."""
+    """A model's score, less the formula's log time and the knobs' distance from usual values."""
 
     model: FeatureModel
     space: SearchSpace
 
     def update(self, candidates: Candidates, seconds: np.ndarray) -> None:
-        """Results that are stored already."""
+        """Pass on the results that are stored already."""
         self.model.update(candidates, seconds)
 
     def predict(self, candidates: Candidates) -> np.ndarray:
-        """A score for each; higher is a safer bet."""
+        """Return a score for each candidate; higher is a safer bet."""
         scores = self.model.predict(candidates)
         scores += PER_LOG_SECONDS * AnalyticalModel().predict(candidates)
         for template, rows, values in candidates.groups():

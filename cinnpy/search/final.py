@@ -29,17 +29,17 @@ def hold_final(study: Study, runner: Runner, rounds: int = FINAL_ROUNDS) -> None
 def time_baselines(
     study: Study, runner: Runner, baselines: Mapping[str, Candidate], rounds: int = FINAL_ROUNDS
 ) -> None:
-    """A final with no finalists, for a task that is not searched."""
+    """Time only the baselines, for a task that is not searched."""
     _time_in_turns(study, runner, [], baselines, rounds)
 
 
 def semi_finalists(ranking: list[T]) -> list[T]:
-    """The best quarter. Any of them may have lost to a slow spell of the machine."""
+    """Return the best quarter. Any of them may have lost to a slow spell of the machine."""
     return ranking[: min(max(len(ranking) // 4, FINALISTS), SEMI_FINALISTS)]
 
 
 def latest_baselines(study: Study) -> dict[str, Record]:
-    """By origin."""
+    """Return each baseline's latest record, by its origin."""
     return {record.origin: record for record in study.counted(Purpose.BASELINE)}
 
 

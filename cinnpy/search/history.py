@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cinnpy.data import Record
+from cinnpy.search.settings import SearchSettings
 from cinnpy.space import Candidate, Candidates
+
+
+class Proposal(NamedTuple):
+    """A candidate, and the origin that its record gets in place of the strategy's name."""
+
+    candidate: Candidate
+    origin: str
 
 
 @dataclass(frozen=True, repr=False)
@@ -21,9 +30,15 @@ class History:
 
     trials: Sequence[Record]
     ranking: Sequence[Record]  # The latest record of each candidate that works, the best first.
-    reserved: frozenset[int] = frozenset()  # The keys of those that are being tried.
-    # The trials' keys. A study has them at hand, so it need not collect them for each proposal.
-    _tried: Container[int] | None = field(default=None, compare=False, kw_only=True)
+    reserved: frozenset[int]  # The keys of those that are being tried.
+    settings: SearchSettings
+    _tried: Container[int]  # The trials' keys.
+    _updated_model: Callable[[], Any]
+
+    @property
+    def model(self) -> Any:
+        """The search's cost model, which has been told of every trial so far."""
+        return self._updated_model()
 
     @cached_property
     def candidates(self) -> Candidates:
@@ -37,29 +52,24 @@ class History:
 
     @property
     def best(self) -> Candidate | None:
-        """The fastest so far; None until one has worked."""
+        """The fastest candidate so far; None until one has worked."""
         return self.ranking[0].candidate if self.ranking else None
 
     def leaders(self, count: int) -> Candidates:
-        """The fastest so far, the best first."""
+        """Return the fastest candidates so far, the best first."""
         return Candidates.of(record.candidate for record in self.ranking[:count])
 
     def unseen(self, candidates: Iterable[Candidate]) -> Candidates:
-        """Those that are not in the history, each once."""
+        """Return the candidates that are not in the history, each once."""
         distinct = Candidates.of(candidates).distinct()
         return distinct[np.array([not self._has(key) for key in distinct.keys.tolist()], bool)]
 
     def reserving(self, candidates: Candidates) -> History:
-        """The history in which these are being tried too."""
-        reserved = self.reserved.union(candidates.keys.tolist())
-        return History(self.trials, self.ranking, reserved, _tried=self._keys)
-
-    @cached_property
-    def _keys(self) -> Container[int]:
-        return {r.candidate.key for r in self.trials} if self._tried is None else self._tried
+        """Return the history in which these candidates are being tried too."""
+        return replace(self, reserved=self.reserved.union(candidates.keys.tolist()))
 
     def _has(self, key: int) -> bool:
-        return key in self._keys or key in self.reserved
+        return key in self._tried or key in self.reserved
 
     def __contains__(self, candidate: Candidate) -> bool:
         return self._has(candidate.key)

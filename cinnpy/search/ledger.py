@@ -5,7 +5,6 @@ from bisect import insort
 from cinnpy.data import Record
 from cinnpy.data.purpose import Purpose
 from cinnpy.data.ranking import Results
-from cinnpy.search.history import History
 
 
 class Ledger:
@@ -40,9 +39,9 @@ class Ledger:
             self._ranking = [self.records[row] for row in Results.of(self.records).ranking()]
         return self._ranking
 
-    def history(self, reserved: frozenset[int]) -> History:
-        """Return what a strategy is told: the trials, and the ranking of their candidates."""
-        ranking = self.ranking
-        if len(self._known) > len(self.tried):
-            ranking = [record for record in ranking if record.candidate.key in self.tried]
-        return History(list(self.trials), list(ranking), reserved, _tried=self.tried)
+    @property
+    def ranking_of_trials(self) -> list[Record]:
+        """The ranking without the candidates that no search chose, such as the manual schedule."""
+        if len(self._known) == len(self.tried):
+            return list(self.ranking)
+        return [record for record in self.ranking if record.candidate.key in self.tried]

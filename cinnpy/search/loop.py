@@ -26,7 +26,7 @@ SMALL_BATCHES = 4  # After this many, batches of several candidates are twice as
 
 @dataclass(frozen=True)
 class Budget:
-    """Trials, those of earlier runs included, and a moment of `time.monotonic`."""
+    """When to stop: after so many trials, earlier runs' included, or at a `time.monotonic`."""
 
     in_all: float = math.inf
     for_each: float = math.inf
@@ -99,7 +99,7 @@ def _wait_for_others(study: Study, polls: int) -> None:
 
 
 def refuse_other_cache_mode(study: Study, runner: Runner) -> None:
-    """Warm and cold times of one task would be ranked together."""
+    """Raise an error if warm and cold times of one task would be ranked together."""
     modes = {record.measurement.cache for record in study.counted() if record.measurement.ok}
     if runner.cache and (others := modes - {"", runner.cache}):
         raise InputError(

@@ -11,12 +11,12 @@ from cinnpy.features.work import least_seconds
 from cinnpy.measure.kernel import Kernel, VendorKernel
 from cinnpy.measure.vendors import has_vendor
 from cinnpy.models import CostModel
-from cinnpy.models.knob_model import KnobModel, Prior
+from cinnpy.models.knob_model import KnobModel, PriorScores
 from cinnpy.models.registry import default_model
 from cinnpy.schedule import Schedule
-from cinnpy.search.manual import manual_candidate
 from cinnpy.search.settings import FOR_KNOBS, SearchSettings
 from cinnpy.space import Candidate, Candidates, KnobSpace, Space, search_space
+from cinnpy.space.manual import manual_candidate
 from cinnpy.space.sketch import LibraryCall
 from cinnpy.space.template import Subject, task_of
 from cinnpy.targets import Target
@@ -36,20 +36,20 @@ class Problem(Protocol):
 
     @property
     def baselines(self) -> Mapping[str, Candidate]:
-        """What the winner is to be compared with, by origin."""
+        """The candidates that the winner is compared with, by origin."""
 
     @property
     def least_seconds(self) -> float:
         """A time that no candidate beats."""
 
     def default_model(self) -> CostModel:
-        """A new one."""
+        """Return a new cost model that suits this problem."""
 
     def adopt(self, given: Sequence[Any]) -> list[Candidate | None]:
-        """Each candidate as this problem has it; None for one that it does not allow."""
+        """Return each candidate as this problem has it, and None for one that it does not allow."""
 
     def kernel(self, candidate: Candidate) -> Callable[..., Any] | None:
-        """The candidate as a function of arrays, if there is such a thing."""
+        """Return the candidate as a function of arrays, if there is such a thing."""
 
 
 class WorkloadProblem:
@@ -83,7 +83,7 @@ class WorkloadProblem:
         return default_model(self.target)
 
     def adopt(self, given: Sequence[Any]) -> list[Candidate | None]:
-        """Any of this task is allowed that keeps the target's limits, in the space or not."""
+        """Allow any candidate of this task that keeps the target's limits, in the space or not."""
         population = Candidates.of(given)
         fits = np.zeros(len(population), bool)
         for template, rows, values in population.groups():
@@ -104,7 +104,7 @@ class KnobProblem:
     settings = FOR_KNOBS
     least_seconds = 0.0
 
-    def __init__(self, space: KnobSpace, priors: Sequence[Prior] = ()) -> None:
+    def __init__(self, space: KnobSpace, priors: Sequence[PriorScores] = ()) -> None:
         self.space = space
         self.priors = priors
         self.name = space.table.name
@@ -115,7 +115,7 @@ class KnobProblem:
         return KnobModel(self.space.table, self.priors)
 
     def adopt(self, given: Sequence[Any]) -> list[Candidate | None]:
-        """A record may be from a day when the knobs had other values, or other constraints."""
+        """Find each config in the space. A stored one may be from other values or constraints."""
         return self.space.find(map(self._config, given))
 
     def _config(self, given: Any) -> Mapping[str, Any]:

@@ -14,9 +14,9 @@ from cinnpy.data.purpose import Purpose
 from cinnpy.errors import InputError, NoKernelError
 from cinnpy.measure import Kernel, Measurement, Measurer
 from cinnpy.measure.checker import UncheckedKernel
+from cinnpy.models import FeatureModel
 from cinnpy.models.novelty import unfamiliar_warning
 from cinnpy.models.protocol import EstimatesSeconds
-from cinnpy.models.seconds import SecondsModel
 from cinnpy.search.caution import CautiousModel
 from cinnpy.search.final import latest_baselines
 from cinnpy.search.study import Study
@@ -53,7 +53,7 @@ class TuneResult:
     rejected: Mapping[str, int]  # Samples that were pruned, by reason.
     predicted_seconds: float | None = None  # The model's estimate, where nothing was measured.
     mode: str = "tune"
-    predicted_interval: tuple[float, float] | None = None  # Of 90%, around that estimate.
+    predicted_interval: tuple[float, float] | None = None  # The 90% interval of that estimate.
     unfamiliar: tuple[str, ...] = ()  # What the model that made it was not trained on.
 
     @property
@@ -63,7 +63,7 @@ class TuneResult:
 
     @property
     def winner(self) -> Contender:
-        """The fastest of all, which may be the vendor's library; that, for a library call."""
+        """The fastest contender, the vendor's library included. For a library task, the library."""
         vendor = self.contenders.get("vendor")
         if self.mode == "library" and vendor and (vendor.seconds or vendor.status in UNTRIED):
             return vendor
@@ -71,22 +71,22 @@ class TuneResult:
 
     @property
     def candidate(self) -> Candidate:
-        """The best."""
+        """The best contender's candidate."""
         return self.best.candidate
 
     @property
     def config(self) -> dict[str, Any]:
-        """The best's value of each knob."""
+        """The best candidate's value for each knob."""
         return self.candidate.knobs
 
     @property
     def kernel(self) -> Kernel:
-        """The best as a function of arrays."""
+        """The best candidate as a function of arrays."""
         return self.best.kernel or Kernel(self.candidate)
 
     @property
     def seconds(self) -> float | None:
-        """The best's measured time, or None."""
+        """The best candidate's measured time, or None."""
         return self.best.seconds
 
     @property
@@ -96,7 +96,7 @@ class TuneResult:
 
     @property
     def source(self) -> str:
-        """The best's C, CUDA or HIP file."""
+        """The best candidate's C, CUDA or HIP file."""
         return self.kernel.source
 
     @property
@@ -106,7 +106,7 @@ class TuneResult:
         return np.fmin.accumulate(self.history.seconds[is_trial])
 
     def summary(self) -> dict[str, Any]:
-        """As plain data, for JSON."""
+        """Return the result as plain data, for JSON."""
         return {
             "workload": self.candidate.template.name,
             "target": self.candidate.template.device,
@@ -227,7 +227,7 @@ def result_of(
 
 
 def nothing_worked(study: Study, refused: Sequence[Measurement] = ()) -> NoKernelError:
-    """The error that says how a study's candidates failed."""
+    """Return the error that says how a study's candidates failed."""
     failures = [r.measurement for r in study.counted() if not r.measurement.ok]
     failures += refused
     if not failures:
@@ -241,7 +241,7 @@ def nothing_worked(study: Study, refused: Sequence[Measurement] = ()) -> NoKerne
 
 
 def _unmeasured_pick(study: Study, refused: list[int]) -> Candidates:
-    """The search's proposal. A cautious model may prefer the manual schedule to it."""
+    """Return the search's proposal. A cautious model may prefer the manual schedule to it."""
     picks = study.propose(1 + len(refused), eps=0).without(np.array(refused, np.uint64))[:1]
     if not isinstance(study.model, CautiousModel):
         return picks
@@ -253,13 +253,13 @@ def _unmeasured_pick(study: Study, refused: list[int]) -> Candidates:
 
 
 def _estimate(model: object, pick: Candidates) -> dict[str, Any]:
-    """The fields of a result that say what the model expects of its pick."""
+    """Return the fields of a result that say what the model expects of its pick."""
     found: dict[str, Any] = {}
     model = model.model if isinstance(model, CautiousModel) else model
     with suppress(InputError):  # It has not been fitted on programs.
         if isinstance(model, EstimatesSeconds):
             found["predicted_seconds"] = float(model.predict_seconds(pick)[0])
-        if isinstance(model, SecondsModel):
+        if isinstance(model, FeatureModel):
             low, high = model.predict_interval(pick)
             found["predicted_interval"] = (float(low[0]), float(high[0]))
             found["unfamiliar"] = tuple(model.unfamiliar(pick))
@@ -273,14 +273,14 @@ def _fastest(contenders: list[Contender]) -> Contender:
 
 
 def unit_for(seconds: float) -> tuple[str, float]:
-    """The unit that suits a time, and how many of it make a second."""
+    """Return the unit that suits a time, and how many of it make a second."""
     if seconds >= 1:
         return "s", 1
     return ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
 
 
 def format_seconds(seconds: float | None) -> str:
-    """With four digits and a unit."""
+    """Return a time as text, with four digits and a unit."""
     if seconds is None or not np.isfinite(seconds):
         return "-"
     unit, scale = unit_for(seconds)

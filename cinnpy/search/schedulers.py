@@ -22,12 +22,12 @@ Scheduler = Callable[[Standing], float]
 
 
 def round_robin(standing: Standing) -> float:
-    """The task with the fewest trials goes next."""
+    """Prefer the task with the fewest trials."""
     return -len(standing.curve)
 
 
 def expected_gain(standing: Standing) -> float:
-    """The weighted seconds that one more trial should save: by recent progress, or by headroom."""
+    """Return the weighted seconds that one more trial should save, by progress and headroom."""
     if not len(standing.curve):
         return math.inf
     trials, best = len(standing.curve), standing.curve[-1]

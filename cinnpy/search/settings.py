@@ -10,7 +10,7 @@ from cinnpy.measure.outcome import is_number
 
 @dataclass(frozen=True)
 class SearchSettings:
-    """How a search goes about it. All but `batch` are for the strategy "evolution".
+    """The settings of a search. All but `batch` are for the strategy "evolution".
 
     batch: the candidates that are measured between two proposals. Unless it is 1, it doubles
         after four batches, since early results teach the most.

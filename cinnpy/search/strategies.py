@@ -4,18 +4,15 @@ All that they know is in the history, so a rerun goes on alike.
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Protocol, TypeVar, runtime_checkable
+from collections.abc import Iterable, Mapping
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from cinnpy.data import Record
-from cinnpy.errors import InputError
-from cinnpy.search.history import History
+from cinnpy.search.history import History, Proposal
 from cinnpy.space import Candidate, Candidates, Space
 
-Factory = TypeVar("Factory", bound=Callable[[], Any])
-EVOLUTION = "evolution"  # The default, which a study makes from its model.
 EMPTY_ROUNDS = 4  # Samples with nothing new, after which the space counts as used up.
 SPARE_SAMPLES = 128  # So many are enough to find new ones, until a space is nearly used up.
 RANDOM_STARTS = 10  # A local search begins at the best of this many random trials.
@@ -25,7 +22,7 @@ FIRST_TEMPERATURE, COOLING = 0.2, 0.97
 
 @runtime_checkable
 class Strategy(Protocol):
-    """What decides the next trials: any class with this method. It needs no base class.
+    """A strategy decides the next trials. Any class with this method is one.
 
     >>> class Mutating:
     ...     def propose(self, space, history, count, rng):
@@ -37,15 +34,16 @@ class Strategy(Protocol):
 
     def propose(
         self, space: Any, history: History, count: int, rng: np.random.Generator
-    ) -> Iterable[Candidate | Mapping[str, Any]]:
-        """Up to `count` candidates of the space that are not in the history. None ends the search.
+    ) -> Iterable[Candidate | Proposal | Mapping[str, Any]]:
+        """Return up to `count` candidates that are not in the history. None ends the search.
 
-        In a space of knobs, a config may stand for its candidate.
+        In a space of knobs, a config may stand for its candidate. `history.model` is the cost
+        model, which has heard of every trial.
         """
 
 
 class RandomSearch:
-    """Samples of the space. It is the baseline of every other strategy."""
+    """Tries random samples of the space. It is the baseline of every other strategy."""
 
     def propose(
         self, space: Space, history: History, count: int, rng: np.random.Generator
@@ -62,7 +60,7 @@ class RandomSearch:
 
 
 class HillClimbing:
-    """The untried candidates that differ from the best so far in the fewest knobs."""
+    """Tries the candidates that differ from the best so far in the fewest knobs."""
 
     def propose(
         self, space: Space, history: History, count: int, rng: np.random.Generator
@@ -74,7 +72,7 @@ class HillClimbing:
         return Candidates.concat([chosen, others])
 
     def centre(self, history: History) -> Candidate:
-        """The candidate to look around."""
+        """Return the candidate to look around."""
         return history.ranking[0].candidate
 
 
@@ -110,7 +108,7 @@ class Annealing(HillClimbing):
 def _neighbours(
     centre: Candidate, space: Space, history: History, count: int, rng: np.random.Generator
 ) -> Candidates:
-    """Up to `count` untried mutants, the nearest first. It goes farther only if it must."""
+    """Return up to `count` untried mutants, the nearest first."""
     found, frontier = Candidates.of([]), Candidates.of(centre)
     for _ in range(FARTHEST):
         if frontier and len(found) < count:
@@ -122,35 +120,3 @@ def _neighbours(
         if template.key == centre.template.key:
             changes[rows] = np.count_nonzero(values != centre.values, axis=1)
     return found[np.argsort(changes, kind="stable")[:count]]
-
-
-STRATEGIES: dict[str, Callable[[], Strategy]] = {
-    "random": RandomSearch,
-    "climb": HillClimbing,
-    "anneal": Annealing,
-}
-
-
-def register_strategy(factory: Factory) -> Factory:
-    """Make a strategy's class available by its name, as for `--strategy`."""
-    STRATEGIES[factory.__name__] = factory
-    return factory
-
-
-def get_strategy(strategy: str | Strategy) -> Strategy | None:
-    """A new strategy of that name, or the one that is given. None stands for evolution."""
-    if strategy == EVOLUTION:
-        return None
-    if isinstance(strategy, str):
-        if strategy not in STRATEGIES:
-            names = ", ".join([EVOLUTION, *STRATEGIES])
-            raise InputError(f"there is no strategy {strategy!r}; choose from {names}")
-        return get_strategy(STRATEGIES[strategy]())
-    if isinstance(strategy, type) or not isinstance(strategy, Strategy):
-        raise InputError("a strategy is an object with propose(space, history, count, rng)")
-    return strategy
-
-
-def name_of(strategy: str | Strategy) -> str:
-    """As records and plots have it."""
-    return strategy if isinstance(strategy, str) else type(strategy).__name__

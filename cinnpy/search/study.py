@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,14 +17,14 @@ from cinnpy.data.ranking import CHANGED, Results
 from cinnpy.errors import InputError, SetupError
 from cinnpy.measure import Measurement
 from cinnpy.measure.runner import reported
-from cinnpy.models import CostModel, RandomModel, get_model
+from cinnpy.models import CostModel, get_model
 from cinnpy.models.knob_model import KnobModel, task_priors
-from cinnpy.search.evolution import Evolution
-from cinnpy.search.history import History
+from cinnpy.search.history import History, Proposal
 from cinnpy.search.ledger import Ledger
 from cinnpy.search.problems import Problem
+from cinnpy.search.registry import EVOLUTION, get_strategy, name_of
 from cinnpy.search.settings import SearchSettings
-from cinnpy.search.strategies import EVOLUTION, RandomSearch, Strategy, get_strategy, name_of
+from cinnpy.search.strategies import Strategy
 from cinnpy.space import Candidate, Candidates, KnobSpace
 from cinnpy.space.template import task_of
 
@@ -32,7 +33,7 @@ MOST_STALE_PROPOSALS = 200
 
 
 class Study:
-    """Starts from the task's records in the database, and follows what other processes add."""
+    """One task's search. It starts from the database's records, and sees what other runs add."""
 
     def __init__(
         self,
@@ -50,17 +51,10 @@ class Study:
         self.task = problem.task
         self.space = problem.space
         self.settings = settings or problem.settings
-        self.model: Any = None if model is None else get_model(model, problem.features)
-        if strategy == EVOLUTION and isinstance(self.model, RandomModel):
-            strategy = "random"
-        if strategy == EVOLUTION and self.model is None:
-            self.model = problem.default_model()
-        self._strategy = get_strategy(strategy) or Evolution(self.model, self.settings)
-        self._is_evolution = strategy == EVOLUTION
-        self._origin = "model" if self._is_evolution else name_of(strategy)
+        self._given_model = None if model is None else get_model(model, problem.features)
+        self._strategy, self._strategy_name = get_strategy(strategy), name_of(strategy)
         self._rng = np.random.default_rng(seed)
-        self._random_due = 0.0
-        self._origins: dict[int, str] = {}  # Of those that were asked for, and not yet told.
+        self._origins: dict[int, str] = {}  # For candidates that were asked for, and not yet told.
         self.new_trials = 0
         self.exhausted = False  # Whether the last `ask` found fewer than it wanted.
 
@@ -94,7 +88,7 @@ class Study:
         return self.database.records(self.task)
 
     def counted(self, *purposes: str) -> list[Record]:
-        """The records that count, of these purposes or of all.
+        """Return the records that count, of these purposes or of all.
 
         Left out are candidates that the limits or the constraints no longer allow, failures of an
         earlier run's set-up, and the times of a function that has changed since.
@@ -108,7 +102,7 @@ class Study:
         return len(self._current().tried)
 
     def ranking(self) -> list[Record]:
-        """Each candidate's latest record, the best first. One that ever failed is out."""
+        """Return each candidate's latest record, the best first. One that ever failed is out."""
         return list(self._current().ranking)
 
     @property
@@ -118,15 +112,17 @@ class Study:
 
     @property
     def history(self) -> History:
-        """What a strategy is given."""
-        return self._current().history(frozenset(self.database.claimed(self.task)))
+        """The trials, the settings and the model, as a strategy is given them."""
+        ledger, reserved = self._current(), frozenset(self.database.claimed(self.task))
+        trials, ranking = list(ledger.trials), ledger.ranking_of_trials
+        return History(trials, ranking, reserved, self.settings, ledger.tried, self.updated_model)
 
     def ask(
         self, count: int | None = None, budget: float = math.inf, eps: float | None = None
     ) -> Candidates:
-        """New candidates, reserved for this run, up to the task's `budget` of trials.
+        """Return new candidates, reserved for this run, up to the task's `budget` of trials.
 
-        `eps` is the share of them that is drawn at random.
+        `eps` stands in for that of the settings.
         """
         count = self.settings.batch if count is None else count
         if not isinstance(count, int | np.integer) or count < 0:
@@ -136,27 +132,25 @@ class Study:
         return self.reserve(proposed, budget)
 
     def reserve(self, candidates: Candidates, budget: float = math.inf) -> Candidates:
-        """Those that nobody has tried or reserved, now reserved for this run, up to `budget`."""
+        """Reserve and return the candidates that nobody has tried or reserved, up to `budget`."""
         with self.database.transaction():  # No other process may add a trial in between.
             tried = self._current().tried
             return self.database.claim(self.task, self.run, candidates, budget, tried)
 
     def propose(self, count: int, eps: float | None = None) -> Candidates:
-        """What `ask` would give, without reserving it."""
-        self.catch_up()
-        if eps is None:
-            eps = self.settings.eps if self._is_evolution else 0
-        self._random_due += count * eps
-        at_random = min(int(self._random_due + 1e-9), count)
-        self._random_due -= at_random
-        history = self.history
-        chosen = self._from_strategy(history, count - at_random)
-        if self._is_evolution:  # Its model may have no opinion yet.
-            at_random = count - len(chosen)
-        drawn = RandomSearch().propose(self.space, history.reserving(chosen), at_random, self._rng)
-        self._origins |= dict.fromkeys(chosen.keys.tolist(), self._origin)
-        self._origins |= dict.fromkeys(drawn.keys.tolist(), "random")
-        return Candidates.concat([chosen, drawn])
+        """Return what `ask` would give, without reserving it."""
+        history, name = self.history, self._strategy_name
+        if eps is not None:
+            history = replace(history, settings=replace(self.settings, eps=eps))
+        for _ in range(MOST_STALE_PROPOSALS if count else 0):
+            given = _listed(self._strategy.propose(self.space, history, count, self._rng))
+            proposals = [x if isinstance(x, Proposal) else Proposal(x, name) for x in given]
+            proposed = self._own([x.candidate for x in proposals], f"the strategy {name} proposed")
+            if (new := history.unseen(proposed)) or not proposed:
+                origins = dict(zip(proposed.keys.tolist(), proposals, strict=True))
+                self._origins |= {key: origins[key].origin for key in new[:count].keys.tolist()}
+                return new[:count]
+        return Candidates.of([])
 
     def tell(
         self, candidates: Iterable[Any], results: Sequence[float | Measurement] | np.ndarray
@@ -189,13 +183,23 @@ class Study:
         self.database.add(record)
         return record
 
-    def catch_up(self) -> None:
-        """Give the model the trials that it has not seen."""
-        new = self._current().trials[self._taught :]
-        if new and self.model is not None:
+    @cached_property
+    def model(self) -> Any:
+        """The cost model. The default one is made only when something asks for it."""
+        return self.problem.default_model() if self._given_model is None else self._given_model
+
+    def updated_model(self) -> Any:
+        """Tell the model of the trials that it has not seen, and return it."""
+        if new := self._current().trials[self._taught :]:
             seconds = np.array([record.measurement.seconds for record in new])
             self.model.update(Candidates.of(record.candidate for record in new), seconds)
-        self._taught += len(new)
+            self._taught += len(new)
+        return self.model
+
+    def catch_up(self) -> None:
+        """Tell the model of the last trials, if it is the caller's own, who may use it later."""
+        if self._given_model is not None:
+            self.updated_model()
 
     def _current(self) -> Ledger:
         """Return the ledger, with all that this or another process has stored by now."""
@@ -216,16 +220,7 @@ class Study:
                 self._ledger.add(replace(record, candidate=candidate))
         if outdated and isinstance(self.model, KnobModel) and isinstance(self.space, KnobSpace):
             old_times = task_priors(Dataset.of(outdated), self.space.table)
-            self.model.priors = [*self.model.priors, *old_times]
-            self.model.forget()
-
-    def _from_strategy(self, history: History, count: int) -> Candidates:
-        for _ in range(MOST_STALE_PROPOSALS if count else 0):
-            given = self._strategy.propose(self.space, history, count, self._rng)
-            proposed = self._own(_listed(given), f"the strategy {self._origin} proposed")
-            if (new := history.unseen(proposed)) or not proposed:
-                return new[:count]
-        return Candidates.of([])
+            self.model = KnobModel(self.space.table, [*self.model.priors, *old_times])
 
     def _own(self, given: list[Any], who: str, may_break_limits: bool = False) -> Candidates:
         own = []
@@ -238,7 +233,7 @@ class Study:
 
 
 def _listed(given: Any) -> list[Any]:
-    """Candidates or configs, from one of them, several, a dataset, or None."""
-    if isinstance(given, Mapping) or not isinstance(given, Iterable):
+    """Return a list of candidates or configs, from one of them, several, a dataset, or None."""
+    if isinstance(given, Mapping | Proposal) or not isinstance(given, Iterable):
         return [] if given is None else [given]
     return list(given.candidates if isinstance(given, Dataset) else given)

@@ -25,10 +25,11 @@ from cinnpy.search.final import hold_final, stale_baselines, time_baselines
 from cinnpy.search.handover import checked_results
 from cinnpy.search.loop import Budget, spend
 from cinnpy.search.progress import Listener, follow
+from cinnpy.search.registry import EVOLUTION, WITHOUT_A_MODEL, get_strategy, name_of
 from cinnpy.search.result import TuneResult, result_of
 from cinnpy.search.schedulers import SCHEDULERS
 from cinnpy.search.settings import SearchSettings
-from cinnpy.search.strategies import EVOLUTION, Strategy, get_strategy
+from cinnpy.search.strategies import Strategy
 from cinnpy.search.study import Study
 from cinnpy.search.tuner import Tuner
 from cinnpy.space import SearchSpace, Space, search_space
@@ -105,7 +106,7 @@ def tune_tasks(
     progress: bool | Listener = False,
     strategy: str | Strategy = EVOLUTION,
 ) -> list[TuneResult]:
-    """`tune` for several tasks, with one result for each. Equal workloads are tuned once.
+    """Tune several tasks, and return a result for each. Equal workloads are tuned once.
 
     `trials` is the budget of all together. The `scheduler` is "gain", which picks the task that
     promises most, or "round_robin".
@@ -170,7 +171,8 @@ def _tuner_maker(
     strategy: str | Strategy,
 ) -> Callable[..., Tuner]:
     """Return a function that opens a workload's tuner. All of them share one model."""
-    pretrained = default_model(device) if model is None and strategy == EVOLUTION else None
+    needs_default = model is None and name_of(strategy) not in WITHOUT_A_MODEL
+    pretrained = default_model(device) if needs_default else None
     if not trials:  # Trying what the model is unsure of pays only if a measurement follows.
         settings = replace(settings or SearchSettings(), optimism=0)
 

@@ -9,9 +9,10 @@ from cinnpy.errors import InputError
 from cinnpy.models import CostModel
 from cinnpy.models.knob_model import task_priors
 from cinnpy.search.problems import KnobProblem, Problem, WorkloadProblem
+from cinnpy.search.registry import EVOLUTION, WITHOUT_A_MODEL, name_of
 from cinnpy.search.result import TuneResult
 from cinnpy.search.settings import SearchSettings
-from cinnpy.search.strategies import EVOLUTION, Strategy
+from cinnpy.search.strategies import Strategy
 from cinnpy.search.study import Study
 from cinnpy.space import KnobSpace, Space
 from cinnpy.targets import Target, get_target
@@ -47,10 +48,11 @@ class Tuner(Study):
         prior: Priors | None = None,
     ) -> None:
         problem: Problem
-        if prior is not None and not (
-            isinstance(work, KnobSpace) and model is None and strategy == EVOLUTION
-        ):
-            raise InputError("a prior is for a knob_space, under the default model and strategy")
+        uses_default = model is None and name_of(strategy) not in WITHOUT_A_MODEL
+        if prior is not None and not (isinstance(work, KnobSpace) and uses_default):
+            raise InputError(
+                "a prior is for a knob_space, with a strategy that uses the default model"
+            )
         if isinstance(work, KnobSpace):
             problem = KnobProblem(work, task_priors(load_dataset(_data_of(prior)), work.table))
         else:

@@ -15,14 +15,15 @@ from cinnpy.ir.serial import digest
 from cinnpy.measure import Measurer, Timing
 from cinnpy.measure.measurer import LARGEST_HEAT
 from cinnpy.models import CostModel
-from cinnpy.models.knob_model import Prior, TaskPrior
+from cinnpy.models.knob_model import PriorScores, TaskPrior
 from cinnpy.models.registry import default_model
 from cinnpy.search import SearchSettings
 from cinnpy.search.final import hold_final
 from cinnpy.search.loop import Budget, spend
 from cinnpy.search.problems import KnobProblem
+from cinnpy.search.registry import EVOLUTION, get_strategy
 from cinnpy.search.result import format_seconds, nothing_worked
-from cinnpy.search.strategies import EVOLUTION, Strategy, get_strategy
+from cinnpy.search.strategies import Strategy
 from cinnpy.search.study import Study
 from cinnpy.space import Candidate, Candidates
 from cinnpy.space.knobs import space_of_configs
@@ -77,7 +78,7 @@ def search(
     keeper = _Keeper(store)
     with Measurer(target, timing, ray) as measurer:
         model = default_model(measurer.target) if strategy == EVOLUTION else None
-        earlier: list[Prior] = []
+        earlier: list[PriorScores] = []
         for where in buckets:
             runner = BucketRunner(measurer, terms_of(goals, where))
             configs = valid_configs(
@@ -108,7 +109,7 @@ def _problem(
     where: Bucket,
     configs: Sequence[Config],
     model: CostModel | None,
-    earlier: Sequence[Prior],
+    earlier: Sequence[PriorScores],
 ) -> KnobProblem:
     """Return a bucket's problem. Its priors are the earlier buckets and the model's scores."""
     if not configs:

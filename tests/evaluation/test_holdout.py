@@ -114,6 +114,16 @@ def test_a_column_can_be_added_to_a_frame(small_data):
     assert result.difference("told", "cinn").loc["pairwise", "low"] > 0.05
 
 
+def test_a_copy_of_a_set_scores_as_the_set_where_programs_have_several_kernels(cpu_data):
+    has_several = np.array([len(c.sketch.program.kernels) > 1 for c in cpu_data.candidates])
+    data = cpu_data[np.isin(cpu_data.tasks, np.unique(cpu_data.tasks[has_several])[:4])]
+    copy = cinnpy.extract_features(data)
+    features = {"full": "full", "copy": copy, "edited": copy.assign(loads_per_work=data.seconds)}
+    scores = cinnpy.evaluate(data, FEW_TREES, features=features, folds=2).scores
+    np.testing.assert_array_equal(scores["copy"], scores["full"])
+    assert not np.allclose(scores["edited"], scores["full"])
+
+
 def test_a_subclass_is_trained_and_asked_through_its_own_methods(small_data):
     class Contrary(cinnpy.FeatureModel):
         def fit(self, dataset):

@@ -10,7 +10,7 @@ import cinnpy
 def bowl(path, centre, failing=False):
     """A made-up table with one best row."""
     table = pd.DataFrame(itertools.product(range(12), repeat=3), columns=list("abc"))
-    table["time"] = (1 + ((table - np.array(centre)) ** 2).sum(axis=1) / 4).mask(
+    table["seconds"] = (1 + ((table - np.array(centre)) ** 2).sum(axis=1) / 4).mask(
         failing & (table["a"] % 2 == 1)
     )
     table.to_csv(path, index=False)

@@ -68,7 +68,7 @@ def test_a_fitted_feature_model_scores_as_a_new_one(small_data):
     np.testing.assert_array_equal(scores["fitted"], scores["new"])
 
 
-def test_a_setting_survives_and_what_was_learned_does_not():
+def test_a_setting_survives_even_if_it_was_made_after_construction():
     class Counter:
         def __init__(self, step=1):
             self.step, self.scale, self.count = step, 1, 0
@@ -80,9 +80,11 @@ def test_a_setting_survives_and_what_was_learned_does_not():
             return [self.count]
 
     model = Counter(step=5)
+    copy, doubtful = untrained(model, seed=0)
+    assert (vars(copy), doubtful) == ({"step": 5, "scale": 1, "count": 0}, False)
     model.scale = 2
-    model.update(None, None)
-    assert vars(untrained(model, seed=0).model) == {"step": 5, "scale": 2, "count": 0}
+    copy, doubtful = untrained(model, seed=0)
+    assert (copy.scale, doubtful) == (2, True) and copy is not model
 
 
 def test_seeds_reach_a_users_model(small_data):

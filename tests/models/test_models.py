@@ -1,8 +1,10 @@
+import inspect
 import zipfile
 
 import numpy as np
 import pytest
 import scipy.optimize
+import skops.io
 import xgboost
 from scipy.stats import spearmanr
 from sklearn.base import clone
@@ -15,6 +17,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 import cinnpy
 from cinnpy import FeatureModel, XGBoostEstimator
 from cinnpy.models import get_model
+from cinnpy.models.examples import relative_speed
 from cinnpy.models.gaussian_process import GaussianProcess, Points
 from cinnpy.models.protocol import checked_scores
 from tests.helpers import FEW_TREES
@@ -33,7 +36,7 @@ def made_up_seconds(candidates):
     ("estimator", "name"),
     [
         (FEW_TREES, "m.ubj"),
-        (XGBoostEstimator("ranking", 40), "m.ubj.xz"),
+        (xgboost.XGBRanker(n_estimators=40), "m.zip.xz"),
         (HistGradientBoostingRegressor(max_iter=20), "m.skops"),
         (make_pipeline(StandardScaler(), Ridge()), "m.skops"),
     ],
@@ -48,7 +51,7 @@ def test_a_model_learns_and_survives_saving(estimator, name, small_data, tmp_pat
     model.update(CONV[:9], np.append(made_up_seconds(CONV[:8]), np.nan))
     model.save(tmp_path / name)
     loaded = cinnpy.load_model(tmp_path / name)
-    assert loaded.columns == model.columns
+    assert loaded.inputs == model.inputs
     for candidates in (one, CONV):
         np.testing.assert_allclose(loaded.predict(candidates), model.predict(candidates), atol=1e-6)
 
@@ -59,7 +62,7 @@ def test_unknown_features_and_newer_or_damaged_files_are_refused(small_data, tmp
     assert xgboost.Booster(model_file=file).num_boosted_rounds() == 40
     for content, cause in [
         (good.replace(b'"mem_read"', b'"mem_reed"'), "unknown here: mem_reed"),
-        (good.replace(b'"format": 2', b'"format": 9'), "from a newer"),
+        (good.replace(b'"format": 3', b'"format": 9'), "from a newer"),
         (good.replace(b'"cinn": 1', b'"cinn": 7'), "version 7 of the feature set cinn"),
         (good[: len(good) // 2], "cut short"),
         (b"\x80\x04pickle", "not a cinnpy model"),
@@ -71,9 +74,8 @@ def test_unknown_features_and_newer_or_damaged_files_are_refused(small_data, tmp
 
 
 def test_a_saved_model_cannot_smuggle_a_function(tmp_path):
-    FeatureModel("cinn", make_pipeline(FunctionTransformer(print), Ridge())).save(
-        tmp_path / "m.skops"
-    )
+    estimator = make_pipeline(FunctionTransformer(print), Ridge())
+    skops.io.dump({"about": "{}", "estimator": estimator}, tmp_path / "m.skops")
     with pytest.raises(cinnpy.InputError, match=r"builtins\.print"):
         cinnpy.load_model(tmp_path / "m.skops")
 
@@ -106,7 +108,7 @@ def test_one_tasks_failures_leave_another_alone():
 
 def test_estimators_and_frames_work_with_scikit_learn(small_data):
     ok = small_data.ok
-    frame, labels = cinnpy.extract_features(ok), FeatureModel().labels(ok.seconds, ok.tasks)
+    frame, labels = cinnpy.extract_features(ok), relative_speed(ok.seconds, ok.tasks)
     pipeline = clone(make_pipeline(StandardScaler(), XGBoostEstimator("regression", 30)))
     scores = cross_val_predict(pipeline, frame, labels, groups=ok.workloads, cv=GroupKFold(4))
     assert spearmanr(scores, labels).statistic > 0.4
@@ -155,3 +157,24 @@ def test_a_model_that_would_unpack_to_gigabytes_is_refused(tmp_path):
         archive.writestr("schema.json", "[" + "{}," * 5_000_000 + "{}]")
     with pytest.raises(cinnpy.InputError, match="more than the limit of 1 GB"):
         cinnpy.load_model(tmp_path / "m.skops")
+
+
+def test_a_prediction_reaches_xgboost_in_four_calls(monkeypatch):
+    def spy(*arguments):
+        stack.extend(frame.filename for frame in inspect.stack())
+        return original(*arguments)
+
+    original, stack = xgboost.Booster.inplace_predict, []
+    monkeypatch.setattr(xgboost.Booster, "inplace_predict", spy)
+    cinnpy.load_model("pretrained-gpu").predict(CONV)
+    assert sum(file.startswith(cinnpy.__path__[0]) for file in stack) == 4
+
+
+def test_a_tables_seconds_need_updates(tmp_path):
+    (tmp_path / "t.csv").write_text("a,seconds\n" + "".join(f"{n},{n}\n" for n in range(1, 30)))
+    data = cinnpy.load_dataset(tmp_path / "t.csv")
+    for model in (FeatureModel("knobs"), FeatureModel("knobs").fit(data)):
+        with pytest.raises(cinnpy.InputError, match="need some updates"):
+            model.predict_seconds(data)
+        model.update(data.candidates[::2], data.seconds[::2])
+        assert np.median(model.predict_seconds(data) / data.seconds) == pytest.approx(1, abs=0.2)

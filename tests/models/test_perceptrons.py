@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from cinnpy.models.examples import Examples
-from cinnpy.models.perceptrons import Committee, _backward, _forward
+from cinnpy.models.perceptrons import Perceptrons, _backward, _forward
 
 
 def examples(labels, tasks, weights=None):
@@ -13,7 +13,7 @@ def examples(labels, tasks, weights=None):
 def test_the_gradients_are_those_of_finite_differences():
     rng = np.random.default_rng(0)
     inputs = rng.normal(size=(2, 5, 3))
-    layers = [rng.normal(size=x.shape) for x in Committee.untrained(inputs[0], 2, rng).layers]
+    layers = [rng.normal(size=x.shape) for x in Perceptrons.untrained(inputs[0], 2, rng).layers]
     gradients = _backward(layers, _forward(layers, inputs), np.ones((2, 5)))
     for layer, gradient in zip(layers, gradients, strict=True):
         before = _forward(layers, inputs)[-1].sum()
@@ -22,17 +22,17 @@ def test_the_gradients_are_those_of_finite_differences():
         assert change == pytest.approx((gradient * step).sum(), rel=1e-3)
 
 
-def test_a_committee_learns_and_disagrees_most_away_from_its_data():
+def test_a_perceptrons_learns_and_disagrees_most_away_from_its_data():
     rng = np.random.default_rng(0)
     rows = np.exp(rng.normal(size=(2000, 3)))
     labels = np.log(rows[:, 0] / rows[:, 1]) / 4
-    committee = Committee.untrained(rows, 4, rng).trained(
+    perceptrons = Perceptrons.untrained(rows, 4, rng).trained(
         rows, examples(labels, np.arange(2000) % 8), rng
     )
-    opinions = committee.predict(rows)
-    assert np.median(np.abs(opinions.mean(axis=0) - labels)) < 0.05
-    assert committee.predict(1000 * rows).std(axis=0).mean() > 2 * opinions.std(axis=0).mean()
-    assert np.isfinite(committee.predict(np.array([[np.nan, np.inf, 0]]))).all()
+    votes = perceptrons.predict(rows)
+    assert np.median(np.abs(votes.mean(axis=0) - labels)) < 0.05
+    assert perceptrons.predict(1000 * rows).std(axis=0).mean() > 2 * votes.std(axis=0).mean()
+    assert np.isfinite(perceptrons.predict(np.array([[np.nan, np.inf, 0]]))).all()
 
 
 def test_a_draw_keeps_to_one_allowed_task_and_follows_the_weights():

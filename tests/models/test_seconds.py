@@ -9,6 +9,7 @@ from scipy.stats import spearmanr
 
 import cinnpy
 from cinnpy.evaluation.intervals import after_results
+from cinnpy.features.extraction import kernels_of
 from cinnpy.models import get_model
 
 CONV = cinnpy.search_space("conv2d:n=1,c=16,h=28,w=28,f=32,kh=3,kw=3", "v100").sample(200, 0)
@@ -44,7 +45,7 @@ def test_a_programs_time_is_the_sum_over_its_kernels(model):
     programs = [cinnpy.Candidate(cinnpy.Sketch(schedule, cinnpy.get_target("v100"))), CONV[0]]
     frame = cinnpy.extract_features(programs, per_kernel=True)
     assert frame.index.tolist() == [*((0, n) for n in range(len(work.stages))), (1, 0)]
-    totals = np.exp(-model.predict_frame(frame))
+    totals = model.predict_seconds(kernels_of(programs).each)
     assert model.predict_seconds(programs) == pytest.approx([totals[:-1].sum(), totals[-1]], 1e-5)
     explanation = cinnpy.explain(*programs, model)
     assert explanation.features["effect"].sum() == pytest.approx(

@@ -8,6 +8,7 @@ import pytest
 import cinnpy
 from cinnpy.models import get_model
 from tests.helpers import command
+from tests.stored_models import check_stored_model, stored_models
 
 NAMES = ["network", "tenset-mlp"]
 
@@ -48,3 +49,8 @@ def test_it_goes_through_the_commands(name, small_data, tmp_path):
         ("replay", "cpu-matmul-space", "--model", file, "--trials", 16, "--seeds", 1),
     ]:
         subprocess.run(command(*words), check=True)
+
+
+@pytest.mark.parametrize("file", stored_models(neural=True), ids=lambda file: file.name)
+def test_a_stored_network_scores_as_it_did(file, tmp_path):
+    check_stored_model(file, tmp_path)

@@ -76,3 +76,37 @@ def test_optimism_favours_what_the_model_is_unsure_of():
         return cinnpy.Tuner(space, model=Unsure(), settings=settings).ask(1, eps=0)[0].knobs["x"]
 
     assert (first_pick(optimism=0), first_pick(optimism=1)) == (0, 5)
+
+
+def test_evolution_is_a_strategy_like_any_other():
+    def picks(strategy):
+        search = cinnpy.Tuner(CONV, "h100", model=Nearness(), space=SPACE, strategy=strategy)
+        return [(r.candidate, r.origin) for r in search.tell(search.ask(10), np.ones(10))]
+
+    class Delegating:
+        def propose(self, space, history, count, rng):
+            return cinnpy.Evolution().propose(space, history, count, rng)
+
+    assert picks(Delegating()) == picks(cinnpy.Evolution()) == picks("evolution")
+    assert [origin for _, origin in picks("evolution")] == ["model"] * 9 + ["random"]
+
+
+def test_batches_of_one_get_their_share_of_random_trials():
+    search = tuner(population=16, eps=0.25)
+    origins = [search.tell(search.ask(1), [1.0])[0].origin for _ in range(8)]
+    assert origins == ["model", "model", "model", "random"] * 2
+
+
+def test_a_users_strategy_gets_the_default_model_with_every_trial():
+    class Greedy:
+        def propose(self, space, history, count, rng):
+            told.append(sum(len(each.times) for each in history.model.histories.values()))
+            pool = history.unseen(space.sample(200, rng))
+            return pool[np.argsort(-history.model.predict(pool))[:count]]
+
+    told, space = [], cinnpy.knob_space("line", {"x": range(200)})
+    result = cinnpy.tune_function(lambda c: 1 + abs(c["x"] - 70), space, 20, strategy=Greedy())
+    assert told == list(range(20)) and result.seconds < 5
+    with cinnpy.Tuner(CONV, "h100", strategy=Greedy(), space=SPACE) as search:
+        search.tell(search.ask(3), np.ones(3))
+        assert search.ask(1) and told[-1] == 3 and search.model.fitted

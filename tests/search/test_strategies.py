@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import cinnpy
-from cinnpy.search.strategies import STRATEGIES, Annealing
+from cinnpy.search.registry import STRATEGIES
+from cinnpy.search.strategies import Annealing
 from cinnpy.space.space import listed_space
 
 

@@ -1,6 +1,6 @@
 import cinnpy
-from cinnpy.search.manual import manual_candidate
 from cinnpy.space import Candidate, Sketch, rules
+from cinnpy.space.manual import manual_candidate
 
 
 def chained_matmuls(count, size=128):

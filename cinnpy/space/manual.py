@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 
-from cinnpy.space import Candidate, search_space
+from cinnpy.space.candidates import Candidate
+from cinnpy.space.rules import search_space
 from cinnpy.targets import Target
 from cinnpy.workloads import Workload
 
 
 def manual_candidate(work: Workload, target: Target) -> Candidate:
-    """The valid candidate nearest to each knob's customary value. It uses no model or timing."""
+    """Return the valid candidate nearest to each knob's usual value, with no model or timing."""
     space = search_space(work, target, rules=())
     family = next(iter(space.families.values()))
     ideal = np.zeros((1, len(family.template.knobs)), int)

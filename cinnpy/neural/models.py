@@ -9,19 +9,20 @@ from types import ModuleType
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from cinnpy.data import Dataset, load_dataset
-from cinnpy.errors import InputError, SetupError
-from cinnpy.features.extraction import extract_columns, kernels_of
+from cinnpy.errors import SetupError
+from cinnpy.features.extraction import kernels_of
 from cinnpy.features.tensors import extract_tensors
-from cinnpy.models import storage
-from cinnpy.models.beliefs import FIRST
+from cinnpy.models import FeatureModel, storage
 from cinnpy.models.calibration import Calibration
-from cinnpy.models.correction import relative_speed
-from cinnpy.models.examples import ESTIMATE, OVER_BOUND, Examples, anchor_seconds, record_weights
+from cinnpy.models.estimates import Prior
+from cinnpy.models.examples import Examples, relative_speed
+from cinnpy.models.formula import Formula
+from cinnpy.models.learner import Learner
 from cinnpy.models.novelty import card_of
 from cinnpy.models.saving import histories_as_data, histories_from
-from cinnpy.models.seconds import SecondsModel, program_rows
 from cinnpy.space import Candidate, Candidates
 from cinnpy.space.kernels import Kernels
 
@@ -41,22 +42,21 @@ def _torch() -> ModuleType:
 
 
 class TorchModel:
-    """What both have in common: a network, its training, and its file."""
+    """A PyTorch network with its training and its file, which both models build on."""
 
     name: str
     network_class: str
 
     def __init__(self, seed: int = 0) -> None:
-        super().__init__()
         torch = _torch()
-        from cinnpy.models import networks
+        from cinnpy.neural import modules
 
         self.seed = seed
         self.card: dict[str, Any] = {}
         self.trained_tasks: frozenset[str] = frozenset()
         with torch.random.fork_rng(devices=[]):  # The user's own random numbers stay as they were.
             torch.manual_seed(seed)
-            self.network = getattr(networks, self.network_class)()
+            self.network = getattr(modules, self.network_class)()
 
     @property
     def fitted(self) -> bool:
@@ -64,7 +64,7 @@ class TorchModel:
         return bool(self.trained_tasks)
 
     def save(self, path: str | Path) -> None:
-        """Its weights as plain arrays, which `load_model` reads."""
+        """Write its weights as plain arrays, which `load_model` reads."""
         weights = [each.numpy() for each in self.network.state_dict().values()]
         about = {
             "model": self.name,
@@ -74,11 +74,11 @@ class TorchModel:
             "weights": storage.arrays_as_text(weights),
             "histories": histories_as_data(getattr(self, "histories", {})),
         }
-        storage.write(path, storage.Saved(about, None, None))
+        storage.write(path, about)
 
     @classmethod
     def from_saved(cls, about: dict[str, Any]) -> Self:
-        """The model that `save` described."""
+        """Return the model that `save` wrote."""
         model = cls(about["seed"])
         model.card, model.trained_tasks = about["card"], frozenset(about["trained_tasks"])
         given = storage.arrays_from_text(about["weights"])
@@ -90,18 +90,12 @@ class TorchModel:
         state = f"fitted on {self.card.get('records')} records" if self.fitted else "not fitted"
         return f"<model: {self.name}, {state}>"
 
-    def _own_records(self, dataset: Dataset | str | Path) -> Dataset:
-        data = load_dataset(dataset).own
-        if not np.isfinite(data.seconds).any():
-            raise InputError("there is no ok record to learn from")
-        return data
-
     def _train(self, data: Dataset, programs: Candidates, examples: Examples) -> None:
-        """There is an example for each of `programs`, which are the data's or their kernels."""
+        """Train on an example for each of `programs`, which are the data's or their kernels."""
         torch, rng = _torch(), np.random.default_rng(self.seed)
         kept, examples = examples.thinned(KEPT_OF_TASK, self.seed)
         tensors = self._tensors(programs[kept])
-        labels = torch.tensor(examples.labels, dtype=torch.float32)
+        labels = torch.tensor(examples.speedups, dtype=torch.float32)
         level_weights = torch.tensor(examples.level_weights, dtype=torch.float32)
         steps = min(max(len(kept) // ROWS_PER_STEP, FEWEST_STEPS), MOST_STEPS)
         optimiser = torch.optim.AdamW(self.network.parameters(), RATE, weight_decay=DECAY)
@@ -123,8 +117,8 @@ class TorchModel:
         return {kind: (as_torch(each.values), as_torch(each.mask)) for kind, each in padded.items()}
 
     def _outputs(self, programs: Candidates) -> np.ndarray:
-        """A row for each: the last layer's inputs, and then the output."""
-        parts = []
+        """Return a row for each program: the last layer's inputs, and then the output."""
+        parts = [np.zeros((0, self.network.head.in_features + 1))]
         with _torch().no_grad():
             for start in range(0, len(programs), CHUNK):
                 outputs, summary = self.network(self._tensors(programs[start : start + CHUNK]))
@@ -133,19 +127,37 @@ class TorchModel:
 
 
 def _rows_of(tensors: dict[str, Any], rows: np.ndarray) -> dict[str, Any]:
-    """Without the padding that none of these rows needs."""
+    """Return these rows of the tensors, without the padding that none of them needs."""
     longest = {kind: int(mask[rows].sum(dim=1).max()) for kind, (_, mask) in tensors.items()}
     return {kind: tuple(x[rows, : longest[kind]] for x in pair) for kind, pair in tensors.items()}
 
 
-class NetworkModel(TorchModel, SecondsModel):
-    """The reference network. It learns what the default model does, from tensors.
+class LastLayer:
+    """A network's last layer, as an estimator whose features are that layer's inputs."""
 
-    Updates correct it as they do the default model, with its last layer's inputs as the features.
+    def __init__(self, layer: Any) -> None:
+        self.weights, self.bias = layer.weight.detach().numpy()[0], layer.bias.item()
+        self.feature_importances_ = np.abs(self.weights)
+
+    def predict(self, features: pd.DataFrame) -> np.ndarray:
+        """Return each kernel's log speed-up."""
+        return features.to_numpy() @ self.weights + self.bias
+
+
+class NetworkModel(TorchModel, FeatureModel):
+    """The reference network: a `FeatureModel` that learns its own features from tensors.
+
     Its intervals have the default widths, since it holds no task out to calibrate them.
     """
 
     name, network_class = "network", "ReferenceNetwork"
+
+    def __init__(self, seed: int = 0) -> None:
+        FeatureModel.__init__(self, perceptrons=0)
+        TorchModel.__init__(self, seed)
+        self.inputs = [f"unit_{number}" for number in range(self.network.head.in_features)]
+        self.knows_tensor_cores = True  # It leaves nothing to the formula.
+        self._use_last_layer()
 
     def fit(self, dataset: Dataset | str | Path) -> Self:
         """Train on a dataset's records, and forget all that was learned before."""
@@ -154,34 +166,33 @@ class NetworkModel(TorchModel, SecondsModel):
 
     def fine_tune(self, dataset: Dataset | str | Path) -> Self:
         """Train on from what it has learned. It forgets the tasks' updates."""
-        data = self._own_records(dataset)
+        data = load_dataset(dataset).own
         kernels = kernels_of(data)
-        weights = record_weights(data.seconds, data.tasks)
-        examples = Examples.of(_anchors(kernels), kernels, data.seconds, data.tasks, weights)
-        self._train(data, kernels.each, examples)
-        self.forget()
+        baselines = Formula.of(kernels.each).baseline
+        self._train(data, kernels.each, Examples.of(baselines, kernels, data.seconds, data.tasks))
+        self._use_last_layer()
         return self
+
+    def frame(self, candidates: Iterable[Candidate] | Any) -> pd.DataFrame:
+        """Return what the network's last layer reads of each candidate."""
+        return pd.DataFrame(self._outputs(Candidates.of(candidates))[:, :-1], columns=self.inputs)
 
     @classmethod
     def from_saved(cls, about: dict[str, Any]) -> Self:
-        """The model that `save` described, with its tasks' updates."""
+        """Return the model that `save` wrote, with its tasks' updates."""
         model = super().from_saved(about)
-        model.histories = histories_from(about["histories"], model.network.head.in_features - FIRST)
+        model._use_last_layer()
+        model.histories.update(histories_from(about["histories"], len(model.inputs)))
         return model
 
-    def _first_rows(self, population: Candidates) -> np.ndarray:
-        kernels, usual = kernels_of(population), Calibration()
-        rows = self._outputs(kernels.each)
-        rows[:, -1] = np.log(_anchors(kernels)) - rows[:, -1]
-        spreads = np.tile([usual.own, usual.level], (len(rows), 1))
-        return program_rows(np.hstack([rows, spreads]), kernels)
+    def _use_last_layer(self) -> None:
+        self.estimator = LastLayer(self.network.head)
+        self.learner = Learner(self.estimator, None, 0.0, Calibration())
+        self.forget()
 
-    def _feature_weights(self) -> np.ndarray:
-        return self.network.head.weight.detach().abs().numpy()[0]
-
-
-def _anchors(kernels: Kernels) -> np.ndarray:
-    return anchor_seconds(extract_columns(kernels.each, [ESTIMATE, OVER_BOUND]))
+    def _prior(self, candidates: Candidates) -> Prior:
+        prior = super()._prior(candidates)  # Its last column marks what is left to the formula.
+        return replace(prior, features=prior.features[:, : len(self.inputs)])
 
 
 class TensetModel(TorchModel):
@@ -191,22 +202,17 @@ class TensetModel(TorchModel):
 
     def fit(self, dataset: Dataset | str | Path) -> Self:
         """Train on a dataset's records, and forget all that was learned before."""
-        data = self._own_records(dataset)
+        data = load_dataset(dataset).own
         vars(self).update(vars(type(self)(self.seed)))
         programs, ones = Kernels.undivided(data.candidates), np.ones(len(data))
-        weights = record_weights(data.seconds, data.tasks)
-        examples = Examples.of(ones, programs, data.seconds, data.tasks, weights)
+        examples = Examples.of(ones, programs, data.seconds, data.tasks)
         speeds = np.nan_to_num(relative_speed(data.seconds, data.tasks))
-        self._train(data, data.candidates, replace(examples, labels=speeds))
+        self._train(data, data.candidates, replace(examples, speedups=speeds))
         return self
 
     def update(self, candidates: Candidates, seconds: np.ndarray) -> None:
-        """It learns nothing."""
+        """Ignore the results."""
 
     def predict(self, candidates: Iterable[Candidate] | Any) -> np.ndarray:
-        """A score for each; higher is faster."""
-        population = Candidates.of(candidates)
-        return self._outputs(population)[:, -1] if population else np.zeros(0)
-
-
-NEURAL_MODELS = {model.name: model for model in (NetworkModel, TensetModel)}
+        """Return a score for each candidate; higher is faster."""
+        return self._outputs(Candidates.of(candidates))[:, -1]

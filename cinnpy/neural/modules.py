@@ -1,4 +1,4 @@
-"""Two small neural networks over `extract_tensors`, in PyTorch. `neural` makes models of them."""
+"""Two small neural networks over `extract_tensors`, in PyTorch. `models` wraps them."""
 
 from itertools import pairwise
 
@@ -47,7 +47,7 @@ def _pooled(rows: Tensor, mask: Tensor) -> Tensor:
 class ReferenceNetwork(nn.Module):
     """One perceptron reads each store and one each loop. A third reads their pools and the device.
 
-    It gives a kernel's label, as `Examples` defines it.
+    It predicts a kernel's log speed-up over its baseline, as every learner does.
     """
 
     kinds = ("accesses", "loops", "target")
@@ -60,7 +60,7 @@ class ReferenceNetwork(nn.Module):
         self.head = nn.Linear(SUMMARY_WIDTH, 1)
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Each kernel's label, and the last layer's inputs."""
+        """Return each kernel's log speed-up, and the last layer's inputs."""
         (stores, has_store), (loops, has_loop) = _by_store(batch), batch["loops"]
         # A kernel may have no loop that runs twice, and a pool needs a row.
         loops, has_loop = (
@@ -77,7 +77,7 @@ class ReferenceNetwork(nn.Module):
 
     @staticmethod
     def loss(outputs: Tensor, labels: Tensor, level_weights: Tensor) -> Tensor:
-        """The default model's. Each row holds kernels of one task."""
+        """Return the default model's loss. Each row holds kernels of one task."""
         errors = outputs - labels
 
         def huber(values: Tensor) -> Tensor:

@@ -1,0 +1,1 @@
+"""Cost models that read tensors of loops and accesses. They need PyTorch."""
