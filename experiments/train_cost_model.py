@@ -6,14 +6,18 @@ With no data, it trains one model on all the runs that ship: a V100's, an A100's
 import argparse
 import sys
 import time
+from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 
+from loky import ProcessPoolExecutor
 from matplotlib.figure import Figure
 
 import cinnpy
 from cinnpy import plots
 from cinnpy.files import check_output
 from cinnpy.models.storage import MODEL_FILE
+from cinnpy.targets.host import usable_cores
 
 SHIPPED_FOLDS = {"roller-v100": "roller", "mmperf-sm80": 5, "cpu": 5}
 MODELS = ["xgboost", "common-knobs", "analytical", "cinn"]
@@ -30,35 +34,53 @@ def parse(arguments):
     return parser.parse_args(arguments)
 
 
+def report(start, text):
+    sys.stderr.write(f"[{time.time() - start:3.0f} s] {text}\n")
+
+
+def held_out_table(sources, folds, device, picture, say):
+    """Return one dataset's table as text. With a `picture`, also plot its predictions there."""
+    title = ", ".join(sources)
+    say(f"loading {title}, and extracting its features")
+    data = cinnpy.load_dataset(sources, device)
+    evaluation = cinnpy.evaluate(data, MODELS, folds=folds, report=lambda x: say(f"{title}: {x}"))
+    if picture:
+        figure = Figure(figsize=(6, 4.2), layout="constrained")
+        plots.predicted_against_measured(evaluation, ax=figure.subplots())
+        plots.save(figure, picture)
+    return f"\n{title} ({', '.join(data.to_frame()['device'].unique())}): {evaluation}\n"
+
+
+def train_on_all(sources, device, model, say):
+    data = cinnpy.load_dataset(sources, device)
+    say(f"training the model to save, on all {len(data)} records")
+    cinnpy.FeatureModel().fit(data).save(model)
+
+
 def main(arguments=None):
-    options, start = parse(arguments), time.monotonic()
-
-    def report(text):
-        sys.stderr.write(f"[{time.monotonic() - start:3.0f} s] {text}\n")
-
+    options, say = parse(arguments), partial(report, time.time())
     options.output.mkdir(parents=True, exist_ok=True)
     model = check_output(options.output / "model.ubj", MODEL_FILE)
     picture = options.output / "predicted_against_measured.png"
     check_output(picture, plots.picture_kind(picture))
 
-    datasets, evaluations = [], []
-    for sources in [options.data] if options.data else [[name] for name in SHIPPED_FOLDS]:
-        title = ", ".join(sources)
-        report(f"loading {title}, and extracting its features")
-        data = cinnpy.load_dataset(sources, options.device)
-        folds = options.folds or (5 if options.data else SHIPPED_FOLDS[title])
-        evaluation = cinnpy.evaluate(data, MODELS, folds=folds, report=report)
-        devices = ", ".join(data.to_frame()["device"].unique())
-        print(f"\n{title} ({devices}): {evaluation}\n", flush=True)
-        datasets.append(data)
-        evaluations.append(evaluation)
-
-    everything = cinnpy.Dataset.concat(datasets)
-    report(f"training the model to save, on all {len(everything)} records")
-    cinnpy.FeatureModel().fit(everything).save(model)
-    figure = Figure(figsize=(6, 4.2), layout="constrained")
-    plots.predicted_against_measured(evaluations[0], ax=figure.subplots())
-    plots.save(figure, picture)
+    if options.data:
+        print(held_out_table(options.data, options.folds or 5, options.device, picture, say))
+        train_on_all(options.data, options.device, model, say)
+    else:
+        # Extracting features holds Python's lock, so each dataset gets a process of its own.
+        workers = min(usable_cores(), len(SHIPPED_FOLDS))
+        threads = str(usable_cores() // workers)
+        limits = {"OMP_NUM_THREADS": threads, "OPENBLAS_NUM_THREADS": "1"}
+        with ProcessPoolExecutor(workers, env=limits) as pool:
+            tables = [
+                pool.submit(held_out_table, [name], options.folds or folds, None, plot, say)
+                for (name, folds), plot in zip_longest(SHIPPED_FOLDS.items(), [picture])
+            ]
+            saved = pool.submit(train_on_all, list(SHIPPED_FOLDS), None, model, say)
+            for table in tables:
+                print(table.result(), flush=True)
+            saved.result()
     print(f"saved {model} and {picture}")
 
 
