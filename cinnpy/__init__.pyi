@@ -64,21 +64,11 @@ from cinnpy.models import (
 from cinnpy.neural.models import NetworkModel as NetworkModel
 from cinnpy.report import write_report as write_report
 from cinnpy.schedule import Schedule as Schedule
-from cinnpy.search import (
-    Evolution as Evolution,
-    History as History,
-    Progress as Progress,
-    SearchSettings as SearchSettings,
-    Strategy as Strategy,
-    Task as Task,
-    Tuner as Tuner,
-    TuneResult as TuneResult,
-    collect as collect,
-    register_strategy as register_strategy,
-    tune as tune,
-    tune_function as tune_function,
-    tune_tasks as tune_tasks,
-)
+from cinnpy.search.evolution import Evolution as Evolution
+from cinnpy.search.history import History as History
+from cinnpy.search.registry import register_strategy as register_strategy
+from cinnpy.search.settings import SearchSettings as SearchSettings
+from cinnpy.search.strategies import Strategy as Strategy
 from cinnpy.space import (
     Candidate as Candidate,
     Candidates as Candidates,
@@ -92,6 +82,12 @@ from cinnpy.space import (
     search_space as search_space,
 )
 from cinnpy.targets import Target as Target, get_target as get_target
+from cinnpy.tuning.campaign import collect as collect
+from cinnpy.tuning.functions import tune_function as tune_function
+from cinnpy.tuning.progress import Progress as Progress
+from cinnpy.tuning.result import TuneResult as TuneResult
+from cinnpy.tuning.tasks import Task as Task, tune as tune, tune_tasks as tune_tasks
+from cinnpy.tuning.tuner import Tuner as Tuner
 from cinnpy.workloads import (
     Workload as Workload,
     register_workload as register_workload,

@@ -22,7 +22,7 @@ from cinnpy.features.work import flops_and_bytes
 from cinnpy.files import FileKind, start_of, write_files
 from cinnpy.models import FeatureModel
 from cinnpy.models.examples import relative_speed
-from cinnpy.search.result import unit_for
+from cinnpy.tuning.result import unit_for
 
 __all__ = [
     "best_so_far",

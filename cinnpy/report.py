@@ -16,8 +16,7 @@ from cinnpy.data.purpose import Purpose
 from cinnpy.errors import InputError, ScheduleError
 from cinnpy.evaluation.result import RANDOM, Evaluation
 from cinnpy.files import FileKind, start_of, write_files
-from cinnpy.search import TuneResult
-from cinnpy.search.result import format_seconds
+from cinnpy.tuning.result import TuneResult, format_seconds
 
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #222 }

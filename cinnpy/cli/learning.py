@@ -159,7 +159,7 @@ def explain(
     from rich.text import Text
 
     from cinnpy.evaluation.explanation import side_by_side
-    from cinnpy.search.result import format_seconds
+    from cinnpy.tuning.result import format_seconds
 
     dataset = load([data])
     own = dataset.column("subject") != "vendor"

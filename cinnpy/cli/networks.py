@@ -46,7 +46,7 @@ def report_network(
 ) -> None:
     """Each layer's time, and then the whole network's beside ONNX Runtime's."""
     from cinnpy.graphs.comparison import compare
-    from cinnpy.search.result import format_seconds
+    from cinnpy.tuning.result import format_seconds
 
     target = results[0].candidate.sketch.target
     threads = cinnpy.get_target("cpu").cores if target.is_gpu else target.cores

@@ -17,10 +17,10 @@ from cinnpy.measure import Measurement
 from cinnpy.measure.runner import Runner
 from cinnpy.models import CostModel, FeatureModel, get_model
 from cinnpy.models.knob_model import task_priors
-from cinnpy.search import SearchSettings
 from cinnpy.search.loop import Budget, spend
 from cinnpy.search.problems import KnobProblem, Problem, WorkloadProblem
 from cinnpy.search.registry import EVOLUTION, WITHOUT_A_MODEL, get_strategy, name_of
+from cinnpy.search.settings import SearchSettings
 from cinnpy.search.strategies import Strategy
 from cinnpy.search.study import Study
 from cinnpy.space import Candidate, Sketch

@@ -15,7 +15,7 @@ from cinnpy.graphs.network import Network
 from cinnpy.graphs.onnx_file import Port
 from cinnpy.graphs.tolerance import TOLERANCE, judged, relative_error
 from cinnpy.ir.dtypes import is_float, numpy_dtype
-from cinnpy.search.result import format_seconds
+from cinnpy.tuning.result import format_seconds
 
 __all__ = ["Comparison", "compare", "in_turns", "made_up_inputs", "relative_error"]
 

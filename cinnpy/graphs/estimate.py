@@ -6,8 +6,8 @@ from typing import Any
 
 from cinnpy.errors import InputError
 from cinnpy.models.novelty import unfamiliar_warning
-from cinnpy.search import Task, TuneResult
-from cinnpy.search.result import format_seconds
+from cinnpy.tuning.result import TuneResult, format_seconds
+from cinnpy.tuning.tasks import Task
 
 
 @dataclass(frozen=True)

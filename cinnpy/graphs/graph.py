@@ -29,9 +29,9 @@ from cinnpy.graphs.precision import with_wide_intermediates
 from cinnpy.graphs.tracing import trace
 from cinnpy.graphs.views import without_views
 from cinnpy.models import CostModel
-from cinnpy.search import Task, TuneResult, tune_tasks
-from cinnpy.search.tasks import model_picks
 from cinnpy.targets import Target
+from cinnpy.tuning.result import TuneResult
+from cinnpy.tuning.tasks import Task, model_picks, tune_tasks
 from cinnpy.workloads import Workload
 
 

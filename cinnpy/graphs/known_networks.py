@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from cinnpy.errors import InputError
-from cinnpy.search.tasks import Task
+from cinnpy.tuning.tasks import Task
 
 
 def _conv(

@@ -17,12 +17,11 @@ from cinnpy.measure.measurer import LARGEST_HEAT
 from cinnpy.models import CostModel
 from cinnpy.models.knob_model import PriorScores, TaskPrior
 from cinnpy.models.registry import default_model
-from cinnpy.search import SearchSettings
 from cinnpy.search.final import hold_final
 from cinnpy.search.loop import Budget, spend
 from cinnpy.search.problems import KnobProblem
 from cinnpy.search.registry import EVOLUTION, get_strategy
-from cinnpy.search.result import format_seconds, nothing_worked
+from cinnpy.search.settings import SearchSettings
 from cinnpy.search.strategies import Strategy
 from cinnpy.search.study import Study
 from cinnpy.space import Candidate, Candidates
@@ -35,6 +34,7 @@ from cinnpy.tile_config.objective import Objective
 from cinnpy.tile_config.scoring import BucketRunner, terms_of
 from cinnpy.tile_config.sketches import Program
 from cinnpy.tile_config.store import Entry, Store, add_to_file, stored_at
+from cinnpy.tuning.result import format_seconds, nothing_worked
 
 ALIASES = {"guided": EVOLUTION, "exhaustive": "random"}
 SETTINGS = SearchSettings(batch=4, population=256, generations=0, eps=0)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import cinnpy
-from cinnpy.search.tasks import model_picks
+from cinnpy.tuning.tasks import model_picks
 from tests.graphs.models import Builder
 
 TABLE = np.arange(15, dtype="float32").reshape(5, 3)

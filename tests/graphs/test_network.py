@@ -12,7 +12,7 @@ import pytest
 import cinnpy
 from cinnpy.graphs.comparison import relative_error
 from cinnpy.graphs.plan import offsets_for
-from cinnpy.search.tasks import model_picks
+from cinnpy.tuning.tasks import model_picks
 from tests.graphs.models import Builder, interpreted, random_inputs
 from tests.measure.test_openmp import succeeds_in_a_forked_child
 

@@ -3,7 +3,7 @@
 import pytest
 
 from cinnpy.graphs.operators import OPERATORS
-from cinnpy.search.tasks import model_picks
+from cinnpy.tuning.tasks import model_picks
 from tests.peers.random_nodes import check
 
 

@@ -13,9 +13,9 @@ from cinnpy.data.ranking import CHANGED, CHECK
 from cinnpy.measure import Measurement
 from cinnpy.measure.function import CannotSend, Function, FunctionRunner, IsolatedRunner
 from cinnpy.measure.runner import Runner
-from cinnpy.search.result import format_seconds
 from cinnpy.search.study import Study
 from cinnpy.space import Candidate, Candidates
+from cinnpy.tuning.result import format_seconds
 
 CHECK_TRIES = 3
 NEAR = 1.5  # Times within this factor, and the noise, are taken for those of the same function.

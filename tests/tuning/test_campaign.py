@@ -8,8 +8,9 @@ import pytest
 import cinnpy
 from cinnpy.measure import trial
 from cinnpy.measure.workers import WorkerLost
-from cinnpy.search import campaign, loop, problems
+from cinnpy.search import loop, problems
 from cinnpy.search.study import Study
+from cinnpy.tuning import campaign
 from experiments import collect_gpu
 
 WORKS = ["matmul:m=32,n=96,k=8", "softmax:rows=9,cols=200"]

@@ -9,8 +9,8 @@ from rich import progress as bars
 from rich.console import Console
 
 from cinnpy.data import Record
-from cinnpy.search.result import format_seconds
 from cinnpy.search.study import Study
+from cinnpy.tuning.result import format_seconds
 
 LINE_EVERY = 8  # Trials, where there is no terminal to draw a bar on.
 

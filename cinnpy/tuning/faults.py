@@ -18,8 +18,8 @@ from cinnpy.data.purpose import Purpose
 from cinnpy.data.ranking import CHECK, MACHINE_FAULTS, may_be_spurious
 from cinnpy.errors import NoKernelError, SetupError
 from cinnpy.measure.runner import Runner
-from cinnpy.search.result import format_seconds
 from cinnpy.search.study import Study
+from cinnpy.tuning.result import format_seconds
 
 SUSPICIOUS_FAILURES = 8  # Alike and in a row. Each control that works doubles it.
 CONTROL_TRIES = 3  # A function may fail now and then by chance.

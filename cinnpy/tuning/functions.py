@@ -13,19 +13,19 @@ from cinnpy.errors import InputError
 from cinnpy.measure.function import Function, FunctionRunner, IsolatedRunner
 from cinnpy.measure.outcome import is_number
 from cinnpy.models import CostModel
-from cinnpy.search.faults import stop_on_faults
 from cinnpy.search.final import hold_final
 from cinnpy.search.loop import Budget, spend
-from cinnpy.search.progress import Listener, follow
 from cinnpy.search.registry import EVOLUTION
-from cinnpy.search.result import TuneResult, result_of
-from cinnpy.search.resuming import CarefulRunner, check_winner, since_last_change, try_abandoned
 from cinnpy.search.settings import SearchSettings
 from cinnpy.search.strategies import Strategy
 from cinnpy.search.study import Study
-from cinnpy.search.tasks import check_trials
-from cinnpy.search.tuner import Priors, Tuner
 from cinnpy.space import KnobSpace
+from cinnpy.tuning.faults import stop_on_faults
+from cinnpy.tuning.progress import Listener, follow
+from cinnpy.tuning.result import TuneResult, result_of
+from cinnpy.tuning.resuming import CarefulRunner, check_winner, since_last_change, try_abandoned
+from cinnpy.tuning.tasks import check_trials
+from cinnpy.tuning.tuner import Priors, Tuner
 
 
 def tune_function(

@@ -10,12 +10,12 @@ from cinnpy.models import CostModel
 from cinnpy.models.knob_model import task_priors
 from cinnpy.search.problems import KnobProblem, Problem, WorkloadProblem
 from cinnpy.search.registry import EVOLUTION, WITHOUT_A_MODEL, name_of
-from cinnpy.search.result import TuneResult
 from cinnpy.search.settings import SearchSettings
 from cinnpy.search.strategies import Strategy
 from cinnpy.search.study import Study
 from cinnpy.space import KnobSpace, Space
 from cinnpy.targets import Target, get_target
+from cinnpy.tuning.result import TuneResult
 from cinnpy.workloads import Workload, workload
 
 Priors = Data | TuneResult | Iterable[Data | TuneResult]

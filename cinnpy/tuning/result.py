@@ -17,10 +17,10 @@ from cinnpy.measure.checker import UncheckedKernel
 from cinnpy.models import FeatureModel
 from cinnpy.models.novelty import unfamiliar_warning
 from cinnpy.models.protocol import EstimatesSeconds
-from cinnpy.search.caution import CautiousModel
 from cinnpy.search.final import latest_baselines
 from cinnpy.search.study import Study
 from cinnpy.space import Candidate, Candidates, SearchSpace
+from cinnpy.tuning.caution import CautiousModel
 
 UNTRIED = ("predicted", "borrowed", "unmeasured")
 MOST_REFUSED = 3  # After this many have failed the check, only the manual schedule is left.

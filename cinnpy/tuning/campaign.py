@@ -26,9 +26,9 @@ from cinnpy.search.loop import Budget, spend
 from cinnpy.search.problems import WorkloadProblem
 from cinnpy.search.settings import SearchSettings
 from cinnpy.search.study import Study
-from cinnpy.search.tasks import Task
 from cinnpy.space import Candidate
 from cinnpy.targets import Target
+from cinnpy.tuning.tasks import Task
 from cinnpy.workloads import Workload, workload
 
 RANDOM_SHARE = 0.5

@@ -5,7 +5,7 @@ import pytest
 
 import cinnpy
 from cinnpy.measure.vendors import VENDORS
-from cinnpy.search.tasks import model_picks
+from cinnpy.tuning.tasks import model_picks
 
 X = np.ones(4096, "float32")
 # Builds whose numbers match the pattern get the edit. The trivial kernel has no factor of 3.

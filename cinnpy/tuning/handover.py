@@ -11,8 +11,8 @@ from contextlib import closing
 
 from cinnpy.measure import Measurement
 from cinnpy.measure.checker import Checker
-from cinnpy.search.result import UNTRIED, Contender, TuneResult
 from cinnpy.targets import Target
+from cinnpy.tuning.result import UNTRIED, Contender, TuneResult
 
 # Makes a task's result without the candidates that have failed, which are given by their keys.
 MakeResult = Callable[[dict[int, Measurement]], TuneResult]

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from cinnpy.data import Database
 from cinnpy.data.ranking import Results
 from cinnpy.errors import InputError, ScheduleError
-from cinnpy.search.tuner import Tuner
 from cinnpy.space import Candidate, Sketch
 from cinnpy.targets import Target
+from cinnpy.tuning.tuner import Tuner
 
 MOST_BORROWED = 3  # For one task. The later ones stand by, in case the first fails the check.
 

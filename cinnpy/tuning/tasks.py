@@ -19,21 +19,21 @@ from cinnpy.measure import Measurer, Timing
 from cinnpy.measure.vendors import has_vendor
 from cinnpy.models import CostModel, get_model
 from cinnpy.models.registry import default_model
-from cinnpy.search.borrowing import borrowed_schedules
-from cinnpy.search.caution import CautiousModel
 from cinnpy.search.final import hold_final, stale_baselines, time_baselines
-from cinnpy.search.handover import checked_results
 from cinnpy.search.loop import Budget, spend
-from cinnpy.search.progress import Listener, follow
 from cinnpy.search.registry import EVOLUTION, WITHOUT_A_MODEL, get_strategy, name_of
-from cinnpy.search.result import TuneResult, result_of
 from cinnpy.search.schedulers import SCHEDULERS
 from cinnpy.search.settings import SearchSettings
 from cinnpy.search.strategies import Strategy
 from cinnpy.search.study import Study
-from cinnpy.search.tuner import Tuner
 from cinnpy.space import SearchSpace, Space, search_space
 from cinnpy.targets import Target, get_target
+from cinnpy.tuning.borrowing import borrowed_schedules
+from cinnpy.tuning.caution import CautiousModel
+from cinnpy.tuning.handover import checked_results
+from cinnpy.tuning.progress import Listener, follow
+from cinnpy.tuning.result import TuneResult, result_of
+from cinnpy.tuning.tuner import Tuner
 from cinnpy.workloads import Workload, workload
 
 MODES = ("tune", "manual", "library")
