@@ -17,10 +17,11 @@ OPENING = """\
 TOPICS = {
     "Workloads": ("workloads", "ir"),
     "Targets, schedules and spaces": ("targets", "schedule", "space"),
-    "Features and models": ("features", "models"),
+    "Features and models": ("features", "models", "neural"),
     "Measuring": ("measure",),
     "Data": ("data",),
-    "Tuning": ("search",),
+    "Other tools": ("bridges",),
+    "Tuning": ("search", "tuning"),
     "Networks": ("graphs",),
     "Evaluation and reports": ("evaluation", "report"),
     "Errors": ("errors",),
@@ -93,8 +94,9 @@ def entry(name, thing):
 
 def page():
     sections = [OPENING.rstrip()]
-    for title, packages in TOPICS.items():
-        own = {n: t for n, t in public().items() if t.__module__.split(".")[1] in packages}
+    topic_of = {package: title for title, packages in TOPICS.items() for package in packages}
+    for title in TOPICS:
+        own = {n: t for n, t in public().items() if topic_of[t.__module__.split(".")[1]] == title}
         sections += [f"## {title}", *(entry(n, own[n]) for n in sorted(own, key=str.lower))]
     return "\n\n".join(sections) + "\n"
 
