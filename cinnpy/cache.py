@@ -104,5 +104,10 @@ def _is_patched(module: ModuleType) -> bool:
     members = list(vars(module).values())
     classes = [x for x in members if isinstance(x, type) and x.__module__ == module.__name__]
     members += [member for each in classes for member in vars(each).values()]
-    homes = {str(x.__module__).partition(".")[0] for x in members if inspect.isfunction(x)}
-    return bool(homes - {"cinnpy", *LIBRARIES, *sys.stdlib_module_names})
+    functions = [getattr(x, "fget", getattr(x, "__func__", x)) for x in members]  # Properties too.
+    # A function's own __module__ would not do, since a decorator copies that of what it wraps.
+    homes = {
+        x.__globals__["__name__"].partition(".")[0] for x in filter(inspect.isfunction, functions)
+    }
+    others = homes - {"cinnpy", *LIBRARIES, *sys.stdlib_module_names}
+    return any(not home.startswith("namedtuple_") for home in others)

@@ -1,15 +1,17 @@
 import shutil
 import subprocess
 import sys
-from functools import partial
+from functools import partial, wraps
 
 import numpy as np
 import pytest
 
 import cinnpy
 from cinnpy import cache
+from cinnpy.evaluation.scoring import TRAINING_CODE
 from cinnpy.features import sets
 from cinnpy.models import boosting
+from cinnpy.models.examples import Examples
 from tests.helpers import FEW_TREES
 
 
@@ -96,3 +98,10 @@ def test_a_users_stand_in_for_a_built_in_function_is_never_cached(data, monkeypa
     for value in (1, 2):
         monkeypatch.setattr(sets, "hardware_features", lambda _, v=value: {"estimated_seconds": v})
         assert set(cinnpy.extract_features(data)["estimated_seconds"]) == {value}
+
+
+@pytest.mark.parametrize("wrap", [staticmethod, property, wraps(Examples.of)])
+def test_a_patched_method_matches_no_key(wrap, monkeypatch):
+    assert cache.code_digest(*TRAINING_CODE) == cache.code_digest(*TRAINING_CODE)
+    monkeypatch.setattr(Examples, "of", wrap(lambda: None))
+    assert cache.code_digest(*TRAINING_CODE) != cache.code_digest(*TRAINING_CODE)

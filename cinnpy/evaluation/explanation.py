@@ -1,4 +1,4 @@
-"""Why does the model think that one candidate is slower than another?"""
+"""Attributes the difference between two candidates' scores to their features."""
 
 import difflib
 import html
@@ -106,9 +106,11 @@ def _effects(
     slowest = pd.Series(scores).groupby(kernels.owners).idxmin().to_numpy()
     pair = model.read_inputs(kernels.each).iloc[slowest]
     table = pair.T.set_axis(["a", "b"], axis="columns")
-    table["effect"] = _learned_effects(model.learner, pair)
+    formula = Formula.of(kernels.each)
+    is_learned = model.knows_tensor_cores or not formula.on_tensor_cores[slowest].any()
+    table["effect"] = _learned_effects(model.learner, pair) if is_learned else 0.0
     # What is not learned is the formula's: the baseline, or all of a kernel that is left to it.
-    if not (formula := Formula.of(kernels.each)).is_missing:
+    if not formula.is_missing:
         of_formula = np.diff(scores[slowest])[0] - table["effect"].sum()
         table.loc[ESTIMATE] = [
             *formula.seconds[slowest],

@@ -1,4 +1,4 @@
-"""How a model's seconds and intervals fare as a task's results come in."""
+"""Measures the accuracy of a model's seconds and intervals as a task's results arrive."""
 
 import copy
 from collections.abc import Sequence

@@ -73,6 +73,11 @@ def held_out_scores(
         return found
 
     model = blank()
+    if model is blank():
+        raise InputError(
+            "the function returns the same model each time, which would remember the other folds; "
+            "let it make a new one"
+        )
     settings = _settings(model)
     if settings is not None:
         return remembered(_key(model, settings, data, splits), lambda: score_all(_map_in_threads))

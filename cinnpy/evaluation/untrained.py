@@ -14,13 +14,13 @@ for knowledge of the held-out records.
 
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Container
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from sklearn.base import BaseEstimator, clone
 
 SEED_NAMES = ("seed", "random_state")
-PLAIN_TYPES = str | int | float | None
 VARIABLE_KINDS = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
@@ -44,7 +44,7 @@ def untrained(original: Any, seed: int) -> Copy:
         return _rebuilt(original, seed) or Copy(_reseeded(copy.deepcopy(original), seed), True)
     seeds = {name: p.default for name, p in _parameters(original).items() if name in SEED_NAMES}
     model = original(**{name: _moved(start, seed) for name, start in seeds.items()})
-    return Copy(_reseeded(model, seed, own_too=not seeds), doubtful=False)
+    return Copy(_reseeded(model, seed, seeds), doubtful=False)
 
 
 def _rebuilt(model: Any, seed: int) -> Copy | None:
@@ -55,13 +55,19 @@ def _rebuilt(model: Any, seed: int) -> Copy | None:
         new = getattr(type(model)(**given), "__dict__", {})
     except (KeyError, TypeError):
         return None
-    # A number or a text that a new model lacks may be a memory, or a setting that was made later.
-    plain = {name: value for name, value in held.items() if isinstance(value, PLAIN_TYPES)}
-    if any(not isinstance(new.get(n), PLAIN_TYPES) or new.get(n) != x for n, x in plain.items()):
+    # A constant that a new model lacks may be a memory, or a setting that was made later.
+    constants = {name: value for name, value in held.items() if _is_constant(value)}
+    if any(not _is_constant(new.get(n)) or new.get(n) != x for n, x in constants.items()):
         return None
     arguments = {name: _argument(name, value, seed) for name, value in given.items()}
     fresh = type(model)(**{name: each.model for name, each in arguments.items()})
-    return Copy(fresh, any(each.doubtful for each in arguments.values()))
+    return Copy(_reseeded(fresh, seed, given), any(each.doubtful for each in arguments.values()))
+
+
+def _is_constant(value: object) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_constant, value))
+    return isinstance(value, str | int | float | FunctionType | type | None)
 
 
 def _argument(name: str, value: Any, seed: int) -> Copy:
@@ -69,10 +75,7 @@ def _argument(name: str, value: Any, seed: int) -> Copy:
         return Copy(_moved(value, seed), doubtful=False)
     if is_model(value):
         return untrained(value, seed)
-    # A list or a dict may hold settings, or memories.
-    return Copy(
-        copy.deepcopy(value), not (isinstance(value, PLAIN_TYPES | tuple) or callable(value))
-    )
+    return Copy(copy.deepcopy(value), not _is_constant(value))  # A list may hold memories.
 
 
 def _parameters(maker: Callable[..., Any]) -> dict[str, inspect.Parameter]:
@@ -86,16 +89,18 @@ def _parameters(maker: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     return found
 
 
-def _reseeded(model: Any, seed: int, own_too: bool = True) -> Any:
-    """Move on the seeds of a model and of the estimators that it holds."""
+def _reseeded(model: Any, seed: int, done: Container[str] = ()) -> Any:
+    """Move on the seeds of a model and of its estimators, except those named in `done`."""
     if isinstance(model, BaseEstimator):  # A pipeline's have names such as forest__random_state.
-        settings = model.get_params() if own_too else {}
-        names = [name for name in settings if name.rpartition("__")[2] in SEED_NAMES]
+        settings = model.get_params()
+        names = [n for n in settings if n.rpartition("__")[2] in SEED_NAMES and n not in done]
         return copy.deepcopy(model).set_params(**{n: _moved(settings[n], seed) for n in names})
     for name, value in dict(getattr(model, "__dict__", {})).items():
+        if name.lstrip("_") in done:
+            continue
         if isinstance(value, BaseEstimator):
             object.__setattr__(model, name, _reseeded(value, seed))
-        elif own_too and name.lstrip("_") in SEED_NAMES and isinstance(value, int | None):
+        elif name.lstrip("_") in SEED_NAMES and isinstance(value, int | None):
             object.__setattr__(model, name, _moved(value, seed))
     return model
 

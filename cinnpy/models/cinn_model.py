@@ -15,7 +15,8 @@ from cinnpy.data import Dataset, load_dataset
 from cinnpy.features import extract_features
 from cinnpy.features.sets import feature_names
 from cinnpy.models import storage
-from cinnpy.space import Candidate
+from cinnpy.models.histories import by_task, own_results
+from cinnpy.space import Candidate, Candidates
 
 
 class CinnModel:
@@ -25,18 +26,21 @@ class CinnModel:
         self.features = np.zeros((0, len(feature_names("cinn"))))
         self.seconds = np.zeros(0)
         self.trees: xgboost.Booster | None = None
+        self.trained_tasks: frozenset[str] = frozenset()
 
     def fit(self, dataset: Dataset | str | Path) -> Self:
         """Train on a dataset's records alone."""
-        data = load_dataset(dataset).own
-        self.features, self.seconds = self.features[:0], self.seconds[:0]
+        data = load_dataset(dataset)
+        vars(self).update(vars(CinnModel()))
         self.update(data, data.seconds)
         return self
 
     def update(self, candidates: Iterable[Candidate] | Any, seconds: np.ndarray) -> None:
         """Train again with these results added. A failure counts as the slowest time so far."""
-        self.features = np.vstack([self.features, extract_features(candidates, "cinn")])
+        own, seconds = own_results(Candidates.of(candidates), seconds)
+        self.features = np.vstack([self.features, extract_features(own, "cinn")])
         self.seconds = np.append(self.seconds, seconds)
+        self.trained_tasks |= {task for task, _ in by_task(own)}
         if (ok := np.isfinite(self.seconds)).any():
             microseconds = 1e6 * np.where(ok, self.seconds, self.seconds[ok].max())
             self.trees = xgboost.train({}, xgboost.DMatrix(self.features, microseconds), 10)
@@ -51,7 +55,8 @@ class CinnModel:
     def save(self, path: str | Path) -> None:
         """Write the trees, and the results that the next update trains on again."""
         features, seconds = storage.arrays_as_text([self.features, np.nan_to_num(self.seconds)])
-        about = {"model": "cinn", "features": features, "seconds": seconds}
+        about: dict[str, Any] = {"model": "cinn", "features": features, "seconds": seconds}
+        about["trained_tasks"] = sorted(self.trained_tasks)
         storage.write(path, about | {"trees": self.trees and storage.trees_as_text(self.trees)})
 
     @classmethod
@@ -61,6 +66,7 @@ class CinnModel:
         model.features, seconds = storage.arrays_from_text([about["features"], about["seconds"]])
         model.seconds = np.where(seconds > 0, seconds, np.nan)
         model.trees = about["trees"] and storage.trees_from_text(about["trees"])
+        model.trained_tasks = frozenset(about["trained_tasks"])
         return model
 
     def __repr__(self) -> str:

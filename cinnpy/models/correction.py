@@ -41,7 +41,7 @@ Corrector = Callable[[Prior], Estimate]
 
 
 class Correction:
-    """The results that a model was told, and what they change in each task's estimates.
+    """Stores measured results, and corrects each task's estimates with them.
 
     `importances` says which features the prior leans on, since a process can weigh only a few.
     """
@@ -116,7 +116,7 @@ def _fit_other_tasks(others: list[TaskHistory]) -> Corrector:
 def _fit_errors(
     seen: Prior, seconds: np.ndarray, before: Corrector, importances: np.ndarray | None
 ) -> Corrector:
-    """Fit a process to the errors that `before` leaves, each over its candidate's usual error."""
+    """Fit a Gaussian process to the remaining errors, in units of each candidate's usual error."""
     expected = before(seen).log_seconds
     errors, fastest = np.log(seconds) - expected, expected.min()
     median = np.median(errors)
@@ -148,12 +148,12 @@ def _fit_errors(
 
 
 def _usual_error(prior: Prior) -> np.ndarray:
-    """Return each candidate's unit of error. Results soon explain the largest, hence the root."""
+    """Return each candidate's error scale: the geometric mean of its own and the usual one."""
     return np.sqrt(USUAL_STD * prior.candidate_std)
 
 
 def _fit_failures(seen: Prior, failed: np.ndarray, before: Corrector) -> Corrector:
-    """Fit a process to 1 for each failure and 0 for the others. Far from them all, it gives 0."""
+    """Fit a Gaussian process to the risk of failure, and penalise risky candidates."""
     inputs_of = choose_inputs(seen.features, None, failed.astype(float))
 
     def points(prior: Prior) -> Points:

@@ -67,7 +67,7 @@ class Examples:
         return self.level_weights > 0
 
     def thinned(self, size: int, seed: int) -> tuple[np.ndarray, Examples]:
-        """Sample about `size` of each task, if there are many. Returns their positions and them."""
+        """Sample about `size` examples of each long task. Returns their positions, and them."""
         kept, weights = sample_groups(self.tasks, self.speedups, self.weights, size, seed)
         return kept, Examples(
             self.speedups[kept], self.tasks[kept], weights, self.level_weights[kept]

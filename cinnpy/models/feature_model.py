@@ -1,10 +1,12 @@
 """The default cost model. It estimates a candidate's time in three steps:
 
-1. A roofline formula gives each kernel a *baseline* time.
-2. The visitor extracts the kernel's features, and from them the *learner* predicts its speed-up
-   over the baseline. The kernels' times add up to the *prior* estimate. `fit` trains the learner.
-3. The *correction* adds the error that the prior has made on this task's measured candidates.
-   `update` gives it those results, and leaves the learner as it is.
+1. A roofline formula gives each of its kernels a *baseline* time (`formula.py`).
+2. The visitor walks the kernel's loops and extracts features. From them the *learner*, XGBoost
+   averaged with a few perceptrons, predicts the kernel's speed-up over the baseline. The kernels'
+   times add up to the *prior* estimate. `fit` trains the learner (`learner.py`).
+3. The *correction* adds the error that the prior has made on measured candidates: this task's, and
+   those of the device's other tasks. It also penalises candidates that look like failures. `update`
+   only stores results; the next `predict` fits the correction to them (`correction.py`).
 
 With a baseline of 3 ms and a predicted speed-up of 1.5, the prior is 2 ms. If similar candidates
 took 10% longer than their priors, the estimate is 2.2 ms, and the score is -log(0.0022).
@@ -44,7 +46,7 @@ class FeatureModel:
     features, columns: the feature set, and if not all of its features, which.
     estimator: a scikit-learn regressor, ranker or pipeline; by default `XGBoostEstimator()`.
         Whichever it is, it learns a kernel's log speed-up over the roofline formula.
-    perceptrons: how many small networks learn the same beside it. With 0 it stands alone.
+    perceptrons: how many small networks are averaged with the estimator. 0 leaves it alone.
     seed: the perceptrons' seed.
 
     Until `fit` is called, the prior is the formula, and the estimator learns from the updates.
@@ -68,7 +70,7 @@ class FeatureModel:
 
         self.learner: Learner | None = None
         self.inputs = list(self.columns)  # The columns that the learner reads.
-        self.card: dict[str, Any] = {}  # What it was trained on.
+        self.card: dict[str, Any] = {}  # The devices, types and operators that it was trained on.
         self.trained_tasks: frozenset[str] = frozenset()
         self.knows_tensor_cores = False
         self._last_prior: tuple[Candidates, Prior] | None = None
@@ -80,12 +82,12 @@ class FeatureModel:
         return -self.correction.apply(population, self._prior(population)).log_seconds
 
     def update(self, candidates: AnyCandidates, seconds: Sequence[float] | np.ndarray) -> None:
-        """Correct each task's estimates by its new results. NaN stands for a failure."""
+        """Store results for the correction; the learner stays as it is. NaN is a failure."""
         self.correction.add(Candidates.of(candidates), seconds, self._prior)
 
     def fit(self, dataset: Dataset | str | Path) -> Self:
         """Train the learner on a dataset's records, and forget all that was learned before."""
-        data = load_dataset(dataset).own
+        data = load_dataset(dataset).own  # Without the times of vendors' libraries.
         kernels = kernels_of(data)
         features, formula = self.frame(kernels.each), Formula.of(kernels.each)
         examples = Examples.of(formula.baseline, kernels, data.seconds, data.tasks)
@@ -106,6 +108,7 @@ class FeatureModel:
             return self._last_prior[1]  # A search asks for scores, and then for their uncertainty.
         kernels = kernels_of(candidates)
         features, formula = self.read_inputs(kernels.each), Formula.of(kernels.each)
+        # Errors are of two kinds: a candidate's own, and that which its whole task shares.
         log_seconds, candidate_std, task_std = formula.estimate()
         # A learner that has seen no tensor cores leaves such kernels to the formula.
         unlearned = formula.on_tensor_cores & (self.fitted and not self.knows_tensor_cores)
@@ -114,6 +117,7 @@ class FeatureModel:
             log_seconds = np.where(unlearned, log_seconds, np.log(formula.baseline) - speedup)
             candidate_std = np.where(unlearned, candidate_std, std)
             task_std = np.where(unlearned | formula.is_missing, task_std, self.learner.task_std)
+        # The formula errs otherwise than the learner does, so the correction is told which spoke.
         rows = np.column_stack([features.to_numpy(float), unlearned])
         prior = Prior(rows, log_seconds, candidate_std, task_std, self.inputs).summed(kernels)
         self._last_prior = candidates, novelty.widened(prior, candidates, self.card)
@@ -175,7 +179,7 @@ class FeatureModel:
         )
 
     def fine_tune(self, dataset: Dataset | str | Path) -> Self:
-        """Train on from what it has learned, as for a new device. It forgets the tasks' updates."""
+        """Continue training on a dataset, such as a new device's, and drop all updates."""
         if self.learner is None or not isinstance(self.estimator, XGBoostEstimator):
             raise InputError("fine-tuning needs a fitted XGBoost model, such as pretrained-gpu")
         data = load_dataset(dataset).own

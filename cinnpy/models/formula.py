@@ -25,7 +25,7 @@ GUESS_SECONDS, GUESS_STD = np.exp(-7), 1.0  # For a table of knobs, which has no
 
 @dataclass(frozen=True)
 class Formula:
-    """What the formula says of some kernels. Each array has one number for each kernel."""
+    """Some kernels' roofline times and baselines. Each array has one number for each kernel."""
 
     seconds: np.ndarray
     baseline: np.ndarray

@@ -18,7 +18,7 @@ MOST_INPUTS = 32  # A task's few results cannot weigh more features.
 
 
 class Points(NamedTuple):
-    """Where a process is fitted or asked. Each array has a row for each point."""
+    """The inputs of a Gaussian process. Each array has a row for each point."""
 
     inputs: np.ndarray  # They should vary by about 1.
     lines: np.ndarray  # What the targets may follow in a straight line, such as a prior's score.

@@ -36,18 +36,25 @@ def add_results(
     seconds: Sequence[float] | np.ndarray,
     rows_of: Callable[[Candidates], np.ndarray],
 ) -> None:
-    """Add each result to its task's history. The times of vendors' libraries are left out."""
-    times = np.asarray(seconds, float)
-    if times.shape != (len(candidates),) or (times <= 0).any():
-        raise InputError("update takes one positive time for each candidate, or NaN for a failure")
-    is_own = np.array([t.subject == Subject.CANDIDATE for t in candidates.templates], bool)
-    own = is_own[candidates.which]
-    candidates, times = candidates[own], np.where(np.isinf(times), np.nan, times)[own]
+    """Add each result to its task's history."""
+    candidates, times = own_results(candidates, seconds)
     for task, part in by_task(candidates):
         keys, rows = candidates.keys[part].tolist(), rows_of(candidates[part])
         history = histories.setdefault(task, TaskHistory())
         history.rows |= zip(keys, rows, strict=True)
         history.times |= zip(keys, times[part].tolist(), strict=True)
+
+
+def own_results(
+    candidates: Candidates, seconds: Sequence[float] | np.ndarray
+) -> tuple[Candidates, np.ndarray]:
+    """Check the results, and return them without those of vendors' libraries."""
+    times = np.asarray(seconds, float)
+    if times.shape != (len(candidates),) or (times <= 0).any():
+        raise InputError("update takes one positive time for each candidate, or NaN for a failure")
+    is_own = np.array([t.subject == Subject.CANDIDATE for t in candidates.templates], bool)
+    own = is_own[candidates.which]
+    return candidates[own], np.where(np.isinf(times), np.nan, times)[own]
 
 
 def by_task(candidates: Candidates) -> list[tuple[str, np.ndarray]]:

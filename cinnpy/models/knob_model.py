@@ -90,7 +90,7 @@ def fit_speeds(
     encode: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
     floor: float,
 ) -> Scorer:
-    """Fit a process to what the priors' mean misses of the speeds, once raised to the `floor`.
+    """Fit a Gaussian process to the speeds less the priors' mean. Speeds below `floor` are raised.
 
     `encode` turns rows into the process's inputs, and a column of scores for each prior.
     """

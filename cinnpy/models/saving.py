@@ -1,4 +1,4 @@
-"""What a `FeatureModel`'s file says of it. `storage` turns that into bytes."""
+"""Converts a `FeatureModel` to and from the data in its file. `storage` handles the bytes."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -25,16 +25,17 @@ CALIBRATION_KEYS = {"shift": "shift", "level": "task_std", "own": "candidate_std
 
 def save_feature_model(model: FeatureModel, path: str | Path) -> None:
     """Write the model with its tasks' updates, unless `load_model` could not read it."""
-    if model.features != KNOBS and (unknown := unknown_features(model.inputs)):
+    if model.features != KNOBS and (unknown := unknown_features([*model.columns, *model.inputs])):
         raise InputError(
             f"the model cannot be saved, since no feature set computes {', '.join(unknown)}; "
             "make those with register_features"
         )
-    used = [each for each in SETS.values() if not set(model.inputs).isdisjoint(each.names)]
+    used = [each for each in SETS.values() if not set(model.columns).isdisjoint(each.names)]
     about = {
         "features": model.features,
         "feature_versions": {each.name: each.version for each in used},
         "columns": model.inputs,
+        "offered_columns": model.columns,
         "fitted": model.fitted,
         "learns_time": not isinstance(model, LabelModel),
         "perceptrons": model.perceptrons,
@@ -48,7 +49,7 @@ def save_feature_model(model: FeatureModel, path: str | Path) -> None:
         about["times"] = _learner_as_data(model.learner)
     if isinstance(model, LabelModel) and model.seconds_trees:
         about["clock"] = storage.trees_as_text(model.seconds_trees.booster_)
-    storage.write(path, about, model.estimator)
+    storage.write(path, about, (model.learner or model).estimator)
 
 
 def feature_model_from(about: dict[str, Any], estimator: Any, path: str | Path) -> FeatureModel:
@@ -60,6 +61,7 @@ def feature_model_from(about: dict[str, Any], estimator: Any, path: str | Path) 
         about["features"], estimator, about["columns"], about.get("perceptrons", 4),
         about.get("seed", 0),
     )  # fmt: skip
+    model.columns = tuple(about.get("offered_columns", model.columns))
     model.card, model.trained_tasks = about["card"], frozenset(about.get("trained_tasks", ()))
     model.knows_tensor_cores = about.get("knows_tensor_cores", False)
     if isinstance(model, LabelModel):
@@ -97,6 +99,8 @@ def histories_from(data: dict[str, Any], features: int) -> dict[str, TaskHistory
 
 def _restore_label_model(model: LabelModel, about: dict[str, Any]) -> None:
     model.was_fitted = about["fitted"]
+    if isinstance(model.estimator, XGBoostEstimator) and model.estimator.objective == "ranking":
+        model.estimator.objective = "centred"  # Only one that was never fitted trains again.
     if "clock" in about:
         model.seconds_trees = XGBoostEstimator()
         model.seconds_trees.booster_ = storage.trees_from_text(about["clock"])
@@ -110,7 +114,9 @@ def _restore_label_model(model: LabelModel, about: dict[str, Any]) -> None:
 
 
 def _check_features(about: dict[str, Any], path: str | Path) -> None:
-    if unknown := unknown_features(about["columns"]):
+    if unknown := unknown_features(
+        dict.fromkeys([*about["columns"], *about.get("offered_columns", ())])
+    ):
         raise InputError(
             f"{path} needs features that are unknown here: {', '.join(unknown)}. "
             "Load their plugin, or upgrade"

@@ -88,7 +88,7 @@ def _breed(
 
 
 def _best_first(scores: np.ndarray, leading: int) -> np.ndarray:
-    """Return the order of the scores, in which repeats among the `leading` ones wait.
+    """Return positions by descending score, with ties among the top `leading` moved back.
 
     Equal scores mostly mean knobs that change nothing. So 9, 9, 7, 7, 5 give 0, 2, 4, 1, 3.
     """

@@ -1,4 +1,4 @@
-"""The one final: the best of many noisy timings flatters itself, so the leaders meet again."""
+"""The final times the leading candidates again, since the best of many noisy timings is too low."""
 
 from collections.abc import Mapping
 from typing import TypeVar

@@ -1,4 +1,4 @@
-"""Which of several tasks gets the next batch: the one to which a scheduler gives the most."""
+"""Schedulers choose which task gets the next batch: the one with the highest priority."""
 
 import math
 from collections.abc import Callable

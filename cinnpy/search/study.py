@@ -197,7 +197,7 @@ class Study:
         return self.model
 
     def catch_up(self) -> None:
-        """Tell the model of the last trials, if it is the caller's own, who may use it later."""
+        """Update a model that the caller gave with the trials that it has not seen."""
         if self._given_model is not None:
             self.updated_model()
 

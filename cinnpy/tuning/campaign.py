@@ -142,7 +142,7 @@ class _Extras:
         self._pending[future] = study, candidate, "repeat", Purpose.REPEAT
 
     def store_finished(self, wait_until: float = -math.inf) -> None:
-        """Record those that have ended by this moment of `time.monotonic`, or else by now."""
+        """Record the measurements that end by `wait_until`, a `time.monotonic`, or else by now."""
         if wait_until == math.inf or not self._measurer.target.is_gpu:
             wait(self._pending)  # Whatever the loop did meanwhile would disturb a CPU's timing.
         else:
@@ -160,7 +160,7 @@ def _stored(path: str | Path) -> Dataset:
 
 
 def _add_to_file(path: str | Path, measured: Dataset) -> Dataset:
-    """Put all that this campaign has measured so far after what others have put in the file."""
+    """Write this campaign's records to the file, after those of other runs."""
     own_runs = set(measured.column("run"))
     with locked(path):
         stored = _stored(path)

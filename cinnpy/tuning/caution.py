@@ -23,7 +23,7 @@ class CautiousModel:
     space: SearchSpace
 
     def update(self, candidates: Candidates, seconds: np.ndarray) -> None:
-        """Pass on the results that are stored already."""
+        """Update the wrapped model with stored results."""
         self.model.update(candidates, seconds)
 
     def predict(self, candidates: Candidates) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Telling configs that fail from a function that fails whatever the config.
+"""Distinguishes configs that fail from a function that fails whatever the config.
 
 Many spaces are full of configs that cannot run, so a run of failures proves nothing by itself. The
 best config so far is the control. If that fails too, the machine is at fault and the search stops:

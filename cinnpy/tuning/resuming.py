@@ -129,7 +129,7 @@ class CarefulRunner(FunctionRunner):
         )
 
     def _note_death(self, candidate: Candidate) -> None:
-        """Store the first death, which bans nothing, and claim the config for its second try."""
+        """Record a config's first crash, which bans nothing, and reserve it for one more try."""
         study = self._study
         self._suspects.remove(candidate.key)
         with study.database.transaction():

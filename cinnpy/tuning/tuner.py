@@ -1,4 +1,4 @@
-"""Ask and tell, for those who own their loop."""
+"""An ask-and-tell interface, for callers who run their own measurements."""
 
 from collections.abc import Iterable
 from pathlib import Path

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import cinnpy
-from tests.helpers import FEW_TREES
+from tests.helpers import FEW_TREES, on_tensor_cores
 
 
 def test_contributions_add_up_to_the_difference(small_data):
@@ -29,3 +29,11 @@ def test_a_slowdown_that_the_formula_misses_is_put_down_to_the_features_that_sho
     effects = cinnpy.explain(plain, unrolled, model).features["effect"]
     learned = effects.drop("estimated_seconds")  # That row also takes the formula's own part.
     assert learned.abs().idxmax() == "unroll_limit" and -np.log(8) < learned["unroll_limit"] < -0.1
+
+
+def test_kernels_that_are_left_to_the_formula_have_no_learned_effects(small_data):
+    model = cinnpy.FeatureModel("hardware", FEW_TREES).fit(small_data)
+    work = "matmul:m=256,n=256,k=256,dtype=float16"
+    pair = on_tensor_cores(work), on_tensor_cores(work, block_m=128, block_n=64)
+    effects = cinnpy.explain(*pair, model).features["effect"]
+    assert list(effects[effects != 0].index) == ["estimated_seconds"]

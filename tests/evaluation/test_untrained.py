@@ -1,5 +1,6 @@
 """A model that arrives trained must earn nothing from what it has seen."""
 
+from copy import deepcopy
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -58,6 +59,12 @@ def test_one_that_cannot_be_built_anew_is_refused_only_if_it_knows_the_answers(m
 def test_a_function_that_returns_a_trained_model_is_refused(small_data):
     model = having_seen(Memoriser(), small_data)
     with pytest.raises(cinnpy.InputError, match="before any training"):
+        cinnpy.evaluate(small_data, lambda: deepcopy(model))
+
+
+def test_a_function_that_returns_one_model_for_all_folds_is_refused(small_data):
+    model = cinnpy.FeatureModel()
+    with pytest.raises(cinnpy.InputError, match="the same model each time"):
         cinnpy.evaluate(small_data, lambda: model)
 
 
@@ -109,3 +116,17 @@ def test_seeds_reach_the_steps_of_a_pipeline():
     model = cinnpy.FeatureModel("cinn", make_pipeline(ExtraTreesRegressor(random_state=7)))
     assert untrained(model, seed=2).model.estimator[-1].random_state == 9
     assert model.estimator[-1].random_state == 7
+
+
+def test_seeds_reach_what_a_constructor_makes_and_move_each_once():
+    class Forested(Memoriser):
+        def __init__(self, given, seed=10):
+            self.given, self.seed = given, seed
+            self.forest, self.widths = ExtraTreesRegressor(random_state=20), (4, 4)
+
+    model = Forested(ExtraTreesRegressor(random_state=30))
+    for widths in ((4, 4), (8, 8)):
+        model.widths = widths
+        new = untrained(model, seed=2).model
+        assert (new.seed, new.forest.random_state, new.given.random_state) == (12, 22, 32)
+        assert new.widths == widths

@@ -51,7 +51,7 @@ def test_a_model_learns_and_survives_saving(estimator, name, small_data, tmp_pat
     model.update(CONV[:9], np.append(made_up_seconds(CONV[:8]), np.nan))
     model.save(tmp_path / name)
     loaded = cinnpy.load_model(tmp_path / name)
-    assert loaded.inputs == model.inputs
+    assert (loaded.inputs, loaded.columns) == (model.inputs, model.columns)
     for candidates in (one, CONV):
         np.testing.assert_allclose(loaded.predict(candidates), model.predict(candidates), atol=1e-6)
 
