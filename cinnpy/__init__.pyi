@@ -27,7 +27,8 @@ from cinnpy.errors import (
     SetupError as SetupError,
 )
 from cinnpy.evaluation import evaluate as evaluate, explain as explain, replay as replay
-from cinnpy.evaluation.replays import Replay as Replay
+from cinnpy.evaluation.comparing import load_result as load_result
+from cinnpy.evaluation.replay_result import Replay as Replay
 from cinnpy.evaluation.result import Evaluation as Evaluation
 from cinnpy.features import (
     LOOP_COLUMNS as LOOP_COLUMNS,
@@ -38,6 +39,7 @@ from cinnpy.features import (
     loop_tensors as loop_tensors,
     register_features as register_features,
 )
+from cinnpy.features.nest import loop_nest as loop_nest
 from cinnpy.graphs.graph import Graph as Graph, load_graph as load_graph
 from cinnpy.graphs.known_networks import network as network
 from cinnpy.graphs.network import Network as Network, load_network as load_network

@@ -37,19 +37,34 @@ def cache_folder() -> Path:
 
 def remembered(key: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
     """Return what `compute()` gives, or gave under this key. A cache that fails only costs time."""
-    file = cache_folder() / "results" / f"{key}.npz"
+    if (values := recall(key)) is None:
+        keep(key, values := compute())
+    return values
+
+
+def recall(key: str) -> np.ndarray | None:
+    """Return the array that was kept under this key, if it still is."""
+    file = _file_of(key)
     with suppress(OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
         with file.open("rb") as stream:
             found = np.load(stream)["values"]
         file.touch()
         return found
-    values = compute()
+    return None
+
+
+def keep(key: str, values: np.ndarray) -> None:
+    """Keep an array under a key, if the disk allows."""
+    file = _file_of(key)
     with suppress(OSError, CinnpyError):
         file.parent.mkdir(parents=True, exist_ok=True)
         _make_room(file.parent)
         with replacing(file) as draft:
             np.savez(draft, values=values)
-    return values
+
+
+def _file_of(key: str) -> Path:
+    return cache_folder() / "results" / f"{key}.npz"
 
 
 @cache  # Once in a process is enough.

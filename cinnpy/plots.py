@@ -16,8 +16,10 @@ from cinnpy.data import Dataset
 from cinnpy.data.purpose import Purpose
 from cinnpy.errors import InputError
 from cinnpy.evaluation.intervals import after_results
-from cinnpy.evaluation.replays import Replay
-from cinnpy.evaluation.result import RANDOM, Evaluation
+from cinnpy.evaluation.metrics import TELLING_METRICS
+from cinnpy.evaluation.replay_result import Replay, with_interval
+from cinnpy.evaluation.result import Evaluation
+from cinnpy.evaluation.scorecard import RANDOM, Scorecard
 from cinnpy.features.work import flops_and_bytes
 from cinnpy.files import FileKind, start_of, write_files
 from cinnpy.models import FeatureModel
@@ -31,8 +33,10 @@ __all__ = [
     "feature_correlation",
     "feature_importance",
     "heat_map",
+    "leads",
     "learning_curves",
     "predicted_against_measured",
+    "predicted_seconds",
     "replay_curves",
     "roofline",
     "save",
@@ -90,12 +94,65 @@ def predicted_against_measured(
     data = evaluation.data
     predicted = _percentiles(evaluation.scores[name], data.tasks)
     measured = _percentiles(-data.seconds, data.tasks)
-    points = _scatter(ax, measured, predicted, colour=_relative_speed(data))
+    _colour_by_speed(ax, _scatter(ax, measured, predicted, colour=_relative_speed(data)))
+    ax.set(xlabel="percentile by measured speed", ylabel="percentile by score")
+    ax.set_title(f"{_text(name)} on {len(set(evaluation.data.tasks))} held-out workloads")
+    return ax
+
+
+def predicted_seconds(
+    evaluation: Evaluation, model: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """Each held-out record's estimated time against its measured one, on log scales."""
+    name = model or next(iter(evaluation.estimates), "")
+    if name not in evaluation.estimates:
+        raise InputError(f"choose a model that estimates seconds: {list(evaluation.estimates)}")
+    ax, data, estimates = _axes(ax, (5.4, 4.4)), evaluation.data, evaluation.estimates[name]
+    _colour_by_speed(ax, _scatter(ax, data.seconds, estimates, colour=_relative_speed(data)))
+    ends = np.array([data.seconds.min(), data.seconds.max()])
+    ax.plot(ends, ends, "k", linewidth=0.8, label="exact")
+    ax.fill_between(ends, ends / 2, ends * 2, color="0.9", zorder=0, label="within a factor of 2")
+    ax.set(xscale="log", yscale="log", xlabel="measured seconds", ylabel="estimated seconds")
+    error = evaluation.means.loc[name, "seconds error"]
+    ax.set_title(f"{_text(name)}: {error:.0%} off in a typical task")
+    ax.legend(frameon=False)
+    return ax
+
+
+def _colour_by_speed(ax: Axes, points: Any) -> None:
     points.set_clim(0, 1)
     key = ScalarMappable(points.norm, points.cmap)
     ax.figure.colorbar(key, ax=ax, label="measured speed, over the workload's best")
-    ax.set(xlabel="percentile by measured speed", ylabel="percentile by score")
-    ax.set_title(f"{_text(name)} on {len(set(evaluation.data.tasks))} held-out workloads")
+
+
+def leads(
+    result: Replay | Scorecard,
+    baseline: str = RANDOM,
+    at: int | str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """A forest plot: each row's lead over a baseline, with its 95% paired interval.
+
+    It shows a replay's milestones, or an evaluation's main metrics. `at` picks one of them.
+    """
+    table = result.against(baseline).dropna(subset="lead")
+    is_replay, known = isinstance(result, Replay), list(table.index.unique(level=1))
+    if at is not None and at not in known:
+        raise InputError(f"there are no leads at {at!r}; choose from {known}")
+    usual = known if is_replay else [m for m in TELLING_METRICS if m != "seconds error"]
+    shown, rows = usual if at is None else [at], list(table.index.unique(level=0))
+    ax = _axes(ax, (5.6, 1.7 + 0.22 * len(rows) * (len(shown) + 1)))
+    for number, each in enumerate(shown):
+        some = table[table.index.get_level_values(1) == each].droplevel(1).reindex(rows)
+        heights = np.arange(len(rows)) + (number - (len(shown) - 1) / 2) / (len(shown) + 1)
+        label = f"after {each}" if is_replay else each
+        (dots,) = ax.plot(some["lead"], heights, "os^Dv"[number % 5], markersize=5, label=label)
+        ax.hlines(heights, some["low"], some["high"], color=dots.get_color())
+    ax.axvline(0, color="k", linewidth=0.8)
+    ax.set_yticks(range(len(rows)), [_text(row) for row in rows])
+    ax.set(ylim=(len(rows) - 0.5, -0.5), title=f"Lead over {_text(baseline)}")
+    ax.set_xlabel(f"lead{' in share of the optimum' * is_replay}, with its 95% interval")
+    ax.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
     return ax
 
 
@@ -150,44 +207,43 @@ def best_so_far(
 ) -> Axes:
     """Searches' curves, by name.
 
-    Each entry is one curve, or seeds x trials: a mean, in a band from worst to best.
+    Each entry is one curve, or seeds x trials: a mean, in its 95% interval over the seeds.
     """
     ax = _axes(ax)
     for name, runs in curves.items():
         table = pd.DataFrame(
             [pd.Series(run) for run in (runs if np.ndim(runs[0]) else [runs])]
         ).ffill(axis=1)
-        trials = np.arange(1, table.shape[1] + 1)
-        (line,) = ax.step(trials, table.mean(), where="post", label=_text(name))
-        ax.fill_between(
-            trials,
-            table.min(),
-            table.max(),
-            step="post",
-            color=line.get_color(),
-            alpha=0.15,
-            linewidth=0,
-        )
+        _draw_curve(ax, name, with_interval("mean", table.to_numpy(float)[None]))
     ax.set(xlabel="trials", ylabel=_text(label), title="Best so far")
     ax.legend(frameon=False)
     return ax
 
 
 def trials(data: Dataset, ax: Axes | None = None) -> Axes:
-    """One task's every trial, the best so far, and the manual and the vendor's times as lines."""
+    """One task's every trial, coloured by who proposed it, and the best so far.
+
+    The manual schedule's and the vendor's times are lines.
+    """
     ax, purposes = _axes(ax), data.column("purpose")
-    seconds = data.seconds[np.isin(purposes, (Purpose.TRIAL, Purpose.IMPORTED))]
+    is_trial = np.isin(purposes, (Purpose.TRIAL, Purpose.IMPORTED))
+    seconds, origins = data.seconds[is_trial], data.column("origin")[is_trial]
     if len(set(data.tasks)) != 1 or not np.isfinite(seconds).any():
         raise InputError("this plot needs the records of one task, with a trial that worked")
     unit, scale = unit_for(np.nanmin(seconds))
     numbers = np.arange(1, len(seconds) + 1)
-    ax.plot(numbers, scale * seconds, ".", alpha=0.5, label="trial")
-    ax.step(numbers, scale * np.fmin.accumulate(seconds), "C0", where="post", label="best so far")
+    for origin in sorted(set(origins)):
+        own, colour = origins == origin, "0.55" if origin == RANDOM else None
+        ax.plot(
+            numbers[own], scale * seconds[own], ".", alpha=0.8, color=colour, label=_text(origin)
+        )
+    best = scale * np.fmin.accumulate(seconds)
+    ax.step(numbers, best, "k", where="post", linewidth=1, label="best so far")
     if len(failed := numbers[np.isnan(seconds)]):  # Along the top edge, since they have no time.
         top = np.full(len(failed), 0.98)
         ax.plot(failed, top, "xC3", transform=ax.get_xaxis_transform(), label="failed")
     latest = {r.origin: r.measurement for r in data[purposes == Purpose.BASELINE]}
-    for colour, (origin, measured) in enumerate(latest.items(), 1):
+    for colour, (origin, measured) in enumerate(latest.items(), 4):
         if measured.ok:
             ax.axhline(scale * measured.seconds, color=f"C{colour}", ls="--", label=_text(origin))
     ax.set(yscale="log", xlabel="trial", ylabel=f"time ({unit})", title="Every trial")
@@ -198,8 +254,26 @@ def trials(data: Dataset, ax: Axes | None = None) -> Axes:
 
 
 def replay_curves(result: Replay, ax: Axes | None = None) -> Axes:
-    """Each strategy's mean share of the optimum after each trial, in a band over its seeds."""
-    return best_so_far(result.by_strategy, "best time that exists, over the best found", ax)
+    """Each row's mean share of the optimum after each trial, in its 95% interval.
+
+    Tasks differ more than rows do, so bands may overlap where `leads` shows a clear lead.
+    """
+    ax = _axes(ax)
+    for row in result.shares:
+        _draw_curve(ax, row, result.curve(row))
+    ax.set_xscale("log", base=2)
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.set(xlabel="trials", ylabel="share of the optimum's speed", ylim=(None, 1.005))
+    ax.margins(x=0.01)
+    ax.set_title(_text(result.title))
+    ax.legend(frameon=False, loc="lower right")
+    return ax
+
+
+def _draw_curve(ax: Axes, name: str, curve: pd.DataFrame) -> None:
+    mean, low, high = curve.to_numpy().T
+    (line,) = ax.plot(curve.index, mean, "k:" if name == RANDOM else "-", label=_text(name))
+    ax.fill_between(curve.index, low, high, color=line.get_color(), alpha=0.12, linewidth=0)
 
 
 def feature_importance(model: FeatureModel, most: int = 15, ax: Axes | None = None) -> Axes:

@@ -1,4 +1,4 @@
-"""One self-contained HTML page for a tuning run or for an evaluation."""
+"""One self-contained HTML page for a tuning run, an evaluation or a replay."""
 
 import base64
 import html
@@ -14,7 +14,9 @@ from cinnpy import plots
 from cinnpy.data import Dataset, Record
 from cinnpy.data.purpose import Purpose
 from cinnpy.errors import InputError, ScheduleError
-from cinnpy.evaluation.result import RANDOM, Evaluation
+from cinnpy.evaluation.replay_result import Replay
+from cinnpy.evaluation.result import Evaluation
+from cinnpy.evaluation.scorecard import RANDOM, Scorecard, telling
 from cinnpy.files import FileKind, start_of, write_files
 from cinnpy.tuning.result import TuneResult, format_seconds
 
@@ -25,7 +27,8 @@ h2 { overflow-wrap: anywhere; border-top: 1px solid #ddd; padding-top: 1rem }
 table { border-collapse: collapse; display: block; overflow-x: auto; margin: 1rem 0 }
 th, td { padding: .2rem .8rem; text-align: left; border-bottom: 1px solid #eee }
 pre { background: #f6f6f6; padding: .8rem; overflow-x: auto; font-size: 13px }
-img { width: 31rem; max-width: 100% }
+td { white-space: nowrap }
+img { width: 31rem; max-width: 100%; vertical-align: top }
 summary { cursor: pointer }
 """
 MOST_DETAILED = 40  # Tasks that get a section of their own.
@@ -33,7 +36,7 @@ OPENING = (
     '<!doctype html><html lang="en"><head><meta charset="utf-8">'
     '<meta name="viewport" content="width=device-width">'
 )
-TITLES = ("Evaluation", "Tuning report")
+TITLES = ("Evaluation", "Replayed searches", "Tuning report")
 
 
 def _is_report(path: Path) -> bool:
@@ -44,9 +47,12 @@ def _is_report(path: Path) -> bool:
 REPORT_FILE = FileKind("report", _is_report)
 
 
-def write_report(subject: Dataset | TuneResult | Evaluation, path: str | Path) -> None:
-    """Write an HTML page about a run or an evaluation. It holds its pictures, and loads nothing."""
-    if isinstance(subject, Evaluation):
+def write_report(subject: Dataset | TuneResult | Scorecard | Replay, path: str | Path) -> None:
+    """Write an HTML page about a run, an evaluation or a replay. It loads nothing else."""
+    if isinstance(subject, Replay):
+        title = "Replayed searches"
+        body = _replay(subject)
+    elif isinstance(subject, Scorecard):
         title = "Evaluation"
         body = _evaluation(subject)
     else:
@@ -59,20 +65,54 @@ def write_report(subject: Dataset | TuneResult | Evaluation, path: str | Path) -
     write_files(REPORT_FILE, {path: page.encode()})
 
 
-def _evaluation(evaluation: Evaluation) -> str:
-    models = [name for name in evaluation.scores if name != RANDOM]
-    parts = [f"<p>{html.escape(evaluation.caption)}</p>", _table(evaluation.table.reset_index())]
-    parts.append(_picture(partial(plots.top_k_curves, evaluation)))
-    if evaluation.sizes:
-        parts.append(_picture(partial(plots.learning_curves, evaluation)))
-    for name in models:
-        parts.append(_picture(partial(plots.predicted_against_measured, evaluation, name)))
-    parts.append(_details("By operator", _table(evaluation.by("operator").reset_index())))
+def _replay(result: Replay) -> str:
+    first = next(iter(result.shares))
+    by_task = result.by_task.rename(columns="after {}".format).rename_axis(columns=None)
+    parts = [
+        f"<p>{html.escape(result.caption)}</p>",
+        _table(result.table, index=True),
+        _picture(partial(plots.replay_curves, result)),
+        _picture(partial(plots.leads, result, first)),
+        _details(f"Leads over {first}", _table(result.against(first).reset_index())),
+        _details("Each task", _table(by_task.swaplevel().loc[list(result.tasks)], index=True)),
+    ]
+    return "".join([*parts, _provenance(result)])
+
+
+def _evaluation(evaluation: Scorecard) -> str:
+    models, table = [name for name in evaluation.rows if name != RANDOM], evaluation.table
+    parts = [f"<p>{html.escape(evaluation.caption)}</p>", _table(telling(table).reset_index())]
+    parts.append(_picture(partial(plots.leads, evaluation, evaluation.rows[0])))
+    if isinstance(evaluation, Evaluation):  # A saved one has no records to draw.
+        parts += _scores(evaluation, models)
+    parts.append(_details("All metrics", _table(table.reset_index())))
     for name in models:
         workloads = evaluation.by_task.xs(name).reset_index().drop(columns="task")
         title = f"{name}: each workload, worst first"
         parts.append(_details(title, _table(workloads.sort_values("pairwise"))))
-    return "".join(parts)
+    return "".join([*parts, _provenance(evaluation)])
+
+
+def _scores(evaluation: Evaluation, models: list[str]) -> list[str]:
+    parts = [_picture(partial(plots.top_k_curves, evaluation))]
+    if evaluation.sizes:
+        parts.append(_picture(partial(plots.learning_curves, evaluation)))
+    for name in models:
+        parts.append(_picture(partial(plots.predicted_against_measured, evaluation, name)))
+        if name in evaluation.estimates:
+            parts.append(_picture(partial(plots.predicted_seconds, evaluation, name)))
+    return [*parts, _details("By operator", _table(evaluation.by("operator").reset_index()))]
+
+
+def _provenance(result: Replay | Scorecard) -> str:
+    """Return a column of facts for each file that the result is from."""
+    columns = [
+        {"file": each.get("file", ""), **each["data"], "held out": each["hold_out"]}
+        | each["versions"]
+        for each in result.about.get("files", [result.about])
+    ]
+    table = pd.DataFrame(columns, dtype=object).fillna("").set_index("file").T
+    return _details("Data and versions", _table(table.rename_axis(columns=None), index=True))
 
 
 def _run(data: Dataset) -> str:
@@ -127,8 +167,8 @@ def _details(title: str, inner: str) -> str:
     return f"<details><summary>{html.escape(title)}</summary>{inner}</details>"
 
 
-def _table(frame: pd.DataFrame) -> str:
-    return frame.to_html(index=False, border=0, float_format="{:.3f}".format, na_rep="")
+def _table(frame: pd.DataFrame, index: bool = False) -> str:
+    return frame.to_html(index=index, border=0, float_format="{:.3f}".format, na_rep="")
 
 
 def _picture(draw: Callable[..., object]) -> str:

@@ -8,7 +8,8 @@ import pandas as pd
 
 import cinnpy
 from cinnpy.bridges.downloads import PUBLIC, download, with_source
-from cinnpy.data.named import shipped, shipped_folder
+from cinnpy.data.named import shipped
+from experiments.common import ship
 
 TILES = "tensor-core-tiles"
 TILE_DEVICES = {"triton-moe": "h100", "cutlass": "a100-80gb"}
@@ -28,11 +29,6 @@ def tile_dataset(table):
     return cinnpy.Dataset.concat(parts)
 
 
-def save(data, file):
-    data.save(file)
-    print(f"{file.name}: {file.stat().st_size / 1e6:.1f} MB")
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--mirror", help="a folder or a server that stands in for GitHub")
@@ -40,10 +36,10 @@ def main():
     parser.add_argument("names", nargs="*", help="by default, all that can be downloaded")
     options = parser.parse_args()
     if options.tiles:
-        save(tile_dataset(options.tiles), shipped_folder() / f"{TILES}.parquet")
+        ship(tile_dataset(options.tiles), TILES)
         return
     for name in options.names or [name for name in shipped() if name in PUBLIC]:
-        save(download(name, options.mirror), shipped_folder() / f"{name}.parquet")
+        ship(download(name, options.mirror), name)
 
 
 if __name__ == "__main__":

@@ -32,7 +32,9 @@ def grid(**more):
 
 def fixed_config_scores(data):
     """The strongest simple rule: a config's mean speed on the other shapes of the same source."""
-    frame = pd.DataFrame({"task": data.tasks, "config": data.column("message")})
+    frame = pd.DataFrame(
+        {"task": data.tasks, "config": [str(each.knobs) for each in data.candidates]}
+    )
     frame["speed"] = pd.Series(data.seconds).groupby(data.tasks).transform("min") / data.seconds
     scores = np.zeros(len(data))
     for task, rows in frame.groupby("task"):

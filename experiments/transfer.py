@@ -12,7 +12,7 @@ import cinnpy
 from cinnpy.evaluation.intervals import after_results
 from cinnpy.evaluation.metrics import RANKING_METRICS
 from cinnpy.evaluation.splits import assign_folds, rows_by_task
-from cinnpy.features.extraction import Described
+from cinnpy.features.extraction import WithFeatures
 from experiments.common import markdown, progress
 
 DATASETS = ["roller-v100", "roller-k80", "roller-mi50", "mmperf-sm80"]
@@ -138,7 +138,9 @@ def main():
     parser.add_argument("--output", type=Path, default=Path("build"), help="a folder, for a plot")
     options = parser.parse_args()
     data = cinnpy.load_dataset(options.data).own
-    data = cinnpy.Dataset(Described.whole(data.candidates), data.table)  # Features are made once.
+    data = cinnpy.Dataset(
+        WithFeatures.whole(data.candidates), data.table
+    )  # Features are made once.
     for name in options.tables:
         TABLES[name](data, options)
 

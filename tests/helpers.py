@@ -23,7 +23,7 @@ class Memoriser:
         self.known |= zip(candidates.keys.tolist(), seconds, strict=True)
 
     def predict(self, candidates):
-        return [-self.known.get(key, 1) for key in candidates.keys.tolist()]
+        return -np.nan_to_num([self.known.get(key, 1) for key in candidates.keys.tolist()], nan=1)
 
 
 def interpreted_fault(program, work):

@@ -7,6 +7,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import nbclient
@@ -66,11 +67,25 @@ def test_a_new_users_script_plots_their_strategy_against_ours():
     assert Path("strategies.png").stat().st_size
 
 
-@pytest.mark.parametrize("numbers", ["1", "2", "34", "5", "6"])  # 4 finds 3's folds in the cache.
+def test_a_new_users_script_puts_their_model_beside_ours(monkeypatch):
+    script = EXAMPLES / "my_model_on_gpu_spaces.py"
+    assert len(script.read_text().splitlines()) <= 25
+    cinnpy.load_dataset("gpu-spaces")[-13_000::40].save("gpu-spaces")  # A file outranks a name.
+    monkeypatch.setattr(cinnpy, "replay", partial(quick_replay, cinnpy.replay), raising=False)
+    runpy.run_path(script, run_name="__main__")
+    assert cinnpy.load_result("mine.json").rows == ["default", "mine"]
+    assert Path("mine.png").stat().st_size
+
+
+def quick_replay(replay, data, **options):
+    return replay(data, **options | {"trials": 2, "seeds": 1})
+
+
+@pytest.mark.parametrize("numbers", ["1", "2", "34", "5", "6", "7"])  # 4 has 3's folds cached.
 def test_a_notebook_runs_and_is_committed_with_its_output(numbers):
     shutil.copytree(ROOT / "notebooks", Path.cwd(), dirs_exist_ok=True)  # Some read files there.
     files = sorted(Path.cwd().glob("*.ipynb"))
-    assert len(files) == 6
+    assert len(files) == 7
     for number in numbers:
         notebook = nbformat.read(files[int(number) - 1], 4)
         assert any(cell.get("outputs") for cell in notebook.cells)

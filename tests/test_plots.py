@@ -39,5 +39,5 @@ def test_every_trial_is_drawn_with_the_baselines_as_lines_in_the_tables_unit():
         ax = cinnpy.plots.trials(cinnpy.Dataset.of(tuner.records))
     drawn = {line.get_label(): line for line in ax.lines}
     assert ax.get_ylabel() == "time (us)" and list(drawn["failed"].get_xdata()) == [2]
-    lasts = [drawn[name].get_ydata()[-1] for name in ("trial", "best so far", "manual", "vendor")]
+    lasts = [drawn[name].get_ydata()[-1] for name in ("random", "best so far", "manual", "vendor")]
     assert lasts == pytest.approx([2, 2, 3, 4])

@@ -8,9 +8,16 @@ from cinnpy.data.named import shipped
 
 LISTED_COLUMNS = ["name", "device", "records", "MB", "licence", "credit", "state"]
 OWN_CREDIT = {"licence": "Apache-2.0", "credit": "the cinnpy project"}
-TILES_CREDIT = {
-    "licence": "Apache-2.0, MIT",
-    "credit": "IBM (foundation-model-stack/vllm-triton-backend), Microsoft (microsoft/BitBLAS)",
+MIXED_CREDITS = {  # Of the shipped datasets that gather several publishers' measurements.
+    "tensor-core-tiles": {
+        "licence": "Apache-2.0, MIT",
+        "credit": "IBM (foundation-model-stack/vllm-triton-backend), Microsoft (microsoft/BitBLAS)",
+    },
+    "gpu-spaces": {
+        "licence": "MIT, CC-BY-4.0",
+        "credit": "the Auto-Tuning Association (AutoTuningAssociation/benchmark_hub), "
+        "E. Paredes and R. Ballester-Ripoll (doi:10.24432/C5MK70)",
+    },
 }
 
 
@@ -38,7 +45,7 @@ def _listing(name: str) -> dict[str, object]:
             "device": ", ".join(sorted(devices)),
             "records": len(data),
         }
-        row |= TILES_CREDIT if name == "tensor-core-tiles" else OWN_CREDIT
+        row |= MIXED_CREDITS.get(name, OWN_CREDIT)
     if file := shipped().get(name):
         row |= {"MB": round(file.stat().st_size / 1e6, 1), "state": "shipped"}
     return row

@@ -18,7 +18,7 @@ app = typer.Typer(
 )
 for command in (
     tuning.tune, networks.estimate, tuning.collect, data.datasets, data.features, learning.train,
-    learning.predict, evaluating.evaluate, learning.replay, learning.explain, evaluating.report,
+    learning.predict, evaluating.evaluate, evaluating.replay, learning.explain, evaluating.report,
 ):  # fmt: skip
     app.command()(command)
 app.add_typer(data.importers, name="import")

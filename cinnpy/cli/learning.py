@@ -11,15 +11,12 @@ from cinnpy.cli.common import (
     CSV_FILE,
     DataArgument,
     FeaturesOption,
-    Json,
     ManyData,
     ModelOption,
     Output,
     Plugins,
-    Seeds,
     load,
     note,
-    show,
     writable,
     write_csv,
 )
@@ -104,42 +101,6 @@ def predict(
     write_csv(ok, pd.DataFrame(columns), output)
 
 
-def replay(
-    data: DataArgument,
-    trials: Annotated[
-        int, typer.Option(min=1, help="Distinct rows that each search may try.")
-    ] = 100,
-    seeds: Seeds = 20,
-    prior: Annotated[
-        list[str] | None,
-        typer.Option(help="The same kernel's data from another device. Repeat it for more."),
-    ] = None,
-    model: ModelOption = None,
-    strategy: Annotated[
-        list[str] | None,
-        typer.Option(help="evolution, random, climb, anneal, or a plugin's. Repeat it to compare."),
-    ] = None,
-    plot: Annotated[
-        Path | None, typer.Option(help="Draw the strategies' curves in this .png or .svg.")
-    ] = None,
-    as_json: Json = False,
-    plugin: Plugins = None,
-) -> None:
-    """Run the search against a fully measured space in place of a device."""
-    from matplotlib.figure import Figure
-
-    if plot:
-        writable(plot, cinnpy.plots.picture_kind(plot), [data, *(prior or ()), model])
-    result = cinnpy.replay(
-        data, trials, seeds, prior or (), model, strategy=strategy or "evolution"
-    )
-    if plot:
-        figure = Figure(figsize=(6.4, 4.4), layout="constrained")
-        cinnpy.plots.replay_curves(result, figure.subplots())
-        cinnpy.plots.save(figure, plot)
-    show(result, as_json)
-
-
 def explain(
     data: DataArgument,
     a: Annotated[
@@ -185,6 +146,9 @@ def explain(
             *(Column(head, ratio=1, overflow="fold") for head in heads), title=title, expand=True
         )
         for left, right in side_by_side(*texts):
-            grid.add_row(Text(left), Text(right), style="dim" if left == right else "")
+            mark = "  " if left == right else "* "  # It survives a pipe, as a style does not.
+            grid.add_row(
+                Text(mark + left), Text(mark + right), style="dim" if left == right else "bold"
+            )
         console.print(grid)
     print(explanation)

@@ -171,9 +171,8 @@ class Dataset:
 
     def traces(self) -> list[list[Any]]:
         """Return each record's schedule steps as JSON data, with numbers in place of knobs."""
-        return [
-            candidate.sketch.schedule.steps_with(candidate.knobs) for candidate in self.candidates
-        ]
+        programs = self.candidates.descriptions
+        return [program.sketch.schedule.steps_with(program.knobs) for program in programs]
 
     def _by_template(self, function: Any) -> np.ndarray:
         return np.array([function(t) for t in self.candidates.templates], object)[

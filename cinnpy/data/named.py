@@ -1,8 +1,22 @@
 """The datasets that ship with cinnpy."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 DEFAULT_DATASET = "cpu"
+
+
+class Suite(NamedTuple):
+    """A benchmark that results cite. Whenever its measurements change, its version must too."""
+
+    version: int
+    digest: str  # Of its measurements.
+
+
+SUITES = {
+    "gpu-spaces": Suite(1, "95c3a57860d9ff0c"),
+    "cpu-spaces": Suite(1, "37b278fbf9318ef5"),
+}
 
 
 def shipped_folder() -> Path:

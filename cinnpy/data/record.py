@@ -1,11 +1,13 @@
 """A record: a candidate, its measurement, and why it was timed."""
 
+import json
 from dataclasses import dataclass, fields
 from typing import Any
 
 from cinnpy.data.purpose import Purpose
 from cinnpy.measure.outcome import Measurement
 from cinnpy.space import Candidate, Sketch, Table
+from cinnpy.space.described import WORKLOAD_FIELD, DescribedTable
 from cinnpy.space.sketch import LibraryCall
 from cinnpy.space.template import Subject, Template
 
@@ -56,5 +58,7 @@ def template_from(workload: str, target: str, trace: str, subject: str) -> Templ
     """Rebuild a sketch or a table of knobs from the JSON that its `texts` gave."""
     if target == "null":
         return Table.from_json(workload)
+    if WORKLOAD_FIELD in json.loads(workload):
+        return DescribedTable.from_json(workload, target, trace)
     kind = LibraryCall if Subject(subject) == Subject.VENDOR else Sketch
     return kind.from_json(workload, target, trace)

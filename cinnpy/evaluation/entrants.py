@@ -55,7 +55,7 @@ def entrants(models: Any, features: Features, data: Dataset) -> dict[str, Any]:
     An estimator, or an estimator's name, gets a row for each source of features. Any other model
     brings its own features.
     """
-    named, sources = _named_models(models), _named_sources(features, data)
+    named, sources = named_models(models), _named_sources(features, data)
     estimators = [name for name, model in named.items() if _is_estimator(model)]
     if not estimators and (len(sources) > 1 or not isinstance(next(iter(sources.values())), str)):
         raise InputError("features go with an estimator, such as xgboost, and there is none")
@@ -77,10 +77,11 @@ def entrants(models: Any, features: Features, data: Dataset) -> dict[str, Any]:
 
 def has_own_estimator(models: Any) -> bool:
     """Return whether one of the models is an estimator other than the default one."""
-    return any(_is_estimator(each) and each != "xgboost" for each in _named_models(models).values())
+    return any(_is_estimator(each) and each != "xgboost" for each in named_models(models).values())
 
 
-def _named_models(models: Any) -> dict[str, Any]:
+def named_models(models: Any) -> dict[str, Any]:
+    """Return one model, a list or a dict of them, by the names of their rows."""
     if isinstance(models, Mapping):
         return dict(models)
     several = isinstance(models, Iterable) and not isinstance(models, str) and not is_model(models)

@@ -5,6 +5,7 @@ import html
 import itertools
 from dataclasses import dataclass
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,19 @@ import pandas as pd
 
 from cinnpy.errors import InputError
 from cinnpy.features.extraction import kernels_of
+from cinnpy.features.nest import MONOSPACE, loop_nest
 from cinnpy.features.sets import SETS
 from cinnpy.models import FeatureModel, get_model
 from cinnpy.models.formula import ESTIMATE, Formula
 from cinnpy.models.registry import default_model
-from cinnpy.space import Candidate, Sketch
+from cinnpy.space import Candidate
+from cinnpy.space.described import sketch_of, table_of
 
 SHOWN_FEATURES = 10
+WIDEST = 64  # Of a definition, in a terminal.
 ORDERS = 32
+LOOP_NEST = "loop nest"
+MARKED = "rgba(255,180,0,.25)"  # Translucent, so that it suits a dark page too.
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,42 +38,60 @@ class Explanation:
     features: pd.DataFrame  # `effect` sums to b's score minus a's. The largest come first.
 
     def texts(self) -> dict[str, tuple[str, str]]:
-        def knobs(candidate: Candidate) -> str:
-            return "\n".join(f"{name} = {value}" for name, value in candidate.knobs.items())
-
-        if not (isinstance(self.a.template, Sketch) and isinstance(self.b.template, Sketch)):
-            return {"knobs": (knobs(self.a), knobs(self.b))}
-        return {
-            "schedule": (repr(self.a.schedule), repr(self.b.schedule)),
-            "source": (self.a.source(), self.b.source()),
-        }
+        """Return what there is to set side by side, by title. The first matters most."""
+        a, b = _texts_of(self.a), _texts_of(self.b)
+        return {title: (a[title], b[title]) for title in a if title in b}
 
     @property
     def verdict(self) -> str:
+        """What the model makes of the two, in a sentence."""
         a, b = self.scores
-        opinion = (
-            "cannot tell them apart" if a == b else f"expects {'b' if a > b else 'a'} to be slower"
-        )
+        opinion = "cannot tell them apart"
+        if a != b:
+            opinion = f"expects {'b' if a > b else 'a'} to be slower, by {np.exp(abs(a - b)):.2f}x"
         return f"The model {opinion}: a scores {a:.3f} and b scores {b:.3f}."
 
+    @property
+    def table(self) -> pd.DataFrame:
+        """The features with the largest effects, each as a factor on b's time against a's."""
+        shown = self.features.head(SHOWN_FEATURES).copy()
+        shown.insert(3, "b's time", [f"x{np.exp(-effect):.2f}" for effect in shown["effect"]])
+        return shown.drop(columns="effect")
+
     def __repr__(self) -> str:
-        table = self.features.head(SHOWN_FEATURES).to_string(float_format="{:.4g}".format)
-        return f"{self.verdict}\n{table}"
+        table = self.table
+        table["definition"] = [shorten(text, WIDEST).ljust(WIDEST) for text in table["definition"]]
+        return f"{self.verdict}\n{table.to_string(float_format='{:.4g}'.format, justify='left')}"
 
     def _repr_html_(self) -> str:
-        parts = [
-            f"<p>{html.escape(self.verdict)}</p>",
-            self.features.head(SHOWN_FEATURES).to_html(float_format="{:.4g}".format),
-        ]
+        parts = [f"<p>{html.escape(self.verdict)}</p>"]
         for title, texts in self.texts().items():
-            cells = "".join(
-                f'<td style="text-align:left;vertical-align:top"><pre>{html.escape(t)}</pre></td>'
-                for t in texts
-            )
-            parts.append(
-                f"<details><summary>{title}</summary><table><tr>{cells}</tr></table></details>"
-            )
-        return "".join(parts)
+            opening = "<details open>" if title == LOOP_NEST else "<details>"
+            parts.append(f"{opening}<summary>{title}</summary>{_two_columns(*texts)}</details>")
+        return "".join([*parts, self.table.to_html(float_format="{:.4g}".format)])
+
+
+def _texts_of(candidate: Candidate) -> dict[str, str]:
+    knobs = "\n".join(f"{name} = {value}" for name, value in candidate.knobs.items())
+    if sketch_of(candidate.template) is None:
+        return {"knobs": knobs}
+    texts = {LOOP_NEST: loop_nest(candidate).compact()}
+    if table_of(candidate.template):  # The source that ran is not ours to show.
+        return texts | {"knobs": knobs}
+    return texts | {"schedule": repr(candidate.schedule), "source": candidate.source()}
+
+
+def _two_columns(a: str, b: str) -> str:
+    """Return two texts as HTML, side by side, with the lines that differ marked."""
+    rows = side_by_side(a, b)
+    columns = []
+    for side, name in enumerate("ab"):
+        lines = [f"<div><b>{name}</b></div>"]
+        for row in rows:
+            style = "" if row[0] == row[1] else f' style="background:{MARKED}"'
+            lines.append(f"<div{style}>{html.escape(row[side]) or ' '}</div>")
+        columns.append(f'<div style="flex:1;overflow-x:auto">{"".join(lines)}</div>')
+    return f'<div style="display:flex;gap:1em;{MONOSPACE}">{"".join(columns)}</div>'
 
 
 def side_by_side(a: str, b: str) -> list[tuple[str, str]]:

@@ -12,11 +12,12 @@ from cinnpy.data import Dataset, load_dataset
 from cinnpy.data.loading import Data
 from cinnpy.errors import InputError
 from cinnpy.evaluation.entrants import Features, entrants, has_own_estimator
-from cinnpy.evaluation.result import RANDOM, Evaluation
+from cinnpy.evaluation.result import Evaluation
+from cinnpy.evaluation.scorecard import RANDOM
 from cinnpy.evaluation.scoring import Split, held_out_scores, make_splits, predictions
 from cinnpy.evaluation.splits import TRAINING_ONLY, Folds, assign_folds, groups_of
 from cinnpy.evaluation.untrained import is_model
-from cinnpy.features.extraction import Described
+from cinnpy.features.extraction import WithFeatures
 from cinnpy.models.feature_model import default_features
 
 DEFAULT_FOLDS = 5
@@ -48,7 +49,7 @@ def evaluate(
     test: train on all of `data` and score on this, with no folds. If `data` is None, the models
         are frozen: they are scored as they are.
     hold_out: what training and test never share: a "workload", which is the default for folds, a
-        "family" of shapes, an "operator" or a "device". For `test`, the default is a task.
+        "family" of shapes, a "kernel" or "operator", or a "device". For `test`, it is a task.
     train_sizes: numbers of training records, for a learning curve. Each gets a row.
     report: called with a line of progress.
     """
@@ -66,7 +67,7 @@ def evaluate(
     else:
         raise InputError("give either folds or a test set")
     sources = default_features(dataset.candidates) if features is None else features
-    described = Dataset(Described.whole(dataset.candidates), dataset.table)
+    described = Dataset(WithFeatures.whole(dataset.candidates), dataset.table)
     rows = entrants(models, sources, described)
 
     found: dict[str, list[np.ndarray]] = {}
@@ -87,7 +88,17 @@ def evaluate(
         method = ", ".join(
             filter(None, [method, "estimators have the default's perceptrons beside them"])
         )
-    return replace(Evaluation.of(dataset, scores, estimates), sizes=sizes, method=method)
+    about = {
+        "method": method,
+        "hold_out": hold_out or ("workload" if test is None else None),
+        "folds": {task: n for n, each in enumerate(splits) for task in _tasks_in(dataset, each)},
+        "seeds": list(range(seeds)),
+    }
+    return replace(Evaluation.of(dataset, scores, estimates, **about), sizes=sizes)
+
+
+def _tasks_in(data: Dataset, split: Split) -> list[str]:
+    return sorted(set(data.tasks[split.test]))
 
 
 def _fold_splits(data: Dataset, folds: Folds, hold_out: str) -> list[Split]:

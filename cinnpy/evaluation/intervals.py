@@ -11,7 +11,7 @@ from cinnpy.data import Dataset, load_dataset
 from cinnpy.errors import InputError
 from cinnpy.evaluation.metrics import pairwise, seconds_error, top_k
 from cinnpy.evaluation.splits import measuring_order, rows_by_task
-from cinnpy.features.extraction import Described
+from cinnpy.features.extraction import WithFeatures
 from cinnpy.models import FeatureModel, get_model
 
 FEWEST_SCORED = 8
@@ -34,7 +34,7 @@ def after_results(
     if not isinstance(model, FeatureModel):
         raise InputError(f"{type(model).__name__} has no intervals")
     data = data[measuring_order(data)]
-    candidates, rng, found = Described.whole(data.candidates), np.random.default_rng(0), {}
+    candidates, rng, found = WithFeatures.whole(data.candidates), np.random.default_rng(0), {}
     for task, rows in rows_by_task(data).items():
         order = rows if in_order else rng.permutation(rows)
         rest = order[max(told) :]
@@ -49,7 +49,7 @@ def after_results(
 
 
 def _metrics(
-    model: FeatureModel, candidates: Described, seconds: np.ndarray, coverages: Any
+    model: FeatureModel, candidates: WithFeatures, seconds: np.ndarray, coverages: Any
 ) -> dict[Any, float]:
     scores = model.predict(candidates)
     metrics: dict[Any, float] = {

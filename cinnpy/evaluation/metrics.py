@@ -10,6 +10,9 @@ from scipy.stats import kendalltau, rankdata
 RANKING_METRICS = ("top-1", "top-5", "pairwise", "cold top-1", "cold pairwise")
 WEIGHTED_METRICS = ("weighted top-1", "weighted top-5")
 METRICS = (*RANKING_METRICS, "clear pairwise", "spearman", *WEIGHTED_METRICS, "seconds error")
+# On a search's log, random picks nearly match a good model at top-5 and the weighted metrics.
+# The two other correlations follow `pairwise`.
+TELLING_METRICS = ("cold top-1", "cold pairwise", "top-1", "pairwise", "seconds error")
 CLEAR_GAP = 1.1  # Noise seldom turns round two times that differ by this factor.
 COLD_RECORDS = 64  # An Ansor search draws this many at random before it has a model.
 

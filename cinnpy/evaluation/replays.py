@@ -1,176 +1,162 @@
-"""The real search, run against a fully measured space in place of a device."""
+"""The real search, run on stored measurements: for each model, strategy, task and seed.
 
-import copy
-from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import dataclass, field
+1. The rows are named: each model with each strategy (`replay_rows.py`).
+2. With `hold_out`, each model is trained once for each fold, without that fold's tasks.
+3. A *job* is one row on one task, with all of its seeds. Those that no earlier run has finished
+   are run: here, in other processes, or on Ray (`replay_jobs.py`).
+4. What they tried becomes curves, beside random search's exact expectation (`replay_result.py`).
+"""
+
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from cinnpy.cache import key_of
 from cinnpy.data import Dataset, load_dataset
 from cinnpy.data.loading import Data
 from cinnpy.errors import InputError
-from cinnpy.evaluation.untrained import is_model
+from cinnpy.evaluation.measured_task import MeasuredTask
+from cinnpy.evaluation.provenance import provenance, records_digest
+from cinnpy.evaluation.replay_jobs import Finished, Job, run_jobs
+from cinnpy.evaluation.replay_models import AsTheyAre, HeldOut
+from cinnpy.evaluation.replay_result import Replay, random_counts
+from cinnpy.evaluation.replay_rows import Strategies, rows_of
+from cinnpy.evaluation.splits import rows_by_task
 from cinnpy.ir.serial import unique_name
-from cinnpy.measure import Measurement
-from cinnpy.measure.runner import Runner
-from cinnpy.models import CostModel, FeatureModel, get_model
-from cinnpy.models.knob_model import task_priors
-from cinnpy.search.loop import Budget, spend
-from cinnpy.search.problems import KnobProblem, Problem, WorkloadProblem
-from cinnpy.search.registry import EVOLUTION, WITHOUT_A_MODEL, get_strategy, name_of
+from cinnpy.search.registry import EVOLUTION
 from cinnpy.search.settings import SearchSettings
-from cinnpy.search.strategies import Strategy
-from cinnpy.search.study import Study
-from cinnpy.space import Candidate, Sketch
-from cinnpy.space.knobs import space_of_configs
-from cinnpy.space.space import listed_space
+from cinnpy.space.template import task_of
 
-Strategies = str | Strategy | Sequence[str | Strategy] | Mapping[str, str | Strategy]
-
-
-@dataclass(frozen=True, repr=False)
-class Replay:
-    """How near each strategy came to a space's optimum.
-
-    A curve has a row for each seed and a column for each trial: the best time that exists, over
-    the best found so far. `picks` and `curves` are those of the first strategy.
-    """
-
-    picks: list[list[int]]  # For each seed, the dataset's rows in the order tried.
-    curves: np.ndarray
-    random_curves: np.ndarray
-    by_strategy: Mapping[str, np.ndarray] = field(default_factory=dict)  # With "random" too.
-
-    @property
-    def share_of_optimum(self) -> float:
-        """The first strategy's mean share of the optimum after its last trial."""
-        return float(self.curves[:, -1].mean())
-
-    def summary(self) -> dict[str, object]:
-        """Return the result as plain data, for JSON."""
-        return {
-            **_ending(self.curves),
-            **{f"random_{name}": value for name, value in _ending(self.random_curves).items()},
-            "strategies": {name: _ending(curves) for name, curves in self.by_strategy.items()},
-            "seeds": len(self.picks),
-            "trials": self.curves.shape[1],
-            "picks": self.picks,
-        }
-
-    def __repr__(self) -> str:
-        seeds, trials = self.curves.shape
-        lines = [f"share of the optimum in {trials} trials, {seeds} seeds:"]
-        for name, curves in self.by_strategy.items():
-            lines.append(f"  {name:12}{curves[:, -1].mean():.3f} ± {curves[:, -1].std():.3f}")
-        return "\n".join(lines)
-
-
-def _ending(curves: np.ndarray) -> dict[str, float]:
-    return {"share_of_optimum": float(curves[:, -1].mean()), "spread": float(curves[:, -1].std())}
-
-
-class LookUp(Runner):
-    """Gives each candidate the first measurement that a dataset has of it."""
-
-    def __init__(self, data: Dataset) -> None:
-        self.data = data
-        self.row_of = {
-            key: row for row, key in reversed(list(enumerate(data.candidates.keys.tolist())))
-        }
-
-    def measure(self, candidates: Sequence[Candidate]) -> Generator[Measurement]:
-        for candidate in candidates:
-            if candidate.key not in self.row_of:
-                raise InputError(f"the data has no record of {candidate}")
-            yield self.data[self.row_of[candidate.key]].measurement
+FOR_ONE_TASK, FOR_SEVERAL = (100, 20), (32, 5)  # The default trials and seeds.
+FLATTERED = "a search chose these records, and kept to its favourites, so random is flattered"
 
 
 def replay(
-    data: Data,
-    trials: int = 100,
-    seeds: int = 20,
+    data: Data | Iterable[Data],
+    trials: int | None = None,
+    seeds: int | None = None,
     priors: Sequence[Data] = (),
-    model: str | Path | CostModel | Callable[[], CostModel] | None = None,
+    model: Any = None,
     settings: SearchSettings | None = None,
     strategy: Strategies = EVOLUTION,
+    *,
+    hold_out: str | None = None,
+    train: Data | Iterable[Data] = (),
+    ray: str | None = None,
+    checkpoint: str | Path | None = None,
+    report: Callable[[str], object] | None = None,
 ) -> Replay:
-    """Search one task's records as if they were being measured, beside random search.
+    """Search each task's records as if they were being measured, beside random search.
 
-    `model` is a name, a file, an estimator, a model, or a class or function that makes one.
-    `strategy` is one, a list, or a dict by name. `priors` are the same kernel's measurements
-    elsewhere. The defaults are those of `tune_function` for a table of knobs, and for programs
-    those of `tune` with the untrained model "xgboost". A failed row uses up a trial too.
+    trials, seeds: by default 100 and 20 for one task, and 32 and 5 for several. A failed record
+        uses up a trial too.
+    model: a name, a file, an estimator, a model, or a class or function that makes one; or several,
+        in a list or in a dict by name. By default it is that of `tune_function` for configs, and
+        the untrained "xgboost" for our own programs.
+    strategy: one, a list, or a dict by name. Each gets a row with each model.
+    hold_out: train each model anew on the other tasks, as `evaluate` does, without the searched
+        task's "device", "kernel", "workload" or "family". Otherwise models are used as they are.
+    train: more data to train on, less what is held out.
+    priors: the same kernel's measurements elsewhere, in place of a model.
+    ray: the address of a cluster to spread the searches over.
+    checkpoint: a file that holds finished searches until all are, so that a rerun resumes. Built-in
+        models and strategies need none, since their results are cached.
+    report: called with each line of progress. By default they go to stderr, for several tasks.
 
     >>> result = replay("cpu-matmul-space", trials=16, seeds=2, strategy=["climb", "anneal"])
     >>> list(result.by_strategy), result.curves.shape
     (['climb', 'anneal', 'random'], (2, 16))
     """
-    dataset, named = load_dataset(data).own, _by_name(strategy)
-    if min(trials, seeds) < 1:
-        raise InputError("trials and seeds must be at least 1")
-    if len(set(dataset.tasks)) != 1 or not np.isfinite(dataset.seconds).any():
-        raise InputError(
-            "a replay needs one task with an ok record; this data "
-            f"has {len(set(dataset.tasks))} tasks"
-        )
-    if model is not None and priors:
+    dataset, more = load_dataset(data).own, load_dataset(train).own
+    positions, tasks = _tasks_of(dataset)
+    usual_trials, usual_seeds = FOR_ONE_TASK if len(tasks) == 1 else FOR_SEVERAL
+    trials, seeds = _count("trials", trials, usual_trials), _count("seeds", seeds, usual_seeds)
+    trials = min(trials, max(len(task.data) for task in tasks.values()))
+    hold_out = hold_out or ("workload" if len(more) else None)
+    earlier = load_dataset(priors).own
+    if len(earlier) and (model is not None or hold_out):
         raise InputError("give either a model or priors, which make one")
-    problem, new_model = _problem(dataset, load_dataset(priors).own, model)
-    runner = LookUp(dataset)
+    report = report or (_to_stderr if len(tasks) > 1 else lambda text: None)
+    rows = rows_of(model, strategy, is_trained=hold_out is not None)
+    models = HeldOut(tasks, more, hold_out, report) if hold_out else AsTheyAre(tasks, earlier)
+    models.check([row.model for row in rows if row.uses_a_model])
+    if logs := [name for name, task in tasks.items() if task.is_a_log]:
+        warnings.warn(f"in {len(logs)} of {len(tasks)} tasks, {FLATTERED}", stacklevel=2)
 
-    def search(each: str | Strategy, seed: int) -> list[int]:
-        guide = None if name_of(each) in WITHOUT_A_MODEL else new_model()
-        with Study(
-            problem, strategy=copy.deepcopy(each), model=guide, seed=seed, settings=settings
-        ) as study:
-            ran = spend({study: 1}, runner, Budget(trials))
-            return [runner.row_of[record.candidate.key] for _, record in ran]
-
-    picks = {name: [search(each, seed) for seed in range(seeds)] for name, each in named.items()}
-    shares = np.nan_to_num(np.nanmin(dataset.seconds) / dataset.seconds)
-    longest = max(len(rows) for by_seed in picks.values() for rows in by_seed)
-    curves = {
-        name: np.maximum.accumulate(
-            [np.pad(shares[rows], (0, longest - len(rows))) for rows in by_seed], axis=1
-        )
-        for name, by_seed in picks.items()
+    seeds_of = {name: _seeds(task, seeds) for name, task in tasks.items()}
+    inputs = {
+        name: key_of(records_digest(task.data), models.digest(name)) for name, task in tasks.items()
     }
-    first = next(iter(named))
-    return Replay(picks[first], curves[first], curves["random"], curves)
+    jobs = [
+        Job(row, name, inputs[name], trials, seeds_of[name], settings)
+        for row in rows
+        for name in tasks
+    ]
+    with Finished(checkpoint, report) as finished:
+        run_jobs(jobs, tasks, models, finished, ray, report)
+        tried = {(job.row.name, job.task): finished.of(job) for job in jobs}
+
+    picks = {
+        row.name: [
+            [positions[name][task.rows[places]].tolist() for places in tried[row.name, name]]
+            for name, task in tasks.items()
+        ]
+        for row in rows
+    }
+    found = {
+        row.name: np.array(
+            [_curves(task, tried[row.name, name], trials) for name, task in tasks.items()]
+        )
+        for row in rows
+    }
+    counts = random_counts(trials, max(len(task.data) for task in tasks.values()))
+    about = provenance(dataset) | {
+        "hold_out": hold_out,
+        "train": provenance(more)["data"] if len(more) else None,
+        "folds": models.folds,
+        "seeds": seeds_of,
+        "settings": settings and asdict(settings),
+        "caveat": FLATTERED if logs else "",
+    }
+    random = np.array([task.random_shares(counts) for task in tasks.values()])
+    return Replay(list(tasks), found, picks, counts, random, about)
 
 
-def _by_name(given: Strategies) -> dict[str, str | Strategy]:
-    if isinstance(given, Mapping):
-        named = dict(given)
-    else:
-        listed: Any = given if isinstance(given, list | tuple) else [given]
-        named = {}
-        for each in listed:
-            named[unique_name(name_of(each), named)] = each
-    for each in named.values():
-        get_strategy(each)
-    named.setdefault("random", "random")
-    return named
+def _tasks_of(data: Dataset) -> tuple[dict[str, np.ndarray], dict[str, MeasuredTask]]:
+    """Return each task's positions in the data, and the task, by a readable name."""
+    positions: dict[str, np.ndarray] = {}
+    for rows in sorted(rows_by_task(data).values(), key=lambda rows: rows[0]):
+        template = data.candidates[rows[0]].template
+        if np.isfinite(data.seconds[rows]).any():
+            positions[unique_name(f"{template.name} on {template.device}", positions)] = rows
+    if not positions:
+        raise InputError("a replay needs a task with an ok record, and this data has none")
+    return positions, {name: MeasuredTask(data[rows]) for name, rows in positions.items()}
 
 
-def _problem(
-    data: Dataset, priors: Dataset, model: Any
-) -> tuple[Problem, Callable[[], CostModel | None]]:
-    """Return the data's candidates as a problem, and a function that makes a model for it."""
-    template = data.candidates[0].template
-    if any(other.features != template.features for other in priors.candidates.templates):
-        raise InputError("a table takes tables as priors, and programs take programs")
-    problem: Problem
-    if isinstance(template, Sketch):
-        problem = WorkloadProblem(template.workload, template.target, listed_space(data.candidates))
-        model = FeatureModel().fit(priors) if len(priors) else model or "xgboost"
-    else:
-        configs = [candidate.knobs for candidate in data.candidates]
-        space = space_of_configs(template.name, template.device, configs)
-        problem = KnobProblem(space, task_priors(priors, space.table))
-    if callable(model) and not is_model(model):
-        return problem, lambda: get_model(model(), problem.features)
-    start = None if model is None else get_model(model, problem.features)
-    return problem, lambda: copy.deepcopy(start)
+def _count(name: str, given: int | None, usual: int) -> int:
+    if given is not None and not (isinstance(given, Integral) and given >= 1):
+        raise InputError(f"{name} must be a whole number, at least 1, and not {given!r}")
+    return usual if given is None else int(given)
+
+
+def _seeds(task: MeasuredTask, count: int) -> list[int]:
+    """Tasks often share a space. With equal seeds, one lucky draw would be counted in them all."""
+    first = int(key_of(task_of(task.data.candidates[0].template))[:7], 16)
+    return list(range(first, first + count))
+
+
+def _curves(task: MeasuredTask, by_seed: list[list[int]], trials: int) -> np.ndarray:
+    """Return seeds x trials of the best share so far. A search that ended early keeps its last."""
+    shares = [np.pad(task.shares[places], (0, trials - len(places))) for places in by_seed]
+    return np.maximum.accumulate(shares, axis=1)
+
+
+def _to_stderr(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)

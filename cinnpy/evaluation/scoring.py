@@ -56,14 +56,10 @@ def held_out_scores(
 ) -> np.ndarray:
     """Return two rows, of scores and of estimated seconds, with NaN where there is none."""
 
-    def blank() -> Any:
-        model = untrained(original, seed).model
-        return model if isinstance(model, Trainable) and is_model(model) else get_model(model)
-
     def score_fold(number: int) -> np.ndarray:
         report(f"seed {seed}, fold {number + 1} of {len(splits)}")
-        model = blank()
-        _train(model, data[splits[number].train])
+        model = blank_of(original, seed)
+        train(model, data[splits[number].train])
         return predictions(model, data[splits[number].test])
 
     def score_all(run: Callable[..., Iterable[np.ndarray]]) -> np.ndarray:
@@ -72,21 +68,25 @@ def held_out_scores(
             found[:, split.test] = scores
         return found
 
-    model = blank()
-    if model is blank():
+    model = blank_of(original, seed)
+    settings = settings_of(model)
+    if settings is not None:
+        return remembered(_key(model, settings, data, splits), lambda: score_all(_map_in_threads))
+    found = score_all(map)  # A user's code may not be safe in threads.
+    rows = np.concatenate([split.test for split in splits])
+    refuse_leak(original, data[rows], found[0, rows], seed)
+    return found
+
+
+def blank_of(original: Any, seed: int) -> Any:
+    """Return a new, untrained model like the user's."""
+    model = untrained(original, seed).model
+    if not is_model(original) and model is untrained(original, seed).model:
         raise InputError(
             "the function returns the same model each time, which would remember the other folds; "
             "let it make a new one"
         )
-    settings = _settings(model)
-    if settings is not None:
-        return remembered(_key(model, settings, data, splits), lambda: score_all(_map_in_threads))
-    found = score_all(map)  # A user's code may not be safe in threads.
-    if not type(model).__module__.startswith("cinnpy."):
-        # A FeatureModel ranks well by the formula alone, and forgets everything in `fit`.
-        doubtful = untrained(original, seed).doubtful and not isinstance(model, FeatureModel)
-        _check_for_leak(model, doubtful, data, splits, found[0])
-    return found
+    return model if isinstance(model, Trainable) and is_model(model) else get_model(model)
 
 
 def _map_in_threads(function: Callable[[int], np.ndarray], items: range) -> list[np.ndarray]:
@@ -107,7 +107,8 @@ def _map_in_threads(function: Callable[[int], np.ndarray], items: range) -> list
         return list(workers.map(with_its_share, items))
 
 
-def _train(model: Any, data: Dataset) -> None:
+def train(model: Any, data: Dataset) -> None:
+    """Teach a model through `fit`, or else through an `update` for each task."""
     if isinstance(model, Trainable):
         model.fit(data)
         return
@@ -134,7 +135,7 @@ def predictions(model: Any, data: Dataset) -> np.ndarray:
     return found
 
 
-def _settings(model: Any) -> str | None:
+def settings_of(model: Any) -> str | None:
     """Describe how a built-in model learns. Returns None if any of its code is the user's."""
     if type(model) not in (FeatureModel, FrameModel) or any(map(callable, vars(model).values())):
         return None
@@ -173,13 +174,17 @@ def _key(model: FeatureModel, settings: str, data: Dataset, splits: list[Split])
     )
 
 
-def _check_for_leak(
-    blank: Any, doubtful: bool, data: Dataset, splits: list[Split], trained_scores: np.ndarray
+def refuse_leak(
+    original: Any, test: Dataset, trained_scores: np.ndarray | None = None, seed: int = 0
 ) -> None:
-    """Refuse a model that ranks the held-out records before it has been trained."""
-    rows = np.concatenate([split.test for split in splits])
-    test, limit = data[rows], ABOVE_CHANCE if doubtful else TOO_GOOD
-    if len(test.ok) < FEWEST_TO_JUDGE or not _accuracy(test, trained_scores[rows]) > limit:
+    """Refuse a user's model that ranks the held-out records before it has been trained."""
+    blank = blank_of(original, seed)
+    if type(blank).__module__.startswith("cinnpy.") or len(test.ok) < FEWEST_TO_JUDGE:
+        return
+    # A FeatureModel ranks well by the formula alone, and forgets everything in `fit`.
+    doubtful = untrained(original, seed).doubtful and not isinstance(blank, FeatureModel)
+    limit = ABOVE_CHANCE if doubtful else TOO_GOOD
+    if trained_scores is not None and not _accuracy(test, trained_scores) > limit:
         return
     try:
         scores = predictions(blank, test)[0]
@@ -192,9 +197,10 @@ def _check_for_leak(
         "training, so it may have seen them. Give a function that makes a new model, or score "
         "this one as it is with evaluate(None, models, test=data)"
     )
-    if accuracy > TOO_GOOD or not np.array_equal(scores, trained_scores[rows]):
+    has_learned = trained_scores is not None and not np.array_equal(scores, trained_scores)
+    if accuracy > TOO_GOOD or has_learned:
         raise InputError(message)
-    warnings.warn(message, stacklevel=4)  # Training changed nothing: it may be a fixed formula.
+    warnings.warn(message, stacklevel=4)  # It may be a fixed formula.
 
 
 def _accuracy(data: Dataset, scores: np.ndarray) -> float:

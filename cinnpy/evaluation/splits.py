@@ -20,7 +20,7 @@ from cinnpy.tabular.reader import Row, UserTable, read_table
 Folds = int | str | Path | Sequence[int] | np.ndarray
 
 TRAINING_ONLY = -1
-HOLD_OUTS = ("workload", "family", "operator", "device")
+HOLD_OUTS = ("workload", "family", "kernel", "operator", "device")
 LOG_COLUMNS = ("file", "path", "log", "source")  # What a folds file may call its logs.
 LOG_NAME = re.compile(r"\.(log|json)")
 NUMBER = re.compile(r"(?<![a-wyzA-Z_0-9])[0-9]+")  # In m=8 and 8x16, and not in conv2d or float16.
@@ -59,6 +59,8 @@ def groups_of(data: Dataset, kind: str) -> np.ndarray:
         raise InputError(f"hold out by {', '.join(HOLD_OUTS)}, and not by {kind!r}")
     if kind == "workload":
         return data.workloads
+    if kind == "kernel":  # Of a table, as an operator is of our own programs: its name before ":".
+        return groups_of(data, "operator")
     if kind == "family":
         # One workload may go by two names, and must still be in one family.
         names = data.to_frame()["workload"].astype(str).groupby(data.workloads).transform("min")

@@ -60,7 +60,7 @@ def extract_columns(candidates: Iterable[Candidate] | Any, names: Sequence[str])
     theirs are not.
     """
     population = Candidates.of(candidates)
-    if isinstance(population, Described):
+    if isinstance(population, WithFeatures):
         matrix = population.store.take(names, population.rows)
     else:
         matrix = _extract(population, names, on_disk=_is_dataset(candidates))
@@ -70,7 +70,7 @@ def extract_columns(candidates: Iterable[Candidate] | Any, names: Sequence[str])
 def kernels_of(candidates: Iterable[Candidate] | Any) -> Kernels:
     """Return the candidates' kernels. Each set of their features is extracted only once."""
     population = Candidates.of(candidates)
-    if isinstance(population, Described):
+    if isinstance(population, WithFeatures):
         return population.store.kernels.of_owners(population.rows)
     return FeatureStore(population, on_disk=_is_dataset(candidates)).kernels
 
@@ -105,11 +105,11 @@ class FeatureStore:
         kernels = Kernels.of(self.population)
         is_same = kernels.each is self.population
         store = self if is_same else FeatureStore(kernels.each, self.on_disk)
-        return replace(kernels, each=Described.whole(kernels.each, store))
+        return replace(kernels, each=WithFeatures.whole(kernels.each, store))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Described(Candidates):
+class WithFeatures(Candidates):
     """Candidates that share a store of features with every part that is cut from them.
 
     So an evaluation can hand each fold to any model's own `fit` and `predict`, and still walk
@@ -120,16 +120,16 @@ class Described(Candidates):
     rows: np.ndarray  # Each candidate's place in the store.
 
     @staticmethod
-    def whole(population: Candidates, store: FeatureStore | None = None) -> Described:
+    def whole(population: Candidates, store: FeatureStore | None = None) -> WithFeatures:
         """The same candidates with their store, which by default is an empty one."""
         parts = (population.templates, population.which, population.values)
         store = store or FeatureStore(Candidates(*parts))
-        return Described(*parts, store, np.arange(len(population)))
+        return WithFeatures(*parts, store, np.arange(len(population)))
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, int | np.integer):
             return super().__getitem__(int(index))
-        return Described(
+        return WithFeatures(
             self.templates, self.which[index], self.values[index], self.store, self.rows[index]
         )
 
@@ -155,10 +155,11 @@ def _extract(population: Candidates, names: Sequence[str], on_disk: bool) -> np.
 
 def chunks(population: Candidates) -> Iterator[tuple[Sketch, slice | np.ndarray, np.ndarray]]:
     """A sketch, the positions of some of its candidates, and their knobs."""
-    for sketch, rows, values in population.groups():
+    for sketch, rows, values in population.descriptions.groups():
         if not isinstance(sketch, Sketch):
             raise InputError(
-                f"{sketch.name} is a table with no program; its feature set is {KNOBS}"
+                f"{sketch.name} is a table with no program: its feature set is {KNOBS}, "
+                "unless you describe it"
             )
         for start in range(0, len(rows), CHUNK):
             part = rows[start : start + CHUNK]

@@ -29,7 +29,7 @@ LOOP_COLUMNS = (
 
 def loop_records(candidate: Candidate) -> pd.DataFrame:
     """A row for each loop, parents first. Counts are those of one run of its body."""
-    loops = Walk(candidate.sketch, Candidates.of(candidate).values).loops
+    loops = Walk(candidate.sketch, Candidates.of(candidate.description).values).loops
     head = pd.DataFrame(
         {"loop": x.name, "parent": x.parent.name if x.parent else "", "kind": x.kind} for x in loops
     )

@@ -3,7 +3,8 @@
 import logging
 import platform
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -105,6 +106,23 @@ class RayWorker:
         return self.node
 
 
+@contextmanager
+def connected(address: str) -> Iterator[Any]:
+    """Give the module `ray`, connected to a cluster. A connection of the user's own is kept."""
+    ray = _import_ray()
+    if ray.is_initialized():
+        yield ray
+        return
+    try:
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except (OSError, RuntimeError, ValueError) as error:
+        raise SetupError(f"cannot reach a Ray cluster at {address}: {cause_of(error)}") from None
+    try:
+        yield ray
+    finally:
+        ray.shutdown()
+
+
 class RayPool:
     """Uses the devices that are the target, or are like the first node's.
 
@@ -113,20 +131,13 @@ class RayPool:
     """
 
     def __init__(self, target: Target | str, address: str) -> None:
-        self._ray = ray = _import_ray()
-        self._connected = not ray.is_initialized()
+        self._connection = ExitStack()
+        self._ray = self._connection.enter_context(connected(address))
         self.builders: list[RayWorker] = []
         self.timers: list[RayWorker] = []
         self._idle: list[RayWorker] = []  # They hold unlike GPUs, which no timer may then be given.
         self._lock = threading.Lock()
         self._hosts: dict[str, str] = {}  # Of each node that has the device, and is not lost.
-        try:
-            if self._connected:
-                ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
-        except (OSError, RuntimeError, ValueError) as error:
-            raise SetupError(
-                f"cannot reach a Ray cluster at {address}: {cause_of(error)}"
-            ) from None
         try:
             self._enlist(target)
         except BaseException:
@@ -137,8 +148,7 @@ class RayPool:
         self._hosts.clear()  # So that no job under way starts another actor.
         for worker in (*self.builders, *self.timers, *self._idle):
             worker.stop()
-        if self._connected:
-            self._ray.shutdown()
+        self._connection.close()
 
     def _enlist(self, target: Target | str) -> None:
         named = None if target in ("cpu", "cuda") else get_target(target)

@@ -231,7 +231,7 @@ class Measurer(Runner):
                 worker,
                 trial.build_candidate,
                 candidate.sketch.texts,
-                candidate.values,
+                candidate.description.values,
                 timeout=limit,
             )
         except WorkerLost as lost:

@@ -16,7 +16,8 @@ import numpy as np
 
 from cinnpy.features.extraction import extract_columns
 from cinnpy.models.estimates import Estimate
-from cinnpy.space import Candidates, Sketch
+from cinnpy.space import Candidates
+from cinnpy.space.described import sketch_of
 
 ESTIMATE, OVER_BOUND, TENSOR_SHARE = "estimated_seconds", "estimate_over_bound", "tensor_share"
 CANDIDATE_STD, TASK_STD = 0.5, 0.8  # The formula's errors, in log seconds.
@@ -36,8 +37,8 @@ class Formula:
 
     @staticmethod
     def of(kernels: Candidates) -> Formula:
-        """Work out the formula. For configs of a table of knobs, it is a constant."""
-        if not all(isinstance(template, Sketch) for template, _, _ in kernels.groups()):
+        """Work out the formula. For configs that have no description, it is a constant."""
+        if not all(sketch_of(template) for template, _, _ in kernels.groups()):
             guess = np.full(len(kernels), GUESS_SECONDS)
             return Formula(guess, guess, np.zeros(len(kernels), bool), is_missing=True)
         columns = extract_columns(kernels, [ESTIMATE, OVER_BOUND, TENSOR_SHARE])

@@ -13,7 +13,8 @@ from cinnpy.features.extraction import extract_features
 from cinnpy.features.sets import KNOBS
 from cinnpy.models.boosting import XGBoostEstimator
 from cinnpy.models.gaussian_process import GaussianProcess, Points, choose_points
-from cinnpy.models.histories import TaskHistory, add_results, speed_scores
+from cinnpy.models.histories import SPEED_POWER, TaskHistory, add_results, speed_scores
+from cinnpy.models.protocol import CostModel, checked_scores
 from cinnpy.space import Candidates, Table
 from cinnpy.space.table import Level, are_numbers
 
@@ -62,7 +63,7 @@ class KnobModel:
 
     def _rows(self, candidates: Candidates) -> np.ndarray:
         """Return the knobs' coordinates, the config's size, and then each prior's score."""
-        columns = candidates.values.T
+        columns = candidates.configs.values.T
         knobs = [each[values] for each, values in zip(self._coordinates, columns, strict=True)]
         size = sum(each[values] for each, values in zip(self._size_terms, columns, strict=True))
         return np.column_stack([*knobs, size, *(prior(candidates) for prior in self.priors)])
@@ -170,18 +171,41 @@ class TaskPrior:
         return scores
 
 
+class ModelPrior:
+    """Scores described configs by a cost model's estimate. Each config is estimated only once.
+
+    The fastest of the `usual` configs scores 1.
+    """
+
+    def __init__(self, model: CostModel, usual: Candidates) -> None:
+        self._model = model
+        self._log_speeds: dict[int, float] = {}
+        self._best = self._estimates(usual).max()
+
+    def __call__(self, population: Candidates) -> np.ndarray:
+        return np.exp(SPEED_POWER * (self._estimates(population) - self._best))
+
+    def _estimates(self, population: Candidates) -> np.ndarray:
+        keys = population.keys.tolist()
+        if new := population[np.array([key not in self._log_speeds for key in keys], bool)]:
+            scores = checked_scores(self._model, new)
+            self._log_speeds.update(zip(new.keys.tolist(), scores.tolist(), strict=True))
+        return np.array([self._log_speeds[key] for key in keys])
+
+
 def task_priors(data: Dataset, table: Table) -> list[PriorScores]:
     """Return a prior for each of the data's tasks that has the table's knobs, and some time."""
-    alike = np.array([set(t.knobs) == set(table.knobs) for t in data.candidates.templates], bool)
+    configs = data.candidates.configs
+    alike = np.array([set(t.knobs) == set(table.knobs) for t in configs.templates], bool)
     if len(data) and not alike.any():
         raise InputError(f"a prior must have the same knobs: {', '.join(sorted(table.knobs))}")
-    data = data[alike[data.candidates.which]]
+    data = data[alike[configs.which]]
     return [TaskPrior(data[data.tasks == task]) for task in dict.fromkeys(data.ok.tasks)]
 
 
 def _config_keys(population: Candidates) -> np.ndarray:
     keys = np.zeros(len(population), np.uint64)
-    for table, rows, values in population.groups():
+    for table, rows, values in population.configs.groups():
         if not isinstance(table, Table):
             raise InputError("a table of knobs takes only tables as priors, and not programs")
         keys[rows] = table.config_keys(values)

@@ -10,7 +10,8 @@ import numpy as np
 from cinnpy.data import Dataset
 from cinnpy.ir import nodes as ir
 from cinnpy.models.estimates import Prior
-from cinnpy.space import Candidates, Sketch
+from cinnpy.space import Candidates
+from cinnpy.space.described import sketch_of
 from cinnpy.space.template import Template
 from cinnpy.workloads import Definition, Workload
 
@@ -24,7 +25,7 @@ Traits = Mapping[str, Sequence[str]]  # Some "devices", "types" and "operators".
 
 def traits_of(templates: Iterable[Template]) -> Traits:
     """Return the devices, types and kinds of operator of these sketches. A table has none."""
-    distinct = {(each.device, each.workload) for each in templates if isinstance(each, Sketch)}
+    distinct = {(each.device, each.workload) for each in map(sketch_of, templates) if each}
     return {
         "devices": sorted({device for device, _ in distinct}),
         "types": sorted({buffer.dtype for _, work in distinct for buffer in work.inputs}),
@@ -37,7 +38,7 @@ def card_of(data: Dataset, earlier: Mapping[str, Any] | None = None) -> dict[str
     templates = [template for template, _, _ in data.candidates.groups()]
     traits = traits_of(templates)
     card: dict[str, Any] = {"records": len(data), "tasks": len(set(data.tasks)), **traits}
-    card["devices"] = sorted({each.device for each in templates})
+    card["devices"] = sorted({(sketch_of(each) or each).device for each in templates})
     if earlier is None:
         return card
     # What an older card does not record stays unknown.

@@ -92,7 +92,7 @@ class CommonKnobsModel:
 
     def predict(self, candidates: Iterable[Candidate] | Any) -> np.ndarray:
         """Return the mean, over a candidate's knobs, of the share that has the same value."""
-        population = Candidates.of(candidates)
+        population = Candidates.of(candidates).configs
         scores = np.zeros(len(population))
         for _, rows, values in population.groups():
             shares = []

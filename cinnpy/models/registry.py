@@ -69,6 +69,13 @@ def register_estimator(factory: Factory) -> Factory:
     return factory
 
 
+def is_built_in(name: str) -> bool:
+    """Return whether a name stands for one of our own models, and not for a user's or a file."""
+    if maker := MODELS.get(name) or ESTIMATORS.get(name):
+        return maker.__module__.startswith("cinnpy.") and name not in ("network", "tenset-mlp")
+    return _pretrained_path(name).exists() and not Path(name).exists()
+
+
 def is_estimator(value: object) -> bool:
     """Return whether it is a scikit-learn estimator, which needs a `FeatureModel` around it."""
     return isinstance(value, BaseEstimator) and not hasattr(value, "update")

@@ -7,11 +7,12 @@ from typing import Any, Protocol
 import numpy as np
 
 from cinnpy.errors import InputError
+from cinnpy.features.sets import KNOBS
 from cinnpy.features.work import least_seconds
 from cinnpy.measure.kernel import Kernel, VendorKernel
 from cinnpy.measure.vendors import has_vendor
-from cinnpy.models import CostModel
-from cinnpy.models.knob_model import KnobModel, PriorScores
+from cinnpy.models import CostModel, FeatureModel
+from cinnpy.models.knob_model import KnobModel, ModelPrior, PriorScores
 from cinnpy.models.registry import default_model
 from cinnpy.schedule import Schedule
 from cinnpy.search.settings import FOR_KNOBS, SearchSettings
@@ -21,6 +22,8 @@ from cinnpy.space.sketch import LibraryCall
 from cinnpy.space.template import Subject, task_of
 from cinnpy.targets import Target
 from cinnpy.workloads import Workload
+
+USUAL_CONFIGS = 1024  # The sample whose best estimate sets the scale of the others.
 
 
 class Problem(Protocol):
@@ -42,8 +45,8 @@ class Problem(Protocol):
     def least_seconds(self) -> float:
         """A time that no candidate beats."""
 
-    def default_model(self) -> CostModel:
-        """Return a new cost model that suits this problem."""
+    def model_from(self, given: CostModel | None) -> CostModel:
+        """Return the cost model that the search asks: the given one, or a new one that suits it."""
 
     def adopt(self, given: Sequence[Any]) -> list[Candidate | None]:
         """Return each candidate as this problem has it, and None for one that it does not allow."""
@@ -79,8 +82,8 @@ class WorkloadProblem:
     def least_seconds(self) -> float:
         return least_seconds(self.workload, self.target)
 
-    def default_model(self) -> CostModel:
-        return default_model(self.target)
+    def model_from(self, given: CostModel | None) -> CostModel:
+        return default_model(self.target) if given is None else given
 
     def adopt(self, given: Sequence[Any]) -> list[Candidate | None]:
         """Allow any candidate of this task that keeps the target's limits, in the space or not."""
@@ -100,19 +103,29 @@ class WorkloadProblem:
 class KnobProblem:
     """A space of knobs: a user's own, a measured table, or the configs of a bucket of shapes."""
 
-    features = "knobs"
     settings = FOR_KNOBS
     least_seconds = 0.0
 
     def __init__(self, space: KnobSpace, priors: Sequence[PriorScores] = ()) -> None:
         self.space = space
         self.priors = priors
+        self.features = "full" if space.is_described else KNOBS
         self.name = space.table.name
         self.task = task_of(space.table)
         self.baselines: Mapping[str, Candidate] = {}
 
-    def default_model(self) -> CostModel:
-        return KnobModel(self.space.table, self.priors)
+    def model_from(self, given: CostModel | None) -> CostModel:
+        """A description leaves much out. So a model of features only gives the first estimate,
+        and the model of the knobs learns from the results how far to trust it."""
+        if given is not None and not (self.space.is_described and _reads_programs(given)):
+            return given
+        estimates = [self.prior_from(given)] if self.space.is_described else []
+        return KnobModel(self.space.table, [*estimates, *self.priors])
+
+    def prior_from(self, model: CostModel | None) -> PriorScores:
+        """Return the scores that a model of features, or the pretrained one, gives configs."""
+        usual = self.space.sample(USUAL_CONFIGS, seed=0).distinct()
+        return ModelPrior(model or default_model(usual[0].sketch.target), usual)
 
     def adopt(self, given: Sequence[Any]) -> list[Candidate | None]:
         """Find each config in the space. A stored one may be from other values or constraints."""
@@ -127,3 +140,7 @@ class KnobProblem:
 
     def kernel(self, candidate: Candidate) -> None:
         return None
+
+
+def _reads_programs(model: CostModel) -> bool:
+    return isinstance(model, FeatureModel) and model.features != KNOBS

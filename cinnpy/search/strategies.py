@@ -116,7 +116,8 @@ def _neighbours(
             found = history.unseen(Candidates.concat([found, frontier]))
     found = found[rng.permutation(len(found))]
     changes = np.full(len(found), math.inf)  # Another sketch is farther than any change of knobs.
-    for template, rows, values in found.groups():
-        if template.key == centre.template.key:
-            changes[rows] = np.count_nonzero(values != centre.values, axis=1)
+    (plain,) = Candidates.of(centre).configs
+    for template, rows, values in found.configs.groups():
+        if template.key == plain.template.key:
+            changes[rows] = np.count_nonzero(values != plain.values, axis=1)
     return found[np.argsort(changes, kind="stable")[:count]]

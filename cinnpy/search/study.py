@@ -186,7 +186,7 @@ class Study:
     @cached_property
     def model(self) -> Any:
         """The cost model. The default one is made only when something asks for it."""
-        return self.problem.default_model() if self._given_model is None else self._given_model
+        return self.problem.model_from(self._given_model)
 
     def updated_model(self) -> Any:
         """Tell the model of the trials that it has not seen, and return it."""

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
 from typing import Any, overload
 
 import numpy as np
@@ -14,29 +15,50 @@ from cinnpy.errors import InputError
 from cinnpy.ir.nodes import Program
 from cinnpy.ir.visitor import specialise
 from cinnpy.schedule import Schedule
+from cinnpy.space.described import DescribedTable, sketch_of, table_of
 from cinnpy.space.sketch import Sketch
+from cinnpy.space.table import Table
 from cinnpy.space.template import Template
 
 
 @dataclass(frozen=True, repr=False)
 class Candidate:
-    """One kernel to try: a sketch, or a table of knobs, with a value for each knob."""
+    """One kernel to try: a sketch, or a table of knobs, with a value for each knob.
+
+    A sketch's values may be given by name, as a dict. Other names in it are passed over.
+    """
 
     template: Template
     values: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
+        if type(self.values) is not tuple or any(type(value) is not int for value in self.values):
+            object.__setattr__(self, "values", _integers(self.template, self.values))
         if len(self.values) != len(self.template.knobs):
             raise InputError(
                 f"the knobs {self.template.knobs} cannot take the values {self.values}"
             )
 
     @property
+    def description(self) -> Candidate:
+        """The candidate of ours that describes this config. Any other candidate is its own."""
+        if isinstance(self.template, DescribedTable):
+            return Candidate(self.template.sketch, self.values[self.template.width :])
+        return self
+
+    @property
     def sketch(self) -> Sketch:
-        """Its template, if that is a program of ours."""
-        if not isinstance(self.template, Sketch):
-            raise InputError(f"{self.template.name} is a table of knobs, which has no program")
-        return self.template
+        """Its template, if that is a program of ours; or else that of its description."""
+        if sketch := sketch_of(self.template):
+            return sketch
+        raise InputError(f"{self.template.name} is a table of knobs, which has no program")
+
+    @property
+    def table(self) -> Table:
+        """The table of knobs that it is a config of."""
+        if table := table_of(self.template):
+            return table
+        raise InputError(f"{self.template.name} is a program of ours, and no table of knobs")
 
     @property
     def knobs(self) -> dict[str, Any]:
@@ -51,12 +73,12 @@ class Candidate:
     @property
     def schedule(self) -> Schedule:
         """The sketch's steps, with the numbers filled in."""
-        return self.sketch.schedule.with_values(self.knobs)
+        return self.sketch.schedule.with_values(self.description.knobs)
 
     @property
     def program(self) -> Program:
         """The loop IR, with the numbers filled in, before simplification."""
-        return specialise(self.sketch.program, self.knobs)
+        return specialise(self.sketch.program, self.description.knobs)
 
     def source(self) -> str:
         """A complete C, CUDA or HIP file."""
@@ -65,6 +87,18 @@ class Candidate:
     def __repr__(self) -> str:
         knobs = ", ".join(f"{name}={value}" for name, value in self.knobs.items())
         return f"<{self.template.name} on {self.template.device}: {knobs or 'no knobs'}>"
+
+
+def _integers(template: Template, given: Any) -> tuple[int, ...]:
+    """Return a candidate's values in its knobs' order, from a dict or from any sequence."""
+    if isinstance(given, Mapping):
+        if missing := [knob for knob in template.knobs if knob not in given]:
+            raise InputError(f"the knob {missing[0]} has no value")
+        given = [given[knob] for knob in template.knobs]
+    for value in (values := tuple(given)):
+        if not (isinstance(value, Real | np.bool_) and float(value).is_integer()):
+            raise InputError(f"the knobs {template.knobs} take whole numbers, and not {value!r}")
+    return tuple(map(int, values))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -135,6 +169,31 @@ class Candidates(Sequence[Candidate]):
         for template, rows, values in self.groups():
             keys[rows] = template.keys(values)
         return keys
+
+    @property
+    def configs(self) -> Candidates:
+        """The same candidates without their descriptions."""
+        return self._halves(lambda each: (each.table, slice(each.width)))
+
+    @property
+    def descriptions(self) -> Candidates:
+        """Each candidate's `description`."""
+        return self._halves(lambda each: (each.sketch, slice(each.width, None)))
+
+    def _halves(self, half: Callable[[DescribedTable], tuple[Template, slice]]) -> Candidates:
+        """Keep one half of each described row: a template, and its columns."""
+        if not any(isinstance(template, DescribedTable) for template in self.templates):
+            return self
+        numbers: dict[Template, int] = {}
+        which, values = np.zeros_like(self.which), np.zeros_like(self.values)
+        for template, rows, own in self.groups():
+            kept, columns = template, slice(None)
+            if isinstance(template, DescribedTable):
+                kept, columns = half(template)
+            which[rows] = numbers.setdefault(kept, len(numbers))
+            values[rows, : len(kept.knobs)] = own[:, columns]
+        width = max((len(template.knobs) for template in numbers), default=0)
+        return Candidates(tuple(numbers), which, values[:, :width])
 
     def distinct(self) -> Candidates:
         """Each candidate once, where it first stands."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from cinnpy.ir import nodes as ir
 from cinnpy.space.candidates import Candidates
+from cinnpy.space.described import DescribedTable
 from cinnpy.space.sketch import Sketch
 from cinnpy.space.template import Template
 
@@ -88,7 +89,13 @@ def _count_off(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @lru_cache(maxsize=4096)
 def _parts(template: Template) -> tuple[Template, ...]:
-    if not isinstance(template, Sketch) or len(template.program.kernels) == 1:
-        return (template,)
-    numbers = range(len(template.program.kernels))
-    return tuple(OneKernel(template.schedule, template.target, number) for number in numbers)
+    if isinstance(template, DescribedTable):
+        return tuple(replace(template, sketch=part) for part in _sketch_parts(template.sketch))
+    return _sketch_parts(template) if isinstance(template, Sketch) else (template,)
+
+
+def _sketch_parts(sketch: Sketch) -> tuple[Sketch, ...]:
+    if len(sketch.program.kernels) == 1:
+        return (sketch,)
+    numbers = range(len(sketch.program.kernels))
+    return tuple(OneKernel(sketch.schedule, sketch.target, number) for number in numbers)

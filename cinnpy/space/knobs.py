@@ -3,30 +3,54 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from cinnpy.errors import InputError
-from cinnpy.space.candidates import Candidate
+from cinnpy.space.candidates import Candidate, Candidates
 from cinnpy.space.choices import any_of
+from cinnpy.space.describing import Describe, Describer, Description
 from cinnpy.space.family import Family, Part, Test, listed_family
-from cinnpy.space.space import SearchSpace
+from cinnpy.space.space import SearchSpace, Seed
 from cinnpy.space.table import Level, Table, are_numbers, tabulate
 
 Config = Mapping[str, Any]
 Constraint = Callable[[dict[str, Any]], object]
 REMEMBERED_VERDICTS = 1 << 17
+EXAMPLES = 64  # A description that fails on this many random configs is refused at once.
 
 
 class KnobSpace(SearchSpace):
     """The configs of one kernel, as `knob_space` makes it. They are never listed."""
 
-    def __init__(self, table: Table, family: Family) -> None:
+    def __init__(self, table: Table, family: Family, describer: Describer | None = None) -> None:
         super().__init__([family])
         self.table = table
         self._family = family
+        self._describer = describer
+
+    @property
+    def is_described(self) -> bool:
+        """Whether its configs come with candidates of ours, and so have features."""
+        return self._describer is not None
+
+    def sample(self, count: int, seed: Seed = None) -> Candidates:
+        """Valid configs in random order. They repeat only if the space has too few."""
+        return self._described(super().sample(count, seed))
+
+    def mutate(self, parents: Candidates, seed: Seed = None) -> Candidates:
+        """Each parent with one knob moved; only the valid children."""
+        return self._described(super().mutate(Candidates.of(parents).configs, seed))
+
+    def crossover(self, parents: Candidates, seed: Seed = None) -> Candidates:
+        """Each parent with about half of its knobs from another."""
+        return self._described(super().crossover(Candidates.of(parents).configs, seed))
+
+    def _described(self, configs: Candidates) -> Candidates:
+        return self._describer(configs) if self._describer and configs else configs
 
     @property
     def knobs(self) -> dict[str, tuple[Level, ...]]:
@@ -44,8 +68,10 @@ class KnobSpace(SearchSpace):
         """Each config's candidate; None for one that is not in the space."""
         rows = [self.table.values_of(config) for config in configs]
         known = np.array([row for row in rows if row], int).reshape(-1, len(self.table.knobs))
-        is_allowed = iter(self._family.allows(known, Counter()))
-        return [Candidate(self.table, row) if row and next(is_allowed) else None for row in rows]
+        allowed = self._family.allows(known, Counter())
+        found = iter(self._described(Candidates.from_matrix(self.table, known[allowed])))
+        is_allowed = iter(allowed)
+        return [next(found) if row and next(is_allowed) else None for row in rows]
 
     def __contains__(self, config: Config) -> bool:
         return self.find([config])[0] is not None
@@ -60,7 +86,8 @@ def knob_space(
     knobs: Mapping[str, Iterable[Any]],
     constraints: Sequence[Constraint] = (),
     *,
-    device: str = "unnamed",
+    device: str | None = None,
+    describe: Describe | None = None,
 ) -> KnobSpace:
     """The space of a kernel of your own, for `tune_function` or a `Tuner`.
 
@@ -68,24 +95,39 @@ def knob_space(
     gets a config as a dict, and says whether it is valid. Records belong together if the name, the
     knobs' names and the `device` are equal, so put the shape in the name.
 
+    `describe` takes a config, and returns the `Candidate` of ours that is most like it. The configs
+    then have features, and a search starts from the pretrained model. `device` is then by default
+    the candidates' target, and otherwise "unnamed".
+
     >>> space = knob_space("gemm", {"block": [32, 64], "order": ["row", "col"]},
     ...                    constraints=[lambda config: config["block"] > 32])
     >>> sorted(candidate.knobs["order"] for candidate in space.sample(2, seed=0))
     ['col', 'row']
     """
-    if not isinstance(name, str) or not isinstance(device, str):
+    if not isinstance(name, str) or not isinstance(device, str | None):
         raise InputError("a space's name and device must be text")
     if not isinstance(knobs, Mapping) or not knobs or not all(isinstance(k, str) for k in knobs):
         raise InputError("knobs must be a dict from each knob's name to its values")
     if not isinstance(constraints, Sequence) or not all(map(callable, constraints)):
         raise InputError("constraints must be a list of functions, each of which takes a config")
-    table = Table(name, device, tuple(knobs), tuple(map(_levels, knobs, knobs.values())))
+    levels = tuple(map(_levels, knobs, knobs.values()))
+    table = Table(name, "unnamed" if device is None else device, tuple(knobs), levels)
+    space = KnobSpace(table, _family(table, constraints))
+    if describe is None:
+        return space
+    description = Description(describe, (each.knobs for each in space.sample(EXAMPLES, seed=0)))
+    if device is None:
+        table = replace(table, device=description.target.key)
+    return KnobSpace(table, _family(table, constraints), description)
+
+
+def _family(table: Table, constraints: Sequence[Constraint]) -> Family:
     choices = tuple(
         any_of(knob, np.arange(len(levels)))
         for knob, levels in zip(table.knobs, table.levels, strict=True)
     )
     tests = [_as_test(table, each, number) for number, each in enumerate(constraints, 1)]
-    return KnobSpace(table, Family(table, choices, (Part(range(len(knobs)), tests),)))
+    return Family(table, choices, (Part(range(len(table.knobs)), tests),))
 
 
 def space_of_configs(name: str, device: str, configs: Sequence[Config]) -> KnobSpace:

@@ -14,7 +14,7 @@ from cinnpy.ir import nodes as ir
 from cinnpy.ir.analysis import structural_key
 from cinnpy.ir.evaluate import Evaluator
 from cinnpy.ir.serial import digest
-from cinnpy.ir.visitor import Node, specialise
+from cinnpy.ir.visitor import Node, find, specialise
 from cinnpy.schedule import Schedule
 from cinnpy.space.template import Subject, row_keys
 from cinnpy.targets import Target
@@ -126,12 +126,30 @@ class Sketch:
             fits &= evaluate(need.holds)
         return fits
 
-    def __reduce__(self) -> tuple[Callable[..., Sketch], tuple[str, str, str]]:
+    def has_loops(self, values: np.ndarray) -> np.ndarray:
+        """Whether each row gives every loop an iteration, as a tile of 0 cells would not."""
+        evaluate, found = self.evaluator(values), np.ones(len(values), bool)
+        with np.errstate(all="ignore"):
+            for extent in self._static_extents:
+                found &= evaluate(extent) >= 1
+        return found
+
+    @cached_property
+    def _static_extents(self) -> set[ir.Expr]:
+        loops = (loop for kernel in self.program.kernels for loop in find(kernel, ir.For))
+        return {loop.extent for loop in loops if loop.extent.is_static}
+
+    def __reduce__(self) -> tuple[Callable[..., Sketch], tuple[type, str, str, str]]:
         """As JSON, since pickle would recurse through a long expression."""
-        return type(self).from_json, self.texts
+        return _unpickled, (type(self), *self.texts)
 
     def __repr__(self) -> str:
         return f"sketch of {self.name} on {self.device}\n{self.schedule!r}"
+
+
+def _unpickled(kind: type[Sketch], *texts: str) -> Sketch:
+    """A plain function, since Ray cannot pickle a cached method."""
+    return kind.from_json(*texts)
 
 
 class LibraryCall(Sketch):

@@ -21,9 +21,11 @@ from cinnpy.schedule.contractions import contraction_of
 from cinnpy.schedule.schedule import Unchecked, checked
 from cinnpy.space.candidates import Candidates
 from cinnpy.space.choices import divisors
+from cinnpy.space.describing import joined
 from cinnpy.space.draft import Draft, reused_reduction, unscheduled
 from cinnpy.space.rules import PRODUCT_STRETCHES, inline_elementwise, split_product
 from cinnpy.space.sketch import Sketch
+from cinnpy.space.table import tabulate
 from cinnpy.space.tensor_rules import (
     MMA_K,
     MMA_M,
@@ -74,9 +76,6 @@ class TileConfig:
         """Whether it leaves the layout of its warps to the compiler."""
         return not (self.warps_m and self.warps_n)
 
-    def __str__(self) -> str:
-        return " ".join(f"{name}={value}" for name, value in vars(self).items() if value)
-
     @staticmethod
     def of(config: Mapping[str, Any]) -> "TileConfig":
         """From values under any of the usual names. Other names, and blanks, are passed over."""
@@ -115,6 +114,13 @@ def tile_candidates(work: Workload, target: Target, configs: Sequence[TileConfig
     products = [_Product.of(work, target, True) if c.split_k > 1 else whole for c in configs]
     rows = [product.values(config) for product, config in zip(products, configs, strict=True)]
     return Candidates.from_rows([product.sketch for product in products], rows)
+
+
+def described_tiles(work: Workload, target: Target, configs: Sequence[TileConfig]) -> Candidates:
+    """Return the configs as those of a described kernel, whose knobs are a TileConfig's fields."""
+    descriptions = tile_candidates(work, target, configs)
+    table, rows = tabulate(work.name, target.key, [vars(config) for config in configs])
+    return joined(Candidates.from_matrix(table, rows), descriptions)
 
 
 def can_launch(config: TileConfig, target: Target) -> bool:

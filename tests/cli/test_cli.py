@@ -134,7 +134,7 @@ def test_tile_config_commands(run):
         ("features cpu --set nothing -o f.csv", "unknown feature set"),
         ("train nothing -o m.ubj", "neither a file nor a dataset's name"),
         ("predict junk.log cpu -o p.csv", "not a cinnpy model"),
-        ("replay cpu", "needs one task"),
+        ("replay cpu --hold-out device", "leaves nothing to train on"),
     ],
 )
 def test_a_mistake_gets_one_message(line, cause, run, tmp_path):
@@ -180,12 +180,9 @@ def test_a_test_set_and_frozen_models(run, cpu_data, small_data):
 
 
 def test_fine_tuning_ends_the_warning_about_a_new_device(run):
-    new = cinnpy.load_dataset("cpu-matmul-space")[:200]
-    new.save("new.parquet")
-    assert (
-        "not trained on the device cpu:Intel"
-        in run("predict pretrained-cpu new.parquet -o a.csv").err
-    )
+    cinnpy.load_dataset("gpu-spaces")[:200].save("new.parquet")
+    printed = run("predict pretrained-cpu new.parquet -o a.csv")
+    assert "not trained on the device cuda:rtx2080ti" in printed.err
     run("train new.parquet --model pretrained-cpu --fine-tune -o m.ubj")
     assert "not trained" not in run("predict m.ubj new.parquet -o b.csv").err
     table = pd.read_csv("b.csv")

@@ -204,3 +204,26 @@ def test_an_export_takes_a_name(run, tmp_path):
     assert "--export" in run(f"{RECALL} --name my_relu", 1).err
     run(f"{RECALL} --export a.c --name my_relu")
     assert " my_relu(" in (tmp_path / "a.h").read_text()
+
+
+def test_two_replays_are_saved_and_reported_side_by_side(run):
+    cinnpy.load_dataset("cpu-spaces")[:1000:10].save("spaces.parquet")
+    Path("mine.py").write_text(
+        "import cinnpy\n@cinnpy.register_model\ndef mine():\n    return cinnpy.AnalyticalModel()\n"
+    )
+    common = "replay spaces.parquet --trials 8 --seeds 2"
+    printed = run(
+        f"{common} --model cinn --model mine --plugin mine.py --hold-out kernel -o a.json", 1
+    )
+    assert "leaves nothing to train on" in printed.err
+    printed = run(
+        f"{common} --model cinn --model mine --plugin mine.py --hold-out workload -o a.json"
+    )
+    assert "Lead over cinn" in printed.out and "searched 4 of 4" in printed.err
+    run(f"{common} --strategy climb -o b.json")
+    run("report a.json b.json -o both.html")
+    assert "mine (workload unseen)" in Path("both.html").read_text()
+    run("replay cpu-matmul-space --trials 1 --seeds 1 --strategy climb -o c.json")
+    assert "different data" in run("report a.json c.json -o both.html", 1).err
+    assert "goes with other results" in run("report a.json spaces.parquet -o both.html", 1).err
+    assert "would be lost" in run(f"{common} -o mine.py", 1).err

@@ -8,7 +8,7 @@ import cinnpy
 from cinnpy.measure.cluster import Device, _choose
 from cinnpy.measure.crew import Crew
 from cinnpy.measure.workers import DeviceLost
-from tests.helpers import QUICK
+from tests.helpers import QUICK, Memoriser
 
 
 def test_a_real_cluster_survives_a_killed_worker_and_a_lost_node(monkeypatch):
@@ -45,6 +45,10 @@ def test_a_real_cluster_survives_a_killed_worker_and_a_lost_node(monkeypatch):
 
         result = cinnpy.tune_function(run, cinnpy.knob_space("f", {"x": [0, 1]}), ray="auto")
         assert sorted(result.history.column("outcome")) == ["crash", "ok"]
+
+        data, options = cinnpy.load_dataset("cpu")[:130], {"trials": 4, "seeds": 2}
+        spread = cinnpy.replay(data, model=Memoriser, ray="auto", **options)
+        assert spread.tried == cinnpy.replay(data, model=Memoriser, **options).tried
     finally:
         ray.shutdown()
         cluster.shutdown()

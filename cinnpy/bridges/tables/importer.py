@@ -10,10 +10,20 @@ from typing import Any
 from cinnpy.bridges.imported import Imported, Skipped
 from cinnpy.bridges.tables import knob_columns
 from cinnpy.bridges.tables.statuses import UNFINISHED, Verdict, status_columns
-from cinnpy.bridges.tables.trials import Level, Trial, dataset_of, failed, is_blank, level, timed
+from cinnpy.bridges.tables.trials import (
+    Level,
+    Trial,
+    dataset_of,
+    description_of,
+    failed,
+    is_blank,
+    level,
+    timed,
+)
 from cinnpy.bridges.triton import sweeps
 from cinnpy.errors import InputError
 from cinnpy.measure.outcome import Measurement
+from cinnpy.space.describing import Describe
 from cinnpy.tabular.reader import COMMENT, IsKey, Row, UserTable, plain_name, read_table
 from cinnpy.tabular.units import ANY_UNIT, UNITS, check_unit, unit_named, units_in
 
@@ -36,6 +46,7 @@ def import_table(
     name: str | None = None,
     ignore: Sequence[str] = (),
     ok: Mapping[str, Any] | None = None,
+    describe: Describe | None = None,
 ) -> Imported:
     """Read a CSV, JSON or Parquet table with a time column. Its other columns are the knobs.
 
@@ -51,8 +62,11 @@ def import_table(
     Files are one task if they have the same knobs, `device` and kernel `name`. The file's own name
     stands in for the device, or if that is given, for the kernel's.
 
-    A sweep of 16-bit matmuls, with columns m, n, k, block_m, block_n and block_k, becomes records
-    of our own tensor-core sketch, with a task for each shape. It needs a GPU's name as `device`, or
+    `describe` is as for `knob_space`. The records then have features, and the device is by default
+    that of the descriptions.
+
+    A sweep of 16-bit matmuls, with columns m, n, k, block_m, block_n and block_k, is described
+    by our own tensor-core sketch, with a task for each shape. It needs a GPU's name as `device`, or
     a column of them. To read it as plain knobs, name the `knobs`.
     """
     check_unit(unit)
@@ -74,7 +88,7 @@ def import_table(
         _check_has_times(table, times, trials)
     times.refuse_doubts()
     doubts = []
-    if knobs is None and sweeps.is_sweep(chosen):
+    if knobs is None and describe is None and sweeps.is_sweep(chosen):
         sweep = sweeps.import_sweep(trials, device, table.path)
         if len(sweep.dataset):
             decisions = (*_decisions(table, times, sweeps.columns_read(trials)), *sweep.decisions)
@@ -87,10 +101,12 @@ def import_table(
         chosen = knob_columns.default_knobs(trials, chosen, table.path)
     for doubt in [*doubts, *knob_columns.doubts(trials, chosen)]:
         warnings.warn(f"{path}: {doubt}", stacklevel=2)
+    description = description_of(describe, trials, chosen)
+    device = device or (description.target.key if description else None)
     stem = Path(path).name.partition(".")[0]
     kernel = name or (stem if device else "table")
     return Imported(
-        dataset_of(trials, chosen, kernel, device or stem, table.path),
+        dataset_of(trials, chosen, kernel, device or stem, table.path, description),
         _in_order(skipped),
         _decisions(table, times, chosen),
     )

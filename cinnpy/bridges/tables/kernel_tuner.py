@@ -11,10 +11,20 @@ from pathlib import Path
 from typing import Any
 
 from cinnpy.bridges.imported import Imported, Skipped
-from cinnpy.bridges.tables.trials import FAILURES, Trial, dataset_of, failed, is_blank, level, timed
+from cinnpy.bridges.tables.trials import (
+    FAILURES,
+    Trial,
+    dataset_of,
+    description_of,
+    failed,
+    is_blank,
+    level,
+    timed,
+)
 from cinnpy.errors import InputError
 from cinnpy.files import JSON_COST, cause_of, check_expansion, read_document, start_of
 from cinnpy.measure.outcome import Measurement
+from cinnpy.space.describing import Describe
 from cinnpy.tabular.reader import CELL_BYTES, ROW_BYTES
 from cinnpy.tabular.units import UNITS, check_unit, unit_named
 
@@ -57,7 +67,10 @@ def is_kernel_tuner_file(path: str | Path) -> bool:
 
 
 def import_kernel_tuner(
-    path: str | Path, device: str | None = None, unit: str | None = None
+    path: str | Path,
+    device: str | None = None,
+    unit: str | None = None,
+    describe: Describe | None = None,
 ) -> Imported:
     """Read a run of Kernel Tuner.
 
@@ -65,7 +78,7 @@ def import_kernel_tuner(
 
     A record's `line` is its entry's position in the file, from 1. `device` labels the records;
     by default it is the one that a cache names, or the name of a T4 file. `unit` is that of T4
-    times which state none.
+    times which state none. `describe` is as for `knob_space`.
     """
     check_unit(unit)
     source, content = Path(path).as_posix(), read_document(path, JSON_COST)
@@ -92,7 +105,9 @@ def import_kernel_tuner(
             skipped.append(Skipped(source, line, _fault(error)))
     if is_cut:
         skipped.append(Skipped(source, len(run.entries) + 1, "the file ends within this entry"))
-    dataset = dataset_of(trials, run.knobs, run.name, device or run.device, source)
+    description = description_of(describe, trials, run.knobs)
+    device = device or (description.target.key if description else run.device)
+    dataset = dataset_of(trials, run.knobs, run.name, device, source, description)
     decisions = (f"time: {run.about_time}", f"knobs: {', '.join(run.knobs)}")
     return Imported(dataset, tuple(skipped), decisions)
 

@@ -9,7 +9,8 @@ from cinnpy.bridges.imported import FAILED_SECONDS, imported_record
 from cinnpy.data.dataset import Dataset
 from cinnpy.errors import InputError
 from cinnpy.measure.outcome import Measurement
-from cinnpy.space import Candidate
+from cinnpy.space import Candidates
+from cinnpy.space.describing import Describe, Description
 from cinnpy.space.table import tabulate
 
 Level = int | float | str  # One value of a knob.
@@ -53,12 +54,31 @@ def failed(word: str) -> Measurement:
 
 
 def dataset_of(
-    trials: Sequence[Trial], knobs: Sequence[str], name: str, device: str, source: str
+    trials: Sequence[Trial],
+    knobs: Sequence[str],
+    name: str,
+    device: str,
+    source: str,
+    description: Description | None = None,
 ) -> Dataset:
     """Return the trials as one task, whose space is all the values that their knobs take."""
-    configs = [{knob: trial.config[knob] for knob in knobs} for trial in trials]
-    table, rows = tabulate(name, device, configs)
+    configs = Candidates.from_matrix(*tabulate(name, device, configs_of(trials, knobs)))
+    candidates = description(configs) if description else configs
     return Dataset.of(
-        imported_record(Candidate(table, tuple(row)), trial.measurement, source, trial.line)
-        for trial, row in zip(trials, rows.tolist(), strict=True)
+        imported_record(candidate, trial.measurement, source, trial.line)
+        for trial, candidate in zip(trials, candidates, strict=True)
     )
+
+
+def configs_of(trials: Sequence[Trial], knobs: Sequence[str]) -> list[dict[str, Level]]:
+    """Return each trial's values of these knobs."""
+    return [{knob: trial.config[knob] for knob in knobs} for trial in trials]
+
+
+def description_of(
+    describe: Describe | None, trials: Sequence[Trial], knobs: Sequence[str]
+) -> Description | None:
+    """Return a user's `describe` as a description of these trials, if there are both."""
+    if describe is None or not trials:
+        return None
+    return Description(describe, configs_of(trials, knobs))

@@ -12,7 +12,7 @@ import numpy as np
 from cinnpy.errors import InputError
 from cinnpy.models.protocol import AnalyticalModel, CostModel, EstimatesSeconds, checked_numbers
 from cinnpy.models.registry import get_model
-from cinnpy.space.tile_configs import SPELLINGS, TileConfig, can_launch, field_of, tile_candidates
+from cinnpy.space.tile_configs import SPELLINGS, TileConfig, can_launch, described_tiles, field_of
 from cinnpy.targets import Target, get_target
 from cinnpy.workloads import Workload, workload
 
@@ -102,7 +102,7 @@ def _estimates(
     work: Workload, target: Target, configs: Sequence[TileConfig], model: EstimatesSeconds
 ) -> np.ndarray:
     fits = np.array([can_launch(config, target) for config in configs], bool)
-    candidates = tile_candidates(work, target, list(itertools.compress(configs, fits)))
+    candidates = described_tiles(work, target, list(itertools.compress(configs, fits)))
     seconds = np.full(len(configs), np.inf)
     if candidates:
         method = f"{type(model).__name__}.predict_seconds"

@@ -1,4 +1,4 @@
-"""A table of matmul shapes and tile configs, as records of our own tensor-core sketch.
+"""A table of matmul shapes and tile configs, as configs that our tensor-core sketch describes.
 
     M,N,K,BLOCK_M,BLOCK_N,BLOCK_K,num_warps,num_stages,time_ms
     4096,4096,4096,128,128,32,4,4,0.61
@@ -9,7 +9,7 @@ Such records have a program's features, so a model that learns from them carries
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -18,7 +18,7 @@ from cinnpy.bridges.tables.knob_columns import as_ignored, measured_columns
 from cinnpy.bridges.tables.trials import Level, Trial
 from cinnpy.data.dataset import Dataset
 from cinnpy.errors import InputError
-from cinnpy.space.tile_configs import TileConfig, field_of, tile_candidates
+from cinnpy.space.tile_configs import TileConfig, described_tiles, field_of
 from cinnpy.targets import Target, get_target
 from cinnpy.workloads import Workload, workload
 
@@ -72,7 +72,7 @@ def columns_read(trials: Sequence[Trial]) -> list[str]:
 def import_sweep(trials: Sequence[Trial], device: str | None, source: str) -> Imported:
     """Make a task of each shape on each device, and skip the rows that are no 16-bit product.
 
-    `device` overrides a column of that name. A record's message is its config, in our spelling.
+    `device` overrides a column of that name. A record's knobs are its config, in our spelling.
     """
     runs: dict[tuple[Workload, Target], list[_Run]] = defaultdict(list)
     skipped, types, target_named = [], _type_columns(trials), lru_cache(get_target)
@@ -93,11 +93,11 @@ def import_sweep(trials: Sequence[Trial], device: str | None, source: str) -> Im
     _refuse_unread_columns([run.trial for some in runs.values() for run in some], device, source)
     records = []
     for (work, target), some in runs.items():
-        candidates = tile_candidates(work, target, [run.config for run in some])
+        candidates = described_tiles(work, target, [run.config for run in some])
         for candidate, run in zip(candidates, some, strict=True):
-            message = "; ".join(filter(None, [run.trial.measurement.message, str(run.config)]))
-            measurement = replace(run.trial.measurement, message=message)
-            records.append(imported_record(candidate, measurement, source, run.trial.line))
+            records.append(
+                imported_record(candidate, run.trial.measurement, source, run.trial.line)
+            )
     dataset = Dataset.of(sorted(records, key=lambda record: record.line))
     return Imported(dataset, tuple(skipped), (_decision(trials[0], types),))
 

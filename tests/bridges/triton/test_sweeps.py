@@ -28,7 +28,8 @@ def test_a_sweep_becomes_programs_with_a_task_for_each_shape(tmp_path):
         f"matmul:m={m},n=256,k=128,dtype=float16" for m in (512, 100, 512)
     ]
     assert frame["line"].tolist() == [2, 3, 4] and data.seconds[0] == 2e-5
-    assert frame["message"][2].startswith("OutOfResources; block_m=256 block_n=256 block_k=256")
+    assert frame["message"].tolist() == ["", "", "OutOfResources"]
+    assert data.knob_frame()["block_m"].tolist() == [64, 64, 256]
     assert cinnpy.extract_features(data)["blocks"].tolist() == [8 * 4, 2 * 4, 2]
     assert "assumed: dtype float16, layout nn" in result.report()
 
