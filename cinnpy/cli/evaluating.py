@@ -174,7 +174,7 @@ def replay(
         model[0] if model and len(model) == 1 else model or None,
         strategy=strategy or "evolution",
         hold_out=hold_out,
-        train=train or (),
+        train=train,
         ray=ray,
         checkpoint=output and _checkpoint(output, [*(plugin or ()), *(model or ())]),
     )

@@ -11,11 +11,12 @@ class Suite(NamedTuple):
 
     version: int
     digest: str  # Of its measurements.
+    companions: tuple[str, ...]  # What its models also learn from, as the pretrained one did.
 
 
 SUITES = {
-    "gpu-spaces": Suite(1, "95c3a57860d9ff0c"),
-    "cpu-spaces": Suite(1, "37b278fbf9318ef5"),
+    "gpu-spaces": Suite(1, "95c3a57860d9ff0c", ("roller-v100", "mmperf-sm80", "metaschedule-a100")),
+    "cpu-spaces": Suite(1, "37b278fbf9318ef5", ("cpu", "cpu-layers", "cpu-convolutions")),
 }
 
 

@@ -16,7 +16,8 @@ from cinnpy.features.extraction import CHUNK, WithFeatures
 from cinnpy.measure import Measurement
 from cinnpy.measure.runner import Runner
 from cinnpy.models import CostModel
-from cinnpy.models.knob_model import PriorScores, task_priors
+from cinnpy.models.first_guess import FirstGuess
+from cinnpy.models.knob_model import task_priors
 from cinnpy.models.protocol import HasUncertainty, checked_scores
 from cinnpy.search.loop import Budget, spend
 from cinnpy.search.problems import KnobProblem, Problem, WorkloadProblem
@@ -156,20 +157,20 @@ class _MeasuredConfigs(KnobProblem):
         family = listed_family(table, np.unique(values, axis=0))
         super().__init__(KnobSpace(table, family, describer), task_priors(priors, table))
         self._task = task
-        self._estimates: PriorScores | None = None
+        self._guess: FirstGuess | None = None
 
     def model_from(self, given: CostModel | None) -> CostModel:
         model = super().model_from(given)
         is_as_given = model is given and self.space.is_described
         return _FromStore(model, self._task) if is_as_given else model
 
-    def prior_from(self, model: CostModel | None) -> PriorScores:
+    def guess_from(self, model: CostModel | None) -> FirstGuess:
         """One walk of the whole space serves every seed, and costs less than their many walks."""
-        if self._estimates is None:
-            self._estimates = super().prior_from(model)
+        if self._guess is None:
+            self._guess = super().guess_from(model)
             for start in range(0, len(self._task.data), CHUNK):
-                self._estimates(self._task.data.candidates[start : start + CHUNK])
-        return self._estimates
+                self._guess(self._task.data.candidates[start : start + CHUNK])
+        return self._guess
 
 
 class _FromStore:

@@ -14,6 +14,7 @@ from cinnpy.cache import key_of, remembered
 from cinnpy.data import Dataset
 from cinnpy.errors import InputError
 from cinnpy.evaluation.measured_task import MeasuredTask
+from cinnpy.evaluation.metrics import COLD_RECORDS
 from cinnpy.evaluation.provenance import records_digest, search_code_digest
 from cinnpy.evaluation.replay_rows import recipe_of
 from cinnpy.evaluation.scoring import blank_of, refuse_leak, train
@@ -102,7 +103,8 @@ class HeldOut:
         report: Callable[[str], object],
     ) -> None:
         self._tasks, self._report = tasks, report
-        data = _thinned(Dataset.concat([*(task.data for task in tasks.values()), more]))
+        data = Dataset.concat([*(task.data for task in tasks.values()), more])
+        data = thinned(data, MOST_TRAINING_RECORDS)
         self._data = Dataset(WithFeatures.whole(data.candidates), data.table)
         groups = groups_of(data, hold_out)
         firsts = [int(np.argmax(data.tasks == task.data.tasks[0])) for task in tasks.values()]
@@ -170,12 +172,17 @@ class HeldOut:
             return load_model(file)
 
 
-def _thinned(data: Dataset) -> Dataset:
-    kept = [
-        np.random.default_rng(0).permutation(rows)[:MOST_TRAINING_RECORDS]
-        for rows in rows_by_task(data).values()
-    ]
-    return data[np.sort(np.concatenate(kept))]
+def thinned(data: Dataset, most: int) -> Dataset:
+    """Return at most this many records of each task: its first few, and others at random.
+
+    A log's first records were drawn at random, and are its only slow ones.
+    """
+    kept = np.zeros(len(data), bool)
+    for rows in rows_by_task(data).values():
+        first = min(COLD_RECORDS, most // 2)
+        later = np.random.default_rng(0).permutation(rows[first:])
+        kept[[*rows[:first], *later[: most - first]]] = True
+    return data[kept]
 
 
 def _copied(model: Any) -> Any:

@@ -20,11 +20,12 @@ import numpy as np
 from cinnpy.cache import key_of
 from cinnpy.data import Dataset, load_dataset
 from cinnpy.data.loading import Data
+from cinnpy.data.named import SUITES
 from cinnpy.errors import InputError
 from cinnpy.evaluation.measured_task import MeasuredTask
 from cinnpy.evaluation.provenance import provenance, records_digest
 from cinnpy.evaluation.replay_jobs import Finished, Job, run_jobs
-from cinnpy.evaluation.replay_models import AsTheyAre, HeldOut
+from cinnpy.evaluation.replay_models import AsTheyAre, HeldOut, thinned
 from cinnpy.evaluation.replay_result import Replay, random_counts
 from cinnpy.evaluation.replay_rows import Strategies, rows_of
 from cinnpy.evaluation.splits import rows_by_task
@@ -34,6 +35,7 @@ from cinnpy.search.settings import SearchSettings
 from cinnpy.space.template import task_of
 
 FOR_ONE_TASK, FOR_SEVERAL = (100, 20), (32, 5)  # The default trials and seeds.
+RECORDS_OF_COMPANION = 200  # Of each task.
 FLATTERED = "a search chose these records, and kept to its favourites, so random is flattered"
 
 
@@ -47,7 +49,7 @@ def replay(
     strategy: Strategies = EVOLUTION,
     *,
     hold_out: str | None = None,
-    train: Data | Iterable[Data] = (),
+    train: Data | Iterable[Data] | None = None,
     ray: str | None = None,
     checkpoint: str | Path | None = None,
     report: Callable[[str], object] | None = None,
@@ -62,7 +64,8 @@ def replay(
     strategy: one, a list, or a dict by name. Each gets a row with each model.
     hold_out: train each model anew on the other tasks, as `evaluate` does, without the searched
         task's "device", "kernel", "workload" or "family". Otherwise models are used as they are.
-    train: more data to train on, less what is held out.
+    train: more data to train on, less what is held out. For a suite, it is by default a sample of
+        the shipped runs that the pretrained model learned from. Give [] for none.
     priors: the same kernel's measurements elsewhere, in place of a model.
     ray: the address of a cluster to spread the searches over.
     checkpoint: a file that holds finished searches until all are, so that a rerun resumes. Built-in
@@ -73,7 +76,8 @@ def replay(
     >>> list(result.by_strategy), result.curves.shape
     (['climb', 'anneal', 'random'], (2, 16))
     """
-    dataset, more = load_dataset(data).own, load_dataset(train).own
+    dataset = load_dataset(data).own
+    more = _companions(data) if hold_out and train is None else load_dataset(train or ()).own
     positions, tasks = _tasks_of(dataset)
     usual_trials, usual_seeds = FOR_ONE_TASK if len(tasks) == 1 else FOR_SEVERAL
     trials, seeds = _count("trials", trials, usual_trials), _count("seeds", seeds, usual_seeds)
@@ -126,6 +130,14 @@ def replay(
     }
     random = np.array([task.random_shares(counts) for task in tasks.values()])
     return Replay(list(tasks), found, picks, counts, random, about)
+
+
+def _companions(data: Data | Iterable[Data]) -> Dataset:
+    """Return what a suite's models also learn from, and nothing for any other data."""
+    names = data if isinstance(data, list | tuple) else [data]
+    suites = [SUITES[name] for name in names if isinstance(name, str) and name in SUITES]
+    runs = load_dataset(name for suite in suites for name in suite.companions).own
+    return thinned(runs, RECORDS_OF_COMPANION)
 
 
 def _tasks_of(data: Dataset) -> tuple[dict[str, np.ndarray], dict[str, MeasuredTask]]:

@@ -142,7 +142,9 @@ def _fit_errors(
     def correct(prior: Prior) -> Estimate:
         start, unit = before(prior).log_seconds, _usual_error(prior)
         mean, std = process.predict(points(prior, start))
-        return Estimate(start + common + unit * mean, unit * std, unit * np.sqrt(process.noise))
+        return Estimate(
+            start + common + unit * mean, unit * std, unit * np.sqrt(process.settings.noise)
+        )
 
     return correct
 

@@ -141,6 +141,10 @@ class FeatureModel:
             raise InputError(f"the model needs {', '.join(missing)}, which these candidates lack")
         return features.reindex(columns=self.inputs, fill_value=0.0)
 
+    def inputs_of(self, candidates: AnyCandidates) -> np.ndarray:
+        """Return a row of features for each candidate: its kernels', weighted by their times."""
+        return self._prior(Candidates.of(candidates)).features
+
     def uncertainty(self, candidates: AnyCandidates) -> np.ndarray:
         """Return the standard deviation of each candidate's score, within its task."""
         population = Candidates.of(candidates)

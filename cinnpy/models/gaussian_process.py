@@ -25,6 +25,22 @@ class Points(NamedTuple):
     level: np.ndarray  # How far the one constant that all targets share may move this one.
 
 
+class Hyperparameters(NamedTuple):
+    """How far apart inputs may be and still have like targets, and the variance of each part."""
+
+    lengths: np.ndarray | float
+    signal: float
+    noise: float
+    slope: float
+
+    def covariance(self, a: Points, b: Points) -> np.ndarray:
+        """Return the covariance of each of `a` with each of `b`, without the noise."""
+        found = _matern(a.inputs / self.lengths, b.inputs / self.lengths)[0]
+        found *= self.signal
+        found += np.c_[self.slope * a.lines, a.level] @ np.c_[b.lines, b.level].T
+        return found
+
+
 @dataclass(frozen=True)
 class GaussianProcess:
     """targets = a constant + a linear function + a smooth function of the inputs + noise.
@@ -33,10 +49,7 @@ class GaussianProcess:
     """
 
     seen: Points
-    lengths: np.ndarray
-    signal: float
-    noise: float
-    slope: float
+    settings: Hyperparameters
     factor: np.ndarray
     weights: np.ndarray
 
@@ -88,29 +101,33 @@ class GaussianProcess:
             bounds=bounds,
             options={"maxfun": STEPS},
         ).x
-        factor = np.linalg.cholesky(covariance(logs)[0])
         signal, noise, slope = np.exp(logs[:3])
-        weights = cho_solve((factor, True), y)
-        return GaussianProcess(seen, np.exp(logs[3:]), signal, noise, slope, factor, weights)
+        return GaussianProcess.given(
+            seen, y, Hyperparameters(np.exp(logs[3:]), signal, noise, slope)
+        )
+
+    @staticmethod
+    def given(seen: Points, y: np.ndarray, settings: Hyperparameters) -> "GaussianProcess":
+        """Return the process with these hyperparameters, which takes far less time than a fit."""
+        whole = settings.covariance(seen, seen) + (settings.noise + 1e-6) * np.eye(len(y))
+        factor = np.linalg.cholesky(whole)
+        return GaussianProcess(seen, settings, factor, cho_solve((factor, True), y))
 
     def predict(self, points: Points) -> tuple[np.ndarray, np.ndarray]:
         """Return the expected targets, and their standard deviations without the noise."""
-        seen = self.seen
-        smooth = _matern(points.inputs / self.lengths, seen.inputs / self.lengths)[0]
-        between = self.signal * smooth + self.slope * points.lines @ seen.lines.T
-        between += np.outer(points.level, seen.level)
+        settings, between = self.settings, self.settings.covariance(points, self.seen)
         explained = solve_triangular(self.factor, between.T, lower=True, check_finite=False)
-        before = self.signal + self.slope * (points.lines**2).sum(axis=1) + points.level**2
+        before = settings.signal + settings.slope * (points.lines**2).sum(axis=1) + points.level**2
         variance = before - (explained**2).sum(axis=0)
         return between @ self.weights, np.sqrt(np.maximum(variance, 0))
 
 
-def choose_points(scores: np.ndarray) -> np.ndarray:
+def choose_points(scores: np.ndarray, most: int = MOST_POINTS) -> np.ndarray:
     """Return the positions of the results to fit: all, or the best half and a spread of others."""
     kept = np.argsort(-scores, kind="stable")
-    if len(kept) <= MOST_POINTS:
+    if len(kept) <= most:
         return kept
-    half = MOST_POINTS // 2
+    half = most // 2
     return np.append(kept[:half], kept[np.linspace(half, len(kept) - 1, half).astype(int)])
 
 

@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.stats import rankdata
 
 from cinnpy.data import Dataset
 from cinnpy.errors import InputError
 from cinnpy.features.extraction import extract_features
 from cinnpy.features.sets import KNOBS
 from cinnpy.models.boosting import XGBoostEstimator
-from cinnpy.models.gaussian_process import GaussianProcess, Points, choose_points
-from cinnpy.models.histories import SPEED_POWER, TaskHistory, add_results, speed_scores
-from cinnpy.models.protocol import CostModel, checked_scores
+from cinnpy.models.first_guess import FirstGuess
+from cinnpy.models.gaussian_process import GaussianProcess, Hyperparameters, Points, choose_points
+from cinnpy.models.histories import TaskHistory, add_results, speed_scores
 from cinnpy.space import Candidates, Table
 from cinnpy.space.table import Level, are_numbers
 
@@ -24,21 +25,35 @@ Scorer = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # Rows to scores
 TRUSTING_TRIALS, TRUSTED_EVERY = 24, 3  # After so many trials, only every third fit uses priors.
 SLOW_SHARE = 0.3  # How slow the slowest are says little about the fastest, so they count as equal.
 PRIOR_SCALE = 4  # As inputs, the priors' scores should vary by about 1, like the knobs.
+MOST_POINTS = 128  # So that a trial costs the search the same, however many came before it.
+REFIT_GROWTH = 1.2  # Hyperparameters are fitted again once the results have grown by this factor.
+
+# For a described space. These were chosen on half of gpu-spaces, where they beat fitted ones.
+GUESSED = Hyperparameters(lengths=1.0, signal=0.2**2, noise=0.035**2, slope=0.2**2)
+KNOB_LENGTH = 1.5  # So a config's knobs count for less than its place by features.
+RANK_SPAN = 0.5  # From the fastest result's score to the slowest's.
 
 
 class KnobModel:
     """A Gaussian process over one table's knobs, which learns how far to trust each prior.
 
+    With a `guess`, the configs are described. The process then starts from that model's scores,
+    and sees the features too: one slow result warns it off all configs with such loops.
+
     Priors find their own favourites soon, and then hide a peak that only this task has. So after a
     while, most rounds do without them.
     """
 
-    def __init__(self, table: Table, priors: Sequence[PriorScores] = ()) -> None:
-        self.priors = priors
+    def __init__(
+        self, table: Table, priors: Sequence[PriorScores] = (), guess: FirstGuess | None = None
+    ) -> None:
+        self.priors, self.guess = priors, guess
         self.histories: dict[str, TaskHistory] = {}
         self._coordinates = [_coordinates(levels) for levels in table.levels]
         self._size_terms = _size_terms(table)
+        self._width = sum(each.shape[1] for each in self._coordinates) + 1
         self._fits = 0
+        self._fitted: dict[bool, tuple[int, Hyperparameters]] = {}  # With priors, and without.
         self._scorer: Scorer | None = None  # It is fitted when it is next needed.
         self._last: tuple[Candidates, tuple[np.ndarray, np.ndarray]] | None = None
 
@@ -62,34 +77,71 @@ class KnobModel:
         return self._last[1]
 
     def _rows(self, candidates: Candidates) -> np.ndarray:
-        """Return the knobs' coordinates, the config's size, and then each prior's score."""
+        """Return the knobs' coordinates and the size; each prior's score; and the guess's place."""
         columns = candidates.configs.values.T
         knobs = [each[values] for each, values in zip(self._coordinates, columns, strict=True)]
         size = sum(each[values] for each, values in zip(self._size_terms, columns, strict=True))
-        return np.column_stack([*knobs, size, *(prior(candidates) for prior in self.priors)])
+        guessed = [self.guess(candidates), self.guess.places(candidates)] if self.guess else []
+        return np.column_stack([*knobs, size, *(p(candidates) for p in self.priors), *guessed])
 
     def _split(self, rows: np.ndarray) -> list[np.ndarray]:
-        return np.hsplit(rows, [rows.shape[1] - len(self.priors)])
+        return np.hsplit(rows, [self._width, self._width + len(self.priors) + bool(self.guess)])
 
     def _fit(self) -> Scorer:
         if not self.histories:
             return lambda rows: (self._split(rows)[1].sum(axis=1), np.zeros(len(rows)))
         (history,) = self.histories.values()
         self._fits += 1
-        uses_priors = len(history.rows) < TRUSTING_TRIALS or self._fits % TRUSTED_EVERY == 0
+        count = len(history.rows)
+        uses_priors = count < TRUSTING_TRIALS or self._fits % TRUSTED_EVERY == 0
+        if self.guess and uses_priors:
+            return self._fit_guessed(history)
+        uses_priors &= bool(self.priors)
 
         def encode(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            knobs, priors = self._split(rows)
+            knobs, priors, _ = self._split(rows)
             priors = priors if uses_priors else priors[:, :0]
             return np.hstack([knobs, PRIOR_SCALE * priors]), priors
 
-        return fit_speeds(history, encode, np.quantile(speed_scores(history.seconds), SLOW_SHARE))
+        def fit(seen: Points, targets: np.ndarray) -> GaussianProcess:
+            last_count, settings = self._fitted.get(uses_priors, (0, GUESSED))
+            if count < REFIT_GROWTH * last_count:
+                return GaussianProcess.given(seen, targets, settings)
+            process = GaussianProcess.fit(seen, targets)
+            self._fitted[uses_priors] = count, process.settings
+            return process
+
+        floor = np.quantile(speed_scores(history.seconds), SLOW_SHARE)
+        return fit_speeds(history, encode, floor, fit, MOST_POINTS)
+
+    def _fit_guessed(self, history: TaskHistory) -> Scorer:
+        """Fit to the results' ranks, which look alike whether a space spans 2 times or 200."""
+        ranks = rankdata(speed_scores(history.seconds)) / len(history.rows)
+        targets = 1 - RANK_SPAN * (1 - np.maximum(ranks, SLOW_SHARE))
+        kept = choose_points(targets, MOST_POINTS)
+
+        def points(rows: np.ndarray) -> tuple[Points, np.ndarray]:
+            knobs, priors, places = self._split(rows)
+            inputs = np.hstack([knobs / (KNOB_LENGTH * np.sqrt(self._width)), places])
+            return Points(inputs, priors - 1, np.ones(len(rows))), priors.mean(axis=1)
+
+        seen, expected = points(history.matrix[kept])
+        process = GaussianProcess.given(seen, targets[kept] - expected, GUESSED)
+
+        def score(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            asked, expected = points(rows)
+            mean, std = process.predict(asked)
+            return expected + mean, std
+
+        return score
 
 
 def fit_speeds(
     history: TaskHistory,
     encode: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
     floor: float,
+    fit: Callable[[Points, np.ndarray], GaussianProcess],
+    most_points: int,
 ) -> Scorer:
     """Fit a Gaussian process to the speeds less the priors' mean. Speeds below `floor` are raised.
 
@@ -100,7 +152,7 @@ def fit_speeds(
         return priors.sum(axis=1) / max(priors.shape[1], 1)
 
     speeds = np.maximum(speed_scores(history.seconds), floor)
-    kept = choose_points(speeds)
+    kept = choose_points(speeds, most_points)
     inputs, priors = encode(history.matrix[kept])
     errors = speeds[kept] - mean_of(priors)
     offset, scale, centre = errors.mean(), max(errors.std(), 0.05), priors.mean(axis=0)
@@ -108,7 +160,7 @@ def fit_speeds(
     def points(inputs: np.ndarray, priors: np.ndarray) -> Points:
         return Points(inputs, (priors - centre) / scale, np.ones(len(inputs)))
 
-    process = GaussianProcess.fit(points(inputs, priors), (errors - offset) / scale)
+    process = fit(points(inputs, priors), (errors - offset) / scale)
 
     def score(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         inputs, priors = encode(rows)
@@ -169,28 +221,6 @@ class TaskPrior:
             frame = frame.reindex(columns=self._frame.columns, fill_value=0)
             scores[missing] = self._trees.predict(frame)
         return scores
-
-
-class ModelPrior:
-    """Scores described configs by a cost model's estimate. Each config is estimated only once.
-
-    The fastest of the `usual` configs scores 1.
-    """
-
-    def __init__(self, model: CostModel, usual: Candidates) -> None:
-        self._model = model
-        self._log_speeds: dict[int, float] = {}
-        self._best = self._estimates(usual).max()
-
-    def __call__(self, population: Candidates) -> np.ndarray:
-        return np.exp(SPEED_POWER * (self._estimates(population) - self._best))
-
-    def _estimates(self, population: Candidates) -> np.ndarray:
-        keys = population.keys.tolist()
-        if new := population[np.array([key not in self._log_speeds for key in keys], bool)]:
-            scores = checked_scores(self._model, new)
-            self._log_speeds.update(zip(new.keys.tolist(), scores.tolist(), strict=True))
-        return np.array([self._log_speeds[key] for key in keys])
 
 
 def task_priors(data: Dataset, table: Table) -> list[PriorScores]:

@@ -20,7 +20,7 @@ from cinnpy.models.correction import Correction
 from cinnpy.models.estimates import Prior
 from cinnpy.models.feature_model import AnyCandidates, FeatureModel
 from cinnpy.models.formula import ESTIMATE, OVER_BOUND, Formula
-from cinnpy.models.gaussian_process import choose_inputs
+from cinnpy.models.gaussian_process import MOST_POINTS, GaussianProcess, choose_inputs
 from cinnpy.models.histories import by_task, on_same_device, speed_scores
 from cinnpy.models.knob_model import Scorer, fit_speeds
 from cinnpy.space import Candidates
@@ -127,7 +127,11 @@ class LabelModel(FeatureModel):
         gains = getattr(estimator, "feature_importances_", np.ones(width))
         errors = speed_scores(history.seconds) - start(history.matrix)
         inputs_of = choose_inputs(history.matrix[:, :width], gains, errors)
-        return fit_speeds(history, lambda rows: (inputs_of(rows), start(rows)[:, None]), floor=0)
+
+        def encode(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return inputs_of(rows), start(rows)[:, None]
+
+        return fit_speeds(history, encode, 0, GaussianProcess.fit, MOST_POINTS)
 
     def _ask(self, estimator: Any, rows: np.ndarray) -> np.ndarray:
         return np.asarray(estimator.predict(self._frame_of(rows)), float).ravel()

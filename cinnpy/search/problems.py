@@ -12,10 +12,11 @@ from cinnpy.features.work import least_seconds
 from cinnpy.measure.kernel import Kernel, VendorKernel
 from cinnpy.measure.vendors import has_vendor
 from cinnpy.models import CostModel, FeatureModel
-from cinnpy.models.knob_model import KnobModel, ModelPrior, PriorScores
+from cinnpy.models.first_guess import FirstGuess
+from cinnpy.models.knob_model import KnobModel, PriorScores
 from cinnpy.models.registry import default_model
 from cinnpy.schedule import Schedule
-from cinnpy.search.settings import FOR_KNOBS, SearchSettings
+from cinnpy.search.settings import FOR_DESCRIBED, FOR_KNOBS, SearchSettings
 from cinnpy.space import Candidate, Candidates, KnobSpace, Space, search_space
 from cinnpy.space.manual import manual_candidate
 from cinnpy.space.sketch import LibraryCall
@@ -23,7 +24,7 @@ from cinnpy.space.template import Subject, task_of
 from cinnpy.targets import Target
 from cinnpy.workloads import Workload
 
-USUAL_CONFIGS = 1024  # The sample whose best estimate sets the scale of the others.
+USUAL_CONFIGS = 1024  # The sample that sets the scales of a first guess.
 
 
 class Problem(Protocol):
@@ -103,12 +104,12 @@ class WorkloadProblem:
 class KnobProblem:
     """A space of knobs: a user's own, a measured table, or the configs of a bucket of shapes."""
 
-    settings = FOR_KNOBS
     least_seconds = 0.0
 
     def __init__(self, space: KnobSpace, priors: Sequence[PriorScores] = ()) -> None:
         self.space = space
         self.priors = priors
+        self.settings = FOR_DESCRIBED if space.is_described else FOR_KNOBS
         self.features = "full" if space.is_described else KNOBS
         self.name = space.table.name
         self.task = task_of(space.table)
@@ -119,13 +120,13 @@ class KnobProblem:
         and the model of the knobs learns from the results how far to trust it."""
         if given is not None and not (self.space.is_described and _reads_programs(given)):
             return given
-        estimates = [self.prior_from(given)] if self.space.is_described else []
-        return KnobModel(self.space.table, [*estimates, *self.priors])
+        guess = self.guess_from(given) if self.space.is_described else None
+        return KnobModel(self.space.table, self.priors, guess)
 
-    def prior_from(self, model: CostModel | None) -> PriorScores:
-        """Return the scores that a model of features, or the pretrained one, gives configs."""
+    def guess_from(self, model: CostModel | None) -> FirstGuess:
+        """Return what a model of features, or the pretrained one, says of the configs."""
         usual = self.space.sample(USUAL_CONFIGS, seed=0).distinct()
-        return ModelPrior(model or default_model(usual[0].sketch.target), usual)
+        return FirstGuess(model or default_model(usual[0].sketch.target), usual)
 
     def adopt(self, given: Sequence[Any]) -> list[Candidate | None]:
         """Find each config in the space. A stored one may be from other values or constraints."""

@@ -1,7 +1,7 @@
 """The numbers that steer a search."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 
 from cinnpy.errors import InputError
@@ -44,4 +44,6 @@ class SearchSettings:
 
 # A function is called for one config at a time, so small batches cost it nothing. And its model
 # knows only the knobs, so it has more to gain by trying what it is unsure of.
-FOR_KNOBS = SearchSettings(batch=1, population=512, eps=0.05, optimism=3)
+FOR_KNOBS = SearchSettings(batch=1, population=512, generations=1, eps=0.05, optimism=3)
+# A first guess has sharp peaks, which take another generation to climb.
+FOR_DESCRIBED = replace(FOR_KNOBS, generations=2)

@@ -220,7 +220,9 @@ class Study:
                 self._ledger.add(replace(record, candidate=candidate))
         if outdated and isinstance(self.model, KnobModel) and isinstance(self.space, KnobSpace):
             old_times = task_priors(Dataset.of(outdated), self.space.table)
-            self.model = KnobModel(self.space.table, [*self.model.priors, *old_times])
+            self.model = KnobModel(
+                self.space.table, [*self.model.priors, *old_times], self.model.guess
+            )
 
     def _own(self, given: list[Any], who: str, may_break_limits: bool = False) -> Candidates:
         own = []
