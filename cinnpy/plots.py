@@ -243,9 +243,9 @@ def trials(data: Dataset, ax: Axes | None = None) -> Axes:
         top = np.full(len(failed), 0.98)
         ax.plot(failed, top, "xC3", transform=ax.get_xaxis_transform(), label="failed")
     latest = {r.origin: r.measurement for r in data[purposes == Purpose.BASELINE]}
-    for colour, (origin, measured) in enumerate(latest.items(), 4):
+    for number, (origin, measured) in enumerate(latest.items(), 4):
         if measured.ok:
-            ax.axhline(scale * measured.seconds, color=f"C{colour}", ls="--", label=_text(origin))
+            ax.axhline(scale * measured.seconds, color=f"C{number}", ls="--", label=_text(origin))
     ax.set(yscale="log", xlabel="trial", ylabel=f"time ({unit})", title="Every trial")
     ax.yaxis.set_major_formatter("{x:g}")
     ax.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(1.5, 0.5)))

@@ -3,13 +3,16 @@
 import argparse
 
 import cinnpy
+from cinnpy.evaluation.replay_models import thinned
 from cinnpy.models.registry import PRETRAINED
 
+MOST_OF_TASK = 5000  # Records. The GTX 680 alone has as many as all the logs together.
+# Kernels on tensor cores are left to the formula: the sweeps of tiles have no true seconds.
 DATA = {
     "cpu": ["cpu", "cpu-layers", "cpu-convolutions"],
     "gpu": [
         *("roller-v100", "roller-k80", "roller-mi50", "mmperf-sm80"),
-        *("metaschedule-a100", "tensor-core-tiles"),
+        *("metaschedule-a100", "gpu-spaces"),
     ],
 }
 ESTIMATORS = {
@@ -23,7 +26,8 @@ def main():
     parser.add_argument("kind", choices=list(DATA))
     kind = parser.parse_args().kind
     # CINN's counts see unit loops and dead guards, which differ between Ansor's sketches and ours.
-    model = cinnpy.FeatureModel("hardware", ESTIMATORS[kind]).fit(cinnpy.load_dataset(DATA[kind]))
+    data = thinned(cinnpy.load_dataset(DATA[kind]), MOST_OF_TASK)
+    model = cinnpy.FeatureModel("hardware", ESTIMATORS[kind]).fit(data)
     credits = cinnpy.list_datasets().set_index("name").loc[DATA[kind], ["licence", "credit"]]
     model.card |= {
         "data": credits.to_dict("index"),

@@ -17,6 +17,7 @@ from cinnpy.features.nest import MONOSPACE, loop_nest
 from cinnpy.features.sets import SETS
 from cinnpy.models import FeatureModel, get_model
 from cinnpy.models.formula import ESTIMATE, Formula
+from cinnpy.models.novelty import device_of
 from cinnpy.models.registry import default_model
 from cinnpy.space import Candidate
 from cinnpy.space.described import sketch_of, table_of
@@ -131,8 +132,9 @@ def _effects(
     pair = model.read_inputs(kernels.each).iloc[slowest]
     table = pair.T.set_axis(["a", "b"], axis="columns")
     formula = Formula.of(kernels.each)
-    is_learned = model.knows_tensor_cores or not formula.on_tensor_cores[slowest].any()
-    table["effect"] = _learned_effects(model.learner, pair) if is_learned else 0.0
+    learner = model.learner_for(device_of(a.template))
+    is_learned = learner.knows_tensor_cores or not formula.on_tensor_cores[slowest].any()
+    table["effect"] = _learned_effects(learner, pair) if is_learned else 0.0
     # What is not learned is the formula's: the baseline, or all of a kernel that is left to it.
     if not formula.is_missing:
         of_formula = np.diff(scores[slowest])[0] - table["effect"].sum()

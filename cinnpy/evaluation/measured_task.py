@@ -41,6 +41,8 @@ class MeasuredTask(Runner):
     A candidate that was measured twice has its first result. `rows` are the records that count.
     """
 
+    skips_twins = True
+
     def __init__(self, data: Dataset) -> None:
         self.rows = np.sort(np.unique(data.candidates.keys, return_index=True)[1])
         self.data = data[self.rows]
@@ -57,6 +59,10 @@ class MeasuredTask(Runner):
     def measure(self, candidates: Sequence[Candidate]) -> Generator[Measurement]:
         for place in self.places_of(Candidates.of(candidates)):
             yield self.data[place].measurement
+
+    def source_hash(self, candidate: Candidate) -> str:
+        (place,) = self.places_of(Candidates.of(candidate))
+        return self.data.table["source_hash"][place].as_py() or ""
 
     @cached_property
     def shares(self) -> np.ndarray:

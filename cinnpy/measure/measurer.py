@@ -61,6 +61,8 @@ class Measurer(Runner):
         self.devices = len(self._pool.timers)
         # Choosing and building the next candidates would disturb a CPU's timings, but not a GPU's.
         self.batches_at_once = self.devices + BATCHES_AHEAD if self.target.is_gpu else 1
+        # Writing each source here, and not only in the builders, would keep a GPU waiting.
+        self.skips_twins = not self.target.is_gpu
         self._built: dict[int, Built] = {}
         # A build is remembered, whatever came of it, for as long as someone holds its future.
         self._builds: WeakValueDictionary[int, Future] = WeakValueDictionary()

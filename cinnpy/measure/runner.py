@@ -20,6 +20,7 @@ class Runner(ABC):
     cache = ""  # "warm" or "cold", if it is known. Times of the two do not compare.
     compiler = ""
     devices = 1  # It has work for them all if a batch has this many candidates.
+    skips_twins = False  # Whether a search should pass over candidates whose source it has timed.
     batches_at_once = 1  # With more, `measure` is called from that many threads.
 
     @abstractmethod

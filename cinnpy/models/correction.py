@@ -1,9 +1,12 @@
-"""How measured results correct a model's prior estimate. Three things are added to it, in turn:
+"""How a task's measured results correct a model's prior estimate, in three steps:
 
-1. The prior's errors on the device's other tasks, as a few trees predict them.
-2. The errors that remain on this task's own results, as a Gaussian process predicts them. The
-   process also says how unsure it is, which narrows the intervals near measured candidates.
-3. A penalty for looking like the task's failures, from a second process.
+1. A Gaussian process predicts the prior's error from those on the results. It also says how unsure
+   it is, which narrows the intervals near measured candidates.
+2. Where it is unsure, bad news is held back. A candidate is mostly slow for a reason of its own,
+   such as spilled registers, which says little of unlike ones. If results took 1, 3 and 9 times as
+   long as expected, unlike candidates keep their estimates. If all took 3 times as long or more, it
+   is the device's doing, and nothing is held back.
+3. A second process adds a penalty for looking like the task's failures.
 
 The settings were chosen on the K80's and the MI50's logs.
 """
@@ -12,19 +15,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from sklearn.base import clone
 
-from cinnpy.models.boosting import XGBoostEstimator
 from cinnpy.models.estimates import Estimate, Prior
 from cinnpy.models.gaussian_process import GaussianProcess, Points, choose_inputs, choose_points
 from cinnpy.models.histories import TaskHistory, add_results, by_task, on_same_device, speed_scores
+from cinnpy.models.old_updates import fit_other_tasks
 from cinnpy.space import Candidates
-
-FEWEST_SHARED = 16  # Results of other tasks. Fewer would teach more noise than sense.
-FASTEST_OF_TASK = 4  # This many of each other task's results set the device's level.
-HALF_TRUST_TASKS = 3  # With this many other tasks, half of their error is carried over.
-SHARED_TREES = XGBoostEstimator(rounds=60, depth=4, rate=0.15, rows=0.8, columns=0.5)
 
 USUAL_STD = 0.2
 SLOPE_STD = 0.1  # How far the prior may overstate or understate a task's differences.
@@ -33,6 +29,11 @@ NOISE = (-2.0, 1.0)  # As `gaussian_process.NOISE`.
 # Larger means more local. A search's first results are slow, and say little of the fast ones.
 FEATURE_STRETCH, ESTIMATE_STRETCH = 3, 32
 FARTHEST_ERROR = 4  # In usual errors. A Gaussian would believe an outlier, so those are clipped.
+
+SURE_STD, UNSURE_STD = 0.2, 0.4  # Between these, more and more of the bad news is held back.
+# The results agree on this quantile of their errors, less a doubt over their number.
+AGREED_SHARE, DOUBT_OF_ONE = 0.03, 2.0
+CLEARLY_SLOWER = 1.0  # If they agree on this much, in log seconds, nothing is held back.
 
 FAILURE_COST = 1.0  # In log seconds, for a candidate that is sure to fail.
 TOLERATED_RISK = 0.5  # Some failures are the machine's fault, and strike any candidate.
@@ -49,6 +50,7 @@ class Correction:
     def __init__(self, importances: np.ndarray | None) -> None:
         self.importances = importances
         self.histories: dict[str, TaskHistory] = {}
+        self.is_of_old_file = False  # Then tasks share their results, and nothing is held back.
         self._correctors: dict[str, Corrector] = {}  # Each is fitted when its task is next asked.
         self._last: tuple[Candidates, Estimate] | None = None
 
@@ -68,58 +70,44 @@ class Correction:
             found = np.zeros((len(Estimate._fields), len(candidates)))
             for task, rows in by_task(candidates):
                 if task not in self._correctors:
-                    shared = _fit_other_tasks(on_same_device(self.histories, task))
-                    history = self.histories.get(task)
-                    own = history and self._fit_own_task(history, shared, prior.names)
-                    self._correctors[task] = own or shared
+                    start, history = self._start(task), self.histories.get(task)
+                    own = history and self._fit(history, start, prior.names)
+                    self._correctors[task] = own or start
                 found[:, rows] = self._correctors[task](prior if rows.all() else prior[rows])
             self._last = candidates, Estimate(*found)
         return self._last[1]
 
-    def _fit_own_task(
-        self, history: TaskHistory, before: Corrector, names: Sequence[str]
-    ) -> Corrector:
+    def _start(self, task: str) -> Corrector:
+        others = on_same_device(self.histories, task) if self.is_of_old_file else []
+        return fit_other_tasks(others) if others else Prior.plus
+
+    def _fit(self, history: TaskHistory, before: Corrector, names: Sequence[str]) -> Corrector:
         kept = choose_points(speed_scores(history.seconds))
         seen, seconds = Prior.from_rows(history.matrix[kept]), history.seconds[kept]
         ok = np.isfinite(seconds)
-        timed = _fit_errors(seen[ok], seconds[ok], before, self.importances) if ok.any() else before
+        timed = before
+        if ok.any():
+            has_doubts = not self.is_of_old_file
+            timed = _fit_errors(seen[ok], seconds[ok], before, self.importances, has_doubts)
         return timed if ok.all() else _fit_failures(seen, ~ok, timed)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_correctors": {}, "_last": None}
 
 
-def _fit_other_tasks(others: list[TaskHistory]) -> Corrector:
-    """Fit trees to the prior's errors on the other tasks."""
-    if sum(np.isfinite(history.seconds).sum() for history in others) < FEWEST_SHARED:
-        return lambda prior: Estimate(prior.log_seconds, prior.candidate_std, prior.task_std)
-    seconds = np.concatenate([history.seconds for history in others])
-    tasks = np.repeat(np.arange(len(others)), [len(history.rows) for history in others])
-    ok = np.isfinite(seconds)
-    seen = Prior.from_rows(np.concatenate([history.matrix for history in others])[ok])
-    errors, tasks = np.log(seconds[ok]) - seen.log_seconds, tasks[ok]
-    trees = clone(SHARED_TREES).fit(seen.features, errors, tasks)
-    # The trees learn no level. The fastest set it, since the slow say little of the fast.
-    places = pd.Series(seconds[ok]).groupby(tasks).rank(method="first").to_numpy()
-    is_fast = places <= FASTEST_OF_TASK
-    level = np.median(errors[is_fast] - trees.predict(seen.features[is_fast]))
-    # One task's errors may be its own quirk. The more tasks agree, the more it is the device's.
-    trust = len(set(tasks)) / (len(set(tasks)) + HALF_TRUST_TASKS)
-
-    def correct(prior: Prior) -> Estimate:
-        error = trust * (level + trees.predict(prior.features))
-        return Estimate(prior.log_seconds + error, prior.candidate_std, prior.task_std)
-
-    return correct
-
-
 def _fit_errors(
-    seen: Prior, seconds: np.ndarray, before: Corrector, importances: np.ndarray | None
+    seen: Prior,
+    seconds: np.ndarray,
+    before: Corrector,
+    importances: np.ndarray | None,
+    has_doubts: bool,
 ) -> Corrector:
     """Fit a Gaussian process to the remaining errors, in units of each candidate's usual error."""
     expected = before(seen).log_seconds
     errors, fastest = np.log(seconds) - expected, expected.min()
     median = np.median(errors)
+    agreed = max(np.quantile(errors, AGREED_SHARE) - DOUBT_OF_ONE / len(errors), 0)
+    distrust = has_doubts * max(1 - agreed / CLEARLY_SLOWER, 0)
     reach = FARTHEST_ERROR * np.maximum(_usual_error(seen), np.median(np.abs(errors - median)))
     errors = errors.clip(median - reach, median + reach)
     # A search's first results are often slow for reasons of their own. So only the error that
@@ -142,9 +130,11 @@ def _fit_errors(
     def correct(prior: Prior) -> Estimate:
         start, unit = before(prior).log_seconds, _usual_error(prior)
         mean, std = process.predict(points(prior, start))
-        return Estimate(
-            start + common + unit * mean, unit * std, unit * np.sqrt(process.settings.noise)
-        )
+        change, noise = common + unit * mean, unit * np.sqrt(process.settings.noise)
+        doubt = np.interp(np.hypot(unit * std, noise), [SURE_STD, UNSURE_STD], [0, 1])
+        held_back = distrust * doubt * np.maximum(change - agreed, 0)
+        # What is held back may yet be true, so it widens the interval.
+        return Estimate(start + change - held_back, unit * std, np.hypot(noise, held_back / 2))
 
     return correct
 

@@ -34,6 +34,10 @@ class Prior:
         features, log_seconds, candidate_std, task_std = (array[rows] for array in arrays)
         return Prior(features, log_seconds, candidate_std, task_std, self.names)
 
+    def plus(self, error: np.ndarray | float = 0.0) -> Estimate:
+        """Return the estimate, with this much added to its log seconds."""
+        return Estimate(self.log_seconds + error, self.candidate_std, self.task_std)
+
     def as_rows(self) -> np.ndarray:
         """Return one row of numbers for each candidate, as histories and model files hold it."""
         return np.column_stack([self.features, self.log_seconds, self.candidate_std, self.task_std])

@@ -4,9 +4,9 @@
 2. The visitor walks the kernel's loops and extracts features. From them the *learner*, XGBoost
    averaged with a few perceptrons, predicts the kernel's speed-up over the baseline. The kernels'
    times add up to the *prior* estimate. `fit` trains the learner (`learner.py`).
-3. The *correction* adds the error that the prior has made on measured candidates: this task's, and
-   those of the device's other tasks. It also penalises candidates that look like failures. `update`
-   only stores results; the next `predict` fits the correction to them (`correction.py`).
+3. The *correction* adds the error that the prior has made on the task's measured candidates. It
+   also penalises candidates that look like failures. `update` only stores results; the next
+   `predict` fits the correction to them (`correction.py`).
 
 With a baseline of 3 ms and a predicted speed-up of 1.5, the prior is 2 ms. If similar candidates
 took 10% longer than their priors, the estimate is 2.2 ms, and the score is -log(0.0022).
@@ -14,7 +14,8 @@ took 10% longer than their priors, the estimate is 2.2 ms, and the score is -log
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -69,10 +70,10 @@ class FeatureModel:
         self.seed: int = seed
 
         self.learner: Learner | None = None
+        self.fine_tuned: dict[str, Learner] = {}  # By device. There, it takes the learner's place.
         self.inputs = list(self.columns)  # The columns that the learner reads.
         self.card: dict[str, Any] = {}  # The devices, types and operators that it was trained on.
         self.trained_tasks: frozenset[str] = frozenset()
-        self.knows_tensor_cores = False
         self._last_prior: tuple[Candidates, Prior] | None = None
         self.forget()
 
@@ -93,12 +94,13 @@ class FeatureModel:
         examples = Examples.of(formula.baseline, kernels, data.seconds, data.tasks)
         # A column that never varies teaches nothing, and would only slow prediction down.
         inputs = [name for name in features if _varies(features[name])] or list(features)
-        self.learner = Learner.fit(
+        learner = Learner.fit(
             features[inputs], examples, self.estimator, self.perceptrons, self.seed
         )
+        self.learner = replace(learner, knows_tensor_cores=bool(formula.on_tensor_cores.any()))
         self.estimator, self.inputs = self.learner.estimator, inputs
         self.card, self.trained_tasks = novelty.card_of(data), frozenset(data.tasks)
-        self.knows_tensor_cores = bool(formula.on_tensor_cores.any())
+        self.fine_tuned = {}
         self.forget()
         return self
 
@@ -110,18 +112,31 @@ class FeatureModel:
         features, formula = self.read_inputs(kernels.each), Formula.of(kernels.each)
         # Errors are of two kinds: a candidate's own, and that which its whole task shares.
         log_seconds, candidate_std, task_std = formula.estimate()
-        # A learner that has seen no tensor cores leaves such kernels to the formula.
-        unlearned = formula.on_tensor_cores & (self.fitted and not self.knows_tensor_cores)
-        if self.learner is not None and len(features):
-            speedup, std = self.learner.predict(features)
-            log_seconds = np.where(unlearned, log_seconds, np.log(formula.baseline) - speedup)
-            candidate_std = np.where(unlearned, candidate_std, std)
-            task_std = np.where(unlearned | formula.is_missing, task_std, self.learner.task_std)
+        unlearned = np.zeros(len(features), bool)
+        for learner, own in self._learners_of(kernels.each):
+            # A learner that has seen no tensor cores leaves such kernels to the formula.
+            unlearned[own] = formula.on_tensor_cores[own] & (not learner.knows_tensor_cores)
+            if (learned := own & ~unlearned).any():
+                speedup, candidate_std[learned] = learner.predict(features[learned])
+                log_seconds[learned] = np.log(formula.baseline[learned]) - speedup
+                task_std[learned & (not formula.is_missing)] = learner.task_std
         # The formula errs otherwise than the learner does, so the correction is told which spoke.
         rows = np.column_stack([features.to_numpy(float), unlearned])
         prior = Prior(rows, log_seconds, candidate_std, task_std, self.inputs).summed(kernels)
         self._last_prior = candidates, novelty.widened(prior, candidates, self.card)
         return self._last_prior[1]
+
+    def _learners_of(self, kernels: Candidates) -> Iterator[tuple[Learner, np.ndarray]]:
+        """Yield the learner for each of the kernels' devices, with a mask of that device's."""
+        devices = np.array([novelty.device_of(each) for each in kernels.templates], object)
+        for device in dict.fromkeys(devices) if self.learner else ():
+            yield self.learner_for(device), (devices == device)[kernels.which]
+
+    def learner_for(self, device: str) -> Learner:
+        """Return the learner that was fine-tuned for a device, or else the one that `fit` made."""
+        if self.learner is None:
+            raise InputError("the model has not been fitted")
+        return self.fine_tuned.get(device, self.learner)
 
     def frame(self, candidates: AnyCandidates) -> pd.DataFrame:
         """Return the candidates' features. A subclass may add columns."""
@@ -183,18 +198,22 @@ class FeatureModel:
         )
 
     def fine_tune(self, dataset: Dataset | str | Path) -> Self:
-        """Continue training on a dataset, such as a new device's, and drop all updates."""
+        """Continue training for a dataset's devices, and for no other. It drops all updates."""
         if self.learner is None or not isinstance(self.estimator, XGBoostEstimator):
             raise InputError("fine-tuning needs a fitted XGBoost model, such as pretrained-gpu")
         data = load_dataset(dataset).own
         kernels = kernels_of(data)
         features, formula = self.read_inputs(kernels.each), Formula.of(kernels.each)
         examples = Examples.of(formula.baseline, kernels, data.seconds, data.tasks)
-        self.learner = self.learner.fine_tuned(features, examples, self.seed)
-        self.estimator = self.learner.estimator
+        devices = sorted({novelty.device_of(each) for each, _, _ in data.candidates.groups()})
+        start = self.learner_for(devices[0]) if len(devices) == 1 else self.learner
+        knows_tensor_cores = start.knows_tensor_cores or bool(formula.on_tensor_cores.any())
+        tuned = start.fine_tuned(features, examples, self.seed)
+        self.fine_tuned |= dict.fromkeys(
+            devices, replace(tuned, knows_tensor_cores=knows_tensor_cores)
+        )
         self.card = novelty.card_of(data, earlier=self.card)
         self.trained_tasks |= frozenset(data.tasks)
-        self.knows_tensor_cores |= bool(formula.on_tensor_cores.any())
         self.forget()
         return self
 

@@ -32,6 +32,7 @@ class LabelModel(FeatureModel):
     """A stored model of labels. Its seconds come from other trees, so their order may differ."""
 
     was_fitted = False  # Otherwise the estimator learned from the updates alone.
+    knows_tensor_cores = False
     seconds_trees: XGBoostEstimator | None = None  # They predict log(seconds / the formula's).
 
     @property
@@ -49,6 +50,7 @@ class LabelModel(FeatureModel):
         """Drop every task's updates."""
         gains = getattr(self.estimator, "feature_importances_", None) if self.fitted else None
         self.correction = Correction(gains)
+        self.correction.is_of_old_file = True
 
     def predict(self, candidates: AnyCandidates) -> np.ndarray:
         """Return each candidate's score; higher is faster."""

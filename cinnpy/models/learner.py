@@ -26,6 +26,7 @@ class Learner:
     perceptrons: Perceptrons | None
     offset: float  # The median speed-up, which neither part then has to learn.
     calibration: Calibration
+    knows_tensor_cores: bool = False  # Whether it was trained on any kernel that uses them.
 
     @staticmethod
     def fit(

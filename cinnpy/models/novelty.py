@@ -33,12 +33,17 @@ def traits_of(templates: Iterable[Template]) -> Traits:
     }
 
 
+def device_of(template: Template) -> str:
+    """Return the device that a template's features are for, whatever a user has called it."""
+    return (sketch_of(template) or template).device
+
+
 def card_of(data: Dataset, earlier: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """Describe what a model was trained on: this data, after whatever its `earlier` card says."""
     templates = [template for template, _, _ in data.candidates.groups()]
     traits = traits_of(templates)
     card: dict[str, Any] = {"records": len(data), "tasks": len(set(data.tasks)), **traits}
-    card["devices"] = sorted({(sketch_of(each) or each).device for each in templates})
+    card["devices"] = sorted({device_of(each) for each in templates})
     if earlier is None:
         return card
     # What an older card does not record stays unknown.

@@ -29,12 +29,10 @@ class OnlineCorrection(Correction):
         super().__init__(importances=None)
         self.estimator = estimator
 
-    def _fit_own_task(
-        self, history: TaskHistory, before: Corrector, names: Sequence[str]
-    ) -> Corrector:
+    def _fit(self, history: TaskHistory, before: Corrector, names: Sequence[str]) -> Corrector:
         seen, seconds = Prior.from_rows(history.matrix), history.seconds
         if np.isfinite(seconds).sum() < FEWEST_RESULTS:
-            return super()._fit_own_task(history, before, names)
+            return super()._fit(history, before, names)
         typical, expected = np.nanmedian(seconds), np.median(before(seen).log_seconds)
 
         def flattened(prior: Prior) -> Estimate:
@@ -45,7 +43,7 @@ class OnlineCorrection(Correction):
         def frame(prior: Prior) -> pd.DataFrame:
             return pd.DataFrame(prior.features[:, : len(names)], columns=names, copy=False)
 
-        process = super()._fit_own_task(history, flattened, names)
+        process = super()._fit(history, flattened, names)
         baselines, tasks = np.full(len(seconds), typical), np.zeros(len(seconds))
         examples = Examples.of(baselines, Kernels.undivided(seconds), seconds, tasks)
         estimator = fit_estimator(self.estimator, frame(seen), examples)

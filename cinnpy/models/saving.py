@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 
 from cinnpy.errors import InputError
 from cinnpy.features.sets import KNOBS, SETS, unknown_features
@@ -42,11 +43,21 @@ def save_feature_model(model: FeatureModel, path: str | Path) -> None:
         "seed": model.seed,
         "card": model.card,
         "trained_tasks": sorted(map(str, model.trained_tasks)),
-        "knows_tensor_cores": model.knows_tensor_cores,
-        "histories": histories_as_data(model.histories),
+        **updates_as_data(model),
     }
     if model.learner is not None:
         about["times"] = _learner_as_data(model.learner)
+        about["knows_tensor_cores"] = model.learner.knows_tensor_cores
+        about["fine_tuned"] = {
+            device: _learner_as_data(learner)
+            | {
+                "trees": storage.trees_as_text(learner.estimator.booster_),
+                "knows_tensor_cores": learner.knows_tensor_cores,
+            }
+            for device, learner in model.fine_tuned.items()
+        }
+    if isinstance(model, LabelModel):
+        about["knows_tensor_cores"] = model.knows_tensor_cores
     if isinstance(model, LabelModel) and model.seconds_trees:
         about["clock"] = storage.trees_as_text(model.seconds_trees.booster_)
     storage.write(path, about, (model.learner or model).estimator)
@@ -63,17 +74,35 @@ def feature_model_from(about: dict[str, Any], estimator: Any, path: str | Path) 
     )  # fmt: skip
     model.columns = tuple(about.get("offered_columns", model.columns))
     model.card, model.trained_tasks = about["card"], frozenset(about.get("trained_tasks", ()))
-    model.knows_tensor_cores = about.get("knows_tensor_cores", False)
+    knows_tensor_cores = about.get("knows_tensor_cores", False)
     if isinstance(model, LabelModel):
+        model.knows_tensor_cores = knows_tensor_cores
         _restore_label_model(model, about)
     elif about["fitted"]:
-        model.learner = _learner_from(about["times"], estimator, model.inputs)
+        data = about["times"] | {"knows_tensor_cores": knows_tensor_cores}
+        model.learner = _learner_from(data, estimator, model.inputs)
+        for device, data in about.get("fine_tuned", {}).items():
+            trees = clone(estimator)
+            trees.booster_ = storage.trees_from_text(data["trees"])
+            model.fine_tuned[device] = _learner_from(data, trees, model.inputs)
     model.forget()
-    model.histories.update(histories_from(about["histories"], len(model.inputs) + 1))
+    restore_updates(model, about, len(model.inputs) + 1)
     return model
 
 
-def histories_as_data(histories: dict[str, TaskHistory]) -> dict[str, Any]:
+def updates_as_data(model: FeatureModel) -> dict[str, Any]:
+    """Return the part of a file's description that holds the model's updates."""
+    histories = _histories_as_data(model.histories)
+    return {"histories": histories, "old_updates": model.correction.is_of_old_file}
+
+
+def restore_updates(model: FeatureModel, about: dict[str, Any], features: int) -> None:
+    """Give a model the updates that its file holds, each with this many features."""
+    model.histories.update(_histories_from(about["histories"], features))
+    model.correction.is_of_old_file |= bool(about.get("old_updates", model.histories))
+
+
+def _histories_as_data(histories: dict[str, TaskHistory]) -> dict[str, Any]:
     """Return the histories as JSON data, in which a failure has no seconds."""
     return {
         task: {
@@ -85,7 +114,7 @@ def histories_as_data(histories: dict[str, TaskHistory]) -> dict[str, Any]:
     }
 
 
-def histories_from(data: dict[str, Any], features: int) -> dict[str, TaskHistory]:
+def _histories_from(data: dict[str, Any], features: int) -> dict[str, TaskHistory]:
     """Return the histories in this data, for a model whose priors have this many features."""
     histories = {}
     for task, told in data.items():
@@ -146,4 +175,5 @@ def _learner_from(data: dict[str, Any], estimator: Any, inputs: list[str]) -> Le
         # Parts that do not fit together fail here, and not in the middle of a search.
         perceptrons.predict(np.zeros((1, len(inputs))))
     sizes = {name: float(data["calibration"][key]) for key, name in CALIBRATION_KEYS.items()}
-    return Learner(estimator, perceptrons, float(data["offset"]), Calibration(**sizes))
+    offset, knows_tensor_cores = float(data["offset"]), bool(data["knows_tensor_cores"])
+    return Learner(estimator, perceptrons, offset, Calibration(**sizes), knows_tensor_cores)

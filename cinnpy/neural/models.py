@@ -22,7 +22,7 @@ from cinnpy.models.examples import Examples, relative_speed
 from cinnpy.models.formula import Formula
 from cinnpy.models.learner import Learner
 from cinnpy.models.novelty import card_of
-from cinnpy.models.saving import histories_as_data, histories_from
+from cinnpy.models.saving import restore_updates, updates_as_data
 from cinnpy.space import Candidate, Candidates
 from cinnpy.space.kernels import Kernels
 
@@ -72,8 +72,9 @@ class TorchModel:
             "card": self.card,
             "trained_tasks": sorted(self.trained_tasks),
             "weights": storage.arrays_as_text(weights),
-            "histories": histories_as_data(getattr(self, "histories", {})),
         }
+        if isinstance(self, FeatureModel):
+            about |= updates_as_data(self)
         storage.write(path, about)
 
     @classmethod
@@ -156,7 +157,6 @@ class NetworkModel(TorchModel, FeatureModel):
         FeatureModel.__init__(self, perceptrons=0)
         TorchModel.__init__(self, seed)
         self.inputs = [f"unit_{number}" for number in range(self.network.head.in_features)]
-        self.knows_tensor_cores = True  # It leaves nothing to the formula.
         self._use_last_layer()
 
     def fit(self, dataset: Dataset | str | Path) -> Self:
@@ -182,12 +182,12 @@ class NetworkModel(TorchModel, FeatureModel):
         """Return the model that `save` wrote, with its tasks' updates."""
         model = super().from_saved(about)
         model._use_last_layer()
-        model.histories.update(histories_from(about["histories"], len(model.inputs)))
+        restore_updates(model, about, len(model.inputs))
         return model
 
     def _use_last_layer(self) -> None:
         self.estimator = LastLayer(self.network.head)
-        self.learner = Learner(self.estimator, None, 0.0, Calibration())
+        self.learner = Learner(self.estimator, None, 0.0, Calibration(), knows_tensor_cores=True)
         self.forget()
 
     def _prior(self, candidates: Candidates) -> Prior:

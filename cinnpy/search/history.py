@@ -32,7 +32,7 @@ class History:
     ranking: Sequence[Record]  # The latest record of each candidate that works, the best first.
     reserved: frozenset[int]  # The keys of those that are being tried.
     settings: SearchSettings
-    _tried: Container[int]  # The trials' keys.
+    _tried: Container[int]  # The trials' keys, and those of candidates with a trial's source.
     _updated_model: Callable[[], Any]
 
     @property

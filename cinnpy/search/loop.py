@@ -121,7 +121,11 @@ def _start(study: Study, runner: Runner, most_trials: float) -> _Batch | None:
     size = max(study.settings.batch, runner.devices)
     if size > 1 and study.trials >= SMALL_BATCHES * size:
         size *= 2
-    candidates = study.ask(int(min(size, max(most_trials - study.trials, 0))), most_trials)
+    count = int(min(size, max(most_trials - study.trials, 0)))
+    if runner.skips_twins:
+        candidates = study.ask_for_new_sources(count, most_trials, runner.source_hash)
+    else:
+        candidates = study.ask(count, most_trials)
     if not candidates:
         return None
     return _Batch(study, zip(candidates, runner.measure(candidates), strict=True), len(candidates))

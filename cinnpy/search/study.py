@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -55,6 +55,7 @@ class Study:
         self._strategy, self._strategy_name = get_strategy(strategy), name_of(strategy)
         self._rng = np.random.default_rng(seed)
         self._origins: dict[int, str] = {}  # For candidates that were asked for, and not yet told.
+        self._twins: set[int] = set()  # The keys of candidates whose source has been tried.
         self.new_trials = 0
         self.exhausted = False  # Whether the last `ask` found fewer than it wanted.
 
@@ -115,7 +116,8 @@ class Study:
         """The trials, the settings and the model, as a strategy is given them."""
         ledger, reserved = self._current(), frozenset(self.database.claimed(self.task))
         trials, ranking = list(ledger.trials), ledger.ranking_of_trials
-        return History(trials, ranking, reserved, self.settings, ledger.tried, self.updated_model)
+        barred = ledger.tried | self._twins if self._twins else ledger.tried
+        return History(trials, ranking, reserved, self.settings, barred, self.updated_model)
 
     def ask(
         self, count: int | None = None, budget: float = math.inf, eps: float | None = None
@@ -131,15 +133,37 @@ class Study:
         self.exhausted = len(proposed) < count
         return self.reserve(proposed, budget)
 
+    def ask_for_new_sources(
+        self, count: int, budget: float, source_of: Callable[[Candidate], str]
+    ) -> Candidates:
+        """Like `ask`, but pass over a candidate whose source is that of a trial, or of another.
+
+        Many knobs change nothing, such as an unrolling limit that no loop reaches. `source_of`
+        gives a digest of a candidate's source, or "" if there is none.
+        """
+        sources = {record.measurement.source_hash for record in self._current().trials}
+        chosen: list[Candidate] = []
+        while len(chosen) < count and (proposed := self.propose(count - len(chosen), None, chosen)):
+            for candidate in proposed:
+                if (source := source_of(candidate)) and source in sources:
+                    self._twins.add(candidate.key)
+                else:
+                    sources.add(source)
+                    chosen.append(candidate)
+        self.exhausted = len(chosen) < count
+        return self.reserve(Candidates.of(chosen), budget)
+
     def reserve(self, candidates: Candidates, budget: float = math.inf) -> Candidates:
         """Reserve and return the candidates that nobody has tried or reserved, up to `budget`."""
         with self.database.transaction():  # No other process may add a trial in between.
             tried = self._current().tried
             return self.database.claim(self.task, self.run, candidates, budget, tried)
 
-    def propose(self, count: int, eps: float | None = None) -> Candidates:
-        """Return what `ask` would give, without reserving it."""
-        history, name = self.history, self._strategy_name
+    def propose(
+        self, count: int, eps: float | None = None, chosen: Sequence[Candidate] = ()
+    ) -> Candidates:
+        """Return what `ask` would give beside those already `chosen`, without reserving it."""
+        history, name = self.history.reserving(Candidates.of(chosen)), self._strategy_name
         if eps is not None:
             history = replace(history, settings=replace(self.settings, eps=eps))
         for _ in range(MOST_STALE_PROPOSALS if count else 0):

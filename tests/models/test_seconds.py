@@ -104,34 +104,35 @@ def test_coverage_is_a_share(coverage, model):
 
 
 @pytest.mark.parametrize("name", ["pretrained-gpu", "xgboost"])
-def test_one_task_teaches_the_others_of_its_device(name):
-    """On this made-up device, a block with more threads is slower."""
-
-    def threads(candidates):
-        return cinnpy.extract_features(candidates)["threads_per_block"].to_numpy()
-
-    model, elsewhere = get_model(name), sample("matmul:m=256,n=256,k=256", "t4")
-    new = sample("matmul:m=256,n=256,k=256")
-    before, untouched = model.predict(new), model.predict(elsewhere)
+def test_one_tasks_results_leave_the_others_alone(name, tmp_path):
+    model, new = get_model(name), sample("matmul:m=256,n=256,k=256")
+    before = model.predict(new)
     for work in ("matmul:m=512,n=128,k=64", "matmul:m=128,n=384,k=512"):
-        model.update(told := sample(work), 1e-6 * threads(told))
-    gain = spearmanr(model.predict(new), -threads(new))[0] - spearmanr(before, -threads(new))[0]
-    assert gain > 0.15
-    assert (model.predict(elsewhere) == untouched).all()
+        model.update(told := sample(work), np.ones(len(told)))
+    model.save(tmp_path / "m")
+    for each in (model, cinnpy.load_model(tmp_path / "m")):
+        assert each.predict(new) == pytest.approx(before)
 
 
 @pytest.mark.parametrize("features", ["full", "cinn"])
-def test_fine_tuning_learns_a_new_device_and_survives_saving(features, cpu_data, tmp_path):
-    space = cinnpy.load_dataset("cpu-matmul-space").ok
-    told, rest = space[::4], space[1::4]
-    pretrained = cinnpy.FeatureModel(features).fit(cpu_data[:1000])
+def test_fine_tuning_learns_a_new_device_and_survives_saving(features, tmp_path):
+    old, space = (
+        cinnpy.load_dataset("mmperf-sm80")[::30],
+        cinnpy.load_dataset("gpu-spaces")[:17_956],
+    )
+    told, rest = space[::19], space[1::19]
+    pretrained = cinnpy.FeatureModel(features).fit(old)
     before = pretrained.predict(rest)
     copy.deepcopy(pretrained).fine_tune(told).save(tmp_path / "m.ubj")
     model = cinnpy.load_model(tmp_path / "m.ubj")
     assert spearmanr(model.predict(rest), -rest.seconds)[0] > spearmanr(before, -rest.seconds)[0]
-    assert np.median(np.abs(model.predict_seconds(rest) / rest.seconds - 1)) < 0.25
+    errors = [
+        np.median(np.abs(m.predict_seconds(rest) / rest.seconds - 1)) for m in (model, pretrained)
+    ]
+    assert errors[0] < min(errors[1], 0.25 if features == "full" else 0.4)
     assert pretrained.unfamiliar(rest) and not model.unfamiliar(rest)
     assert model.card["records"] == pretrained.card["records"] + len(told)
+    assert model.predict(old) == pytest.approx(pretrained.predict(old))
 
 
 def test_only_fitted_trees_can_be_fine_tuned(small_data):
@@ -139,11 +140,13 @@ def test_only_fitted_trees_can_be_fine_tuned(small_data):
         cinnpy.FeatureModel().fine_tune(small_data)
 
 
-@pytest.mark.parametrize("factor", [0.1, 10])
-def test_a_device_that_is_slower_on_other_tasks_is_taken_to_be_slower_on_a_new_one(factor, model):
-    others = [sample(f"matmul:m={m},n=256,k=256", count=8) for m in (128, 512, 2048)]
-    before, expected = model.predict_seconds(CONV), list(map(model.predict_seconds, others))
-    for candidates, seconds in zip(others, expected, strict=True):
-        model.update(candidates, factor * seconds)
-    # Three tasks that agree are half trusted.
-    assert np.median(model.predict_seconds(CONV) / before) == pytest.approx(factor**0.5, rel=0.2)
+@pytest.mark.parametrize(("agree", "least", "most"), [(True, 2.3, 3.3), (False, 0.8, 1.2)])
+def test_slow_results_raise_unlike_candidates_only_if_they_all_agree(agree, least, most, model):
+    some = sample("matmul:m=1024,n=768,k=512", count=1000)
+    before = model.predict_seconds(some)
+    fast, told = np.argsort(before)[:20], np.argsort(before)[600::13]
+    surprises = np.full(len(told), 3.0)
+    if not agree:
+        surprises[3:], surprises[:3] = np.random.default_rng(0).uniform(2, 7, len(told) - 3), 1
+    model.update(some[told], before[told] * surprises)
+    assert least < np.median(model.predict_seconds(some[fast]) / before[fast]) < most

@@ -128,3 +128,18 @@ def test_a_table_imports_with_a_description(tmp_path):
     data = cinnpy.import_table(tmp_path / "mine.csv", describe=like).dataset
     assert cinnpy.extract_features(data)["threads_per_block"].tolist() == [32, 64, 128]
     assert data.summary().loc[0, ["workload", "device"]].tolist() == ["mine", "cuda:v100"]
+
+
+def test_one_slow_result_warns_the_search_off_configs_with_like_loops():
+    """Here the knob is only a name, so all that tells the configs apart is their features."""
+    rng = np.random.default_rng(0)
+    shapes = dict(
+        enumerate(rng.permutation([(t, n) for t in (1, 2, 256, 512) for n in (1, 2)] * 6))
+    )
+    knobs = {"name": [f"n{number}" for number in shapes]}
+    described = space(lambda c: Candidate(sketch(), shapes[int(c["name"][1:])]), knobs)
+    for seed in range(3):
+        result = cinnpy.tune_function(
+            lambda c: 1 if shapes[int(c["name"][1:])][0] < 32 else 9, described, 4, seed=seed
+        )
+        assert result.seconds == 1

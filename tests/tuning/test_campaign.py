@@ -120,6 +120,7 @@ class FakeGpu:
     """A measurer that compiles nothing. Every kernel takes a made-up second, unless it is wrong."""
 
     target, builders, devices, batches_at_once, cache = cinnpy.get_target("h100"), 16, 1, 1, "warm"
+    skips_twins = False
 
     def __init__(self, outcome_of=lambda _: "ok"):
         self.outcome_of, self.batches = outcome_of, []

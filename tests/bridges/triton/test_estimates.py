@@ -136,3 +136,11 @@ def test_a_model_that_was_trained_on_a_sweep_has_its_own_estimates(tiles, tmp_pa
         sketch.workload, sketch.target, [config | {"stages": 2}], model=tmp_path / "own.ubj"
     )
     assert seconds[0] == pytest.approx(sweep.seconds[0], rel=0.15)
+
+
+def test_a_kernel_on_tensor_cores_has_one_estimate():
+    work, target = cinnpy.workload("matmul:m=4096,n=4096,k=4096,dtype=bfloat16"), "cuda:h100"
+    some = cinnpy.search_space(work, target).sample(200, seed=0)
+    some = some[cinnpy.extract_features(some)["tensor_share"].to_numpy() > 0]
+    pretrained = cinnpy.load_model("pretrained-gpu").predict_seconds(some)
+    assert len(some) and pretrained == pytest.approx(cinnpy.AnalyticalModel().predict_seconds(some))
