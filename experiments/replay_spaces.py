@@ -1,153 +1,176 @@
-"""Searches of fully measured spaces through `tune_function`, beside other tuners' searches.
-
-The peers need `pip install kernel_tuner optuna`. A peer pays nothing for a config that it has tried
-before, or that breaks the space's constraints.
-"""
+"""How soon a search finds the best kernel of a suite, on devices and kernels that are new to it."""
 
 import argparse
-import contextlib
-import io
-import json
-import math
-import random
-import tempfile
-from functools import cache, partial
+import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 import cinnpy
+from cinnpy.evaluation.splits import rows_by_task
 from experiments.common import markdown, progress
+from experiments.other_tuners import Measured, kernel_tuner, optuna_tpe
 
-SPACES = [
-    *(f"hub-convolution-{gpu}" for gpu in ("a100", "a4000", "mi250x", "w6600")),
-    *(f"hub-gemm-{gpu}" for gpu in ("rtx2080ti", "rtx3090")),
+TRIALS = 32
+SHOWN = [1, 8, 32]
+# The search's settings were chosen on these tasks alone.
+CHOSEN_ON = [
+    *(f"gemm:size=4096 on cuda:{gpu}" for gpu in ("rtx2080ti", "rtx3060laptop")),
+    *(
+        f"filter:size=4096 on {gpu}"
+        for gpu in ("cuda:a100", "hip:mi250x", "hip:mi50", "cuda:rtx3090")
+    ),
 ]
-TRIALS = 100
-RANDOM_STARTS = 10
-MOST_OPTUNA_ASKS = 600
 
 
-class Measured:
-    """A table as a user has a kernel: knobs, a constraint, and a function that gives a time."""
+class BlindToFeatures(cinnpy.FeatureModel):
+    """The search's Gaussian process gets this model's scores and the knobs, and no features."""
 
-    def __init__(self, name):
-        self.name, self.data = name, cinnpy.load_dataset(name)
-        frame = self.data.knob_frame()
-        self.knobs = {knob: sorted(set(frame[knob].tolist())) for knob in frame}
-        self.times = dict(
-            zip(
-                map(tuple, frame.astype(object).to_numpy().tolist()), self.data.seconds, strict=True
-            )
-        )
-        self.optimum = np.nanmin(self.data.seconds)
-
-    def is_valid(self, config):
-        return tuple(config[knob] for knob in self.knobs) in self.times
-
-    def run(self, config):
-        return self.times[tuple(config[knob] for knob in self.knobs)]
+    def inputs_of(self, candidates):
+        return np.zeros((len(candidates), 1))
 
 
-def ours(table, seed, **options):
-    space = cinnpy.knob_space(table.name, table.knobs, [table.is_valid])
-    return cinnpy.tune_function(table.run, space, TRIALS, seed=seed, **options).seconds
+class NoFeedback:
+    """The model's favourites, whatever the results are."""
+
+    def fit(self, data):
+        self.model = cinnpy.FeatureModel().fit(data)
+
+    def update(self, candidates, seconds):
+        pass
+
+    def predict(self, candidates):
+        return self.model.predict(candidates)
 
 
-def ours_with_priors(table, seed):
-    kernel = table.name.rpartition("-")[0]
-    others = [measured(name) for name in SPACES if name.startswith(kernel) and name != table.name]
-    return ours(table, seed, prior=[other.data for other in others])
+def undescribed():
+    data = cinnpy.load_dataset("gpu-spaces")
+    return cinnpy.Dataset(data.candidates.configs, data.table)
 
 
-def nearest_climber(table, seed):
-    """After some random rows, an untried row that differs least from the best so far."""
-    rng, knobs = np.random.default_rng(seed), table.data.candidates.values
-    seconds = np.nan_to_num(table.data.seconds, nan=np.inf)
-    tried = list(rng.choice(len(knobs), RANDOM_STARTS, replace=False))
-    while len(tried) < TRIALS:
-        best = min(tried, key=lambda row: seconds[row])
-        distance = (knobs != knobs[best]).sum(axis=1) + rng.random(len(knobs))  # Ties at random.
-        distance[tried] = np.inf
-        tried.append(distance.argmin())
-    return seconds[tried].min()
+def halves(by_task):
+    """Mean shares over all tasks, and over those that no setting was chosen on."""
+    parts = {"all": by_task, "other half": by_task.drop(CHOSEN_ON)}
+    return {f"{name}, {n}": part[n].mean() for name, part in parts.items() for n in SHOWN}
 
 
-def optuna_tpe(table, seed):
+def search(options):
+    """The default with each hold-out, beside searches that have no description."""
+    run = partial(cinnpy.replay, trials=TRIALS, seeds=options.seeds)
+    results = [
+        run("gpu-spaces", model={f"cinnpy, {each} unseen": "xgboost"}, hold_out=each)
+        for each in ("device", "kernel")
+    ]
+    results.append(run(undescribed(), strategy={"knobs alone": "evolution", "climb": "climb"}))
+    parts = [(each, {row: row for row in each.rows}) for each in results]
+    both = cinnpy.Replay.joined(parts, results[-1].about)
+    print(both, "\n")
+    markdown(pd.DataFrame({row: halves(both.by_task.loc[row]) for row in both.shares}).T, 2)
+    markdown(both.by_task.loc[both.rows[:2]], 2)
+    figure = Figure(figsize=(6.4, 4.2), layout="constrained")
+    cinnpy.plots.replay_curves(both, figure.subplots())
+    options.output.mkdir(parents=True, exist_ok=True)
+    cinnpy.plots.save(figure, options.output / "search_curves.png")
+
+
+def ablation(options):
+    """What each part of the default is worth, with the kernel held out."""
+    run = partial(cinnpy.replay, "gpu-spaces", trials=TRIALS, seeds=options.seeds)
+    models = {
+        "default": "xgboost",
+        "no perceptrons": cinnpy.FeatureModel(perceptrons=0),
+        "no features in the process": BlindToFeatures,
+        "no feedback": NoFeedback,
+    }
+    results = [
+        run(model=models, hold_out="kernel"),
+        run(model={"no logs of TVM": "xgboost"}, hold_out="kernel", train=[]),
+        run(model={"the formula as the guess": cinnpy.FeatureModel()}),
+    ]
+    parts = [(each, {row: row for row in each.rows}) for each in results]
+    both = cinnpy.Replay.joined(parts, results[0].about)
+    table = both.means.rename(columns="after {}".format)
+    leads = both.against("default").xs(8, level="trial")
+    table["lead after 8"] = leads.apply("{0.low:+.2f} to {0.high:+.2f}".format, axis=1)
+    markdown(table, 2)
+
+
+def cpu(options):
+    run = partial(cinnpy.replay, "cpu-spaces", trials=TRIALS, seeds=options.seeds)
+    print(
+        run(model={"pretrained": "pretrained-cpu", "untrained": "xgboost", "formula": "analytical"})
+    )
+
+
+def peers(options):
+    """Other tuners, which see the knobs alone."""
+    data = undescribed()
+    searches = {"Optuna's TPE": optuna_tpe}
+    searches |= {f"Kernel Tuner's {s}": partial(kernel_tuner, s) for s in options.strategies}
+    found = {name: {} for name in searches}
+    for rows in rows_by_task(data).values():
+        template = data.candidates[rows[0]].template
+        task = f"{template.name} on {template.device}"
+        if options.first_half and task not in CHOSEN_ON:
+            continue
+        table = Measured(data[rows])
+        for name, each in searches.items():
+            runs = [np.array(each(table, TRIALS, seed)) for seed in range(options.seeds)]
+            shares = [np.nan_to_num(table.optimum / seconds) for seconds in runs]
+            found[name][task] = {n: np.mean([s[:n].max() for s in shares]) for n in SHOWN}
+        progress(task)
+    markdown(pd.DataFrame({name: halves(pd.DataFrame(t).T) for name, t in found.items()}).T, 2)
+
+
+def cost(options):
+    """The CPU seconds of the search itself, on a function that takes no time, in turns."""
     import optuna
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    study, tried = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed)), {}
-    while len(tried) < TRIALS and len(study.trials) < MOST_OPTUNA_ASKS:
-        trial = study.ask()
-        config = {k: v[trial.suggest_int(k, 0, len(v) - 1)] for k, v in table.knobs.items()}
-        seconds = math.nan
-        if table.is_valid(config):
-            seconds = tried[tuple(config.values())] = table.run(config)
-        study.tell(trial, math.inf if math.isnan(seconds) else seconds)
-    return np.nanmin(list(tried.values()))
+    knobs = {f"k{number}": [2**power for power in range(8)] for number in range(6)}
+
+    def bowl(config):
+        return 1 + sum((np.log2(value) - n) ** 2 for n, value in enumerate(config.values(), 1))
+
+    def ours(trials, seed):
+        cinnpy.tune_function(bowl, cinnpy.knob_space("bowl", knobs), trials, seed=seed)
+
+    def tpe(trials, seed):
+        study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed))
+        study.optimize(
+            lambda t: bowl({k: v[t.suggest_int(k, 0, 7)] for k, v in knobs.items()}), trials
+        )
+
+    rows = []
+    for trials, seed in [(12, 0), *((n, seed) for n in (100, 1000) for seed in range(3))]:
+        for each in (ours, tpe):
+            start = time.process_time()
+            each(trials, seed)
+            rows.append((trials, each.__name__, time.process_time() - start))
+    table = pd.DataFrame(
+        rows[2:], columns=["trials", "search", "seconds"]
+    )  # The first two warm up.
+    table = table.pivot_table("seconds", "trials", "search", "median")
+    markdown(table.assign(ratio=table["ours"] / table["tpe"]), 2)
 
 
-def kernel_tuner_genetic(table, seed):
-    import kernel_tuner
-
-    random.seed(seed)
-    np.random.seed(seed)
-    with contextlib.redirect_stdout(io.StringIO()):
-        results, _ = kernel_tuner.tune_kernel(
-            "kernel", "__global__ void kernel() {}", 1, [], table.knobs,
-            restrictions=table.is_valid, block_size_names=list(table.knobs)[:1], lang="CUDA",
-            strategy="genetic_algorithm", strategy_options={"max_fevals": TRIALS},
-            cache=str(_cache_file(table)), simulation_mode=True, quiet=True,
-        )  # fmt: skip
-    tried = {tuple(r[k] for k in table.knobs): table.run(r) for r in results if table.is_valid(r)}
-    return np.nanmin(list(tried.values())[:TRIALS])
-
-
-@cache
-def _cache_file(table):
-    """The table as Kernel Tuner's simulation reads it."""
-    entries = {
-        ",".join(map(str, row)): dict(zip(table.knobs, row, strict=True))
-        | {"time": 1e3 * seconds if seconds > 0 else "RuntimeFailedConfig"}
-        | dict.fromkeys(("compile_time", "verification_time", "benchmark_time"), 0)
-        for row, seconds in table.times.items()
-    }
-    head = {"device_name": "table", "kernel_name": "kernel", "problem_size": 1, "objective": "time"}
-    head |= {"tune_params_keys": list(table.knobs), "tune_params": table.knobs}
-    file = Path(_scratch().name, f"{table.name}.json")
-    file.write_text(json.dumps({**head, "cache": entries}))
-    return file
-
-
-_scratch = cache(tempfile.TemporaryDirectory)
-measured = cache(Measured)
-SEARCHES = {
-    "cinnpy": ours,
-    "priors": ours_with_priors,
-    **{name: partial(ours, strategy=name) for name in ("climb", "anneal", "random")},
-    "nearest": nearest_climber,
-    "genetic": kernel_tuner_genetic,
-    "tpe": optuna_tpe,
-}
+TABLES = {table.__name__: table for table in (search, ablation, cpu, peers, cost)}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("spaces", nargs="*", default=SPACES, help="datasets of one task each")
-    parser.add_argument("--searches", nargs="+", choices=SEARCHES, default=list(SEARCHES))
-    parser.add_argument("--seeds", type=int, default=20)
-    options, rows = parser.parse_args(), {}
-    for table in map(measured, options.spaces):
-        rows[table.name] = {
-            name: np.mean([table.optimum / SEARCHES[name](table, n) for n in range(options.seeds)])
-            for name in options.searches
-        }
-        progress(f"{table.name}: {rows[table.name]}")
-    frame = pd.DataFrame(rows).T
-    frame.loc["mean"] = frame.mean()
-    markdown(frame.rename_axis("space"))
+    parser.add_argument("table", choices=list(TABLES), nargs="?", default="search")
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument(
+        "--strategies", nargs="*", default=["genetic_algorithm"], help="Kernel Tuner's"
+    )
+    parser.add_argument("--first-half", action="store_true", help="to choose among peers")
+    parser.add_argument("--output", type=Path, default=Path("build"), help="a folder, for a plot")
+    options = parser.parse_args()
+    TABLES[options.table](options)
 
 
 if __name__ == "__main__":

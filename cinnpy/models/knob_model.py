@@ -29,9 +29,12 @@ MOST_POINTS = 128  # So that a trial costs the search the same, however many cam
 REFIT_GROWTH = 1.2  # Hyperparameters are fitted again once the results have grown by this factor.
 
 # For a described space. These were chosen on half of gpu-spaces, where they beat fitted ones.
-GUESSED = Hyperparameters(lengths=1.0, signal=0.2**2, noise=0.035**2, slope=0.2**2)
+GUESSED = Hyperparameters(lengths=1.0, signal=0.2**2, noise=0.035**2, slope=0.67**2)
 KNOB_LENGTH = 1.5  # So a config's knobs count for less than its place by features.
-RANK_SPAN = 0.5  # From the fastest result's score to the slowest's.
+RANK_SPAN, PRIOR_SPAN = (
+    0.5,
+    0.7,
+)  # From the fastest's score to the slowest's: measured, and guessed.
 
 
 class KnobModel:
@@ -123,7 +126,9 @@ class KnobModel:
         def points(rows: np.ndarray) -> tuple[Points, np.ndarray]:
             knobs, priors, places = self._split(rows)
             inputs = np.hstack([knobs / (KNOB_LENGTH * np.sqrt(self._width)), places])
-            return Points(inputs, priors - 1, np.ones(len(rows))), priors.mean(axis=1)
+            # The slope along these is learned, so a guess that is the wrong way round is turned.
+            lags = PRIOR_SPAN * (priors - 1)
+            return Points(inputs, lags, np.ones(len(rows))), 1 + lags.mean(axis=1)
 
         seen, expected = points(history.matrix[kept])
         process = GaussianProcess.given(seen, targets[kept] - expected, GUESSED)

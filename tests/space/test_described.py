@@ -130,7 +130,7 @@ def test_a_table_imports_with_a_description(tmp_path):
     assert data.summary().loc[0, ["workload", "device"]].tolist() == ["mine", "cuda:v100"]
 
 
-def test_one_slow_result_warns_the_search_off_configs_with_like_loops():
+def test_a_first_guess_that_is_the_wrong_way_round_is_soon_given_up():
     """Here the knob is only a name, so all that tells the configs apart is their features."""
     rng = np.random.default_rng(0)
     shapes = dict(
@@ -140,6 +140,6 @@ def test_one_slow_result_warns_the_search_off_configs_with_like_loops():
     described = space(lambda c: Candidate(sketch(), shapes[int(c["name"][1:])]), knobs)
     for seed in range(3):
         result = cinnpy.tune_function(
-            lambda c: 1 if shapes[int(c["name"][1:])][0] < 32 else 9, described, 4, seed=seed
+            lambda c: 1 if shapes[int(c["name"][1:])][0] < 32 else 9, described, 6, seed=seed
         )
         assert result.seconds == 1
