@@ -4,6 +4,7 @@ import argparse
 import time
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from matplotlib.figure import Figure
 
 import cinnpy
 from cinnpy.evaluation.splits import rows_by_task
+from cinnpy.models import first_guess
 from experiments.common import markdown, progress
 from experiments.other_tuners import Measured, kernel_tuner, optuna_tpe
 
@@ -57,6 +59,11 @@ def halves(by_task):
     return {f"{name}, {n}": part[n].mean() for name, part in parts.items() for n in SHOWN}
 
 
+def side_by_side(results):
+    parts = [(each, {row: row for row in each.rows}) for each in results]
+    return cinnpy.Replay.joined(parts, results[-1].about | {"hold_out": None})
+
+
 def search(options):
     """The default with each hold-out, beside searches that have no description."""
     run = partial(cinnpy.replay, trials=TRIALS, seeds=options.seeds)
@@ -65,8 +72,7 @@ def search(options):
         for each in ("device", "kernel")
     ]
     results.append(run(undescribed(), strategy={"knobs alone": "evolution", "climb": "climb"}))
-    parts = [(each, {row: row for row in each.rows}) for each in results]
-    both = cinnpy.Replay.joined(parts, results[-1].about)
+    both = side_by_side(results)
     print(both, "\n")
     markdown(pd.DataFrame({row: halves(both.by_task.loc[row]) for row in both.shares}).T, 2)
     markdown(both.by_task.loc[both.rows[:2]], 2)
@@ -90,8 +96,9 @@ def ablation(options):
         run(model={"no logs of TVM": "xgboost"}, hold_out="kernel", train=[]),
         run(model={"the formula as the guess": cinnpy.FeatureModel()}),
     ]
-    parts = [(each, {row: row for row in each.rows}) for each in results]
-    both = cinnpy.Replay.joined(parts, results[0].about)
+    with mock.patch.object(first_guess, "FORMULA_SHARE", 0):
+        results.append(run(model={"no formula in the guess": "xgboost"}, hold_out="kernel"))
+    both = side_by_side(results)
     table = both.means.rename(columns="after {}".format)
     leads = both.against("default").xs(8, level="trial")
     table["lead after 8"] = leads.apply("{0.low:+.2f} to {0.high:+.2f}".format, axis=1)

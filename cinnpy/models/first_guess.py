@@ -4,16 +4,19 @@ from typing import Any
 
 import numpy as np
 
+from cinnpy.features.extraction import FeatureStore, WithFeatures
 from cinnpy.models.histories import SPEED_POWER
-from cinnpy.models.protocol import checked_scores
+from cinnpy.models.protocol import AnalyticalModel, checked_scores
 from cinnpy.space import Candidates
 
+# The model has learned other kernels' quirks along with the hardware's, and the formula has none.
+FORMULA_SHARE = 0.3
 COMPONENTS = 12
 FARTHEST = 5  # In standard deviations. One odd config must not set the scale of the others.
 
 
 class FirstGuess:
-    """Each config's score by a `FeatureModel`, and its place among the others by its features.
+    """Each config's score by a `FeatureModel` and the formula, and its place by its features.
 
     The places are the features' first principal components, which together vary by 1. Two configs
     whose places are near have loops that behave alike, however much their knobs differ.
@@ -23,7 +26,8 @@ class FirstGuess:
     def __init__(self, model: Any, usual: Candidates) -> None:
         self._model = model
         self._known: dict[int, np.ndarray] = {}  # A search meets the same configs again and again.
-        self._best = checked_scores(model, usual).max()
+        usual = _walked_once(usual)
+        self._best = self._log_speeds(usual).max()
         features = np.nan_to_num(model.inputs_of(usual))
         # Features span orders of magnitude, each around a size of its own.
         sizes = np.abs(features)
@@ -45,11 +49,20 @@ class FirstGuess:
     def _rows(self, candidates: Candidates) -> np.ndarray:
         keys = candidates.keys.tolist()
         if new := candidates[np.array([key not in self._known for key in keys], bool)]:
-            scores = np.exp(SPEED_POWER * (checked_scores(self._model, new) - self._best))
+            new = _walked_once(new)
+            scores = np.exp(SPEED_POWER * (self._log_speeds(new) - self._best))
             places = self._standard(self._model.inputs_of(new)) @ self._axes
             self._known.update(zip(new.keys.tolist(), np.c_[scores, places], strict=True))
         return np.array([self._known[key] for key in keys])
 
+    def _log_speeds(self, candidates: Candidates) -> np.ndarray:
+        learned = checked_scores(self._model, candidates)
+        return (1 - FORMULA_SHARE) * learned + FORMULA_SHARE * AnalyticalModel().predict(candidates)
+
     def _standard(self, features: np.ndarray) -> np.ndarray:
         squashed = np.arcsinh(np.nan_to_num(features) / self._unit)
         return ((squashed - self._centre) / self._spread).clip(-FARTHEST, FARTHEST)
+
+
+def _walked_once(candidates: Candidates) -> Candidates:
+    return WithFeatures.whole(candidates, FeatureStore(candidates, on_disk=False))

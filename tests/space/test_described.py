@@ -46,7 +46,7 @@ def test_the_config_is_the_identity_and_the_description_gives_the_features():
 def test_a_search_starts_from_the_pretrained_model_and_learns_what_is_left_out():
     result = cinnpy.tune_function(made_up_seconds, space(), trials=12)
     scores = cinnpy.load_model("pretrained-gpu").predict(every := space().sample(54, seed=0))
-    assert result.history.candidates[0].description == every[scores.argmax()].description
+    assert result.history.candidates[0].key in every[np.argsort(-scores)[:8]].keys
     assert result.config["hint"] == "b"
 
 
