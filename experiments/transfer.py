@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 import cinnpy
 from cinnpy.evaluation.intervals import after_results
 from cinnpy.evaluation.metrics import RANKING_METRICS
-from cinnpy.evaluation.splits import assign_folds, rows_by_task
+from cinnpy.evaluation.splits import assign_folds
 from cinnpy.features.extraction import WithFeatures
 from experiments.common import markdown, progress
 
@@ -109,20 +109,6 @@ def fine_tuning(data, options):
             rows.append(frozen(models, test))
     markdown(pd.concat(rows).groupby("model", sort=False)[BRIEF].mean())
 
-    # As in `tune_tasks`: one model is told the first results of other workloads' searches.
-    logs = [rows[:64] for rows in rows_by_task(hard(pool)).values()]
-    table = {}
-    for count in (1, 4, 16):
-        tries = []
-        for seed in range(options.seeds):
-            pretrained.forget()
-            chosen = np.random.default_rng(seed).permutation(len(logs))[:count]
-            told = hard(pool)[np.concatenate([logs[number] for number in chosen])]
-            pretrained.update(told.candidates, told.seconds)
-            tries.append(frozen({"told": pretrained}, test).loc["told", BRIEF])
-        table[count] = pd.DataFrame(tries).mean()
-    markdown(pd.DataFrame(table).T.rename_axis("other tasks, with 64 results each"))
-
 
 TABLES = {
     table.__name__: table for table in (known_gpu, unseen_gpus, unseen_operators, fine_tuning)
@@ -138,9 +124,8 @@ def main():
     parser.add_argument("--output", type=Path, default=Path("build"), help="a folder, for a plot")
     options = parser.parse_args()
     data = cinnpy.load_dataset(options.data).own
-    data = cinnpy.Dataset(
-        WithFeatures.whole(data.candidates), data.table
-    )  # Features are made once.
+    # With a store, the features are extracted only once.
+    data = cinnpy.Dataset(WithFeatures.whole(data.candidates), data.table)
     for name in options.tables:
         TABLES[name](data, options)
 

@@ -198,6 +198,8 @@ class Replay:
         found = {name: np.array(row["shares"], float) for name, row in rows.items()}
         tried = {name: row["tried"] for name, row in rows.items()}
         counts, shares = np.array(random["trials"], int), np.array(random["shares"], float)
+        if not all(((each >= 0) & (each <= 1)).all() for each in (shares, *found.values())):
+            raise ValueError("a share must be a number from 0 to 1")
         return Replay(
             list(map(str, content["tasks"])), found, tried, counts, shares, content["about"]
         )

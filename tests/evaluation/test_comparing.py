@@ -70,6 +70,7 @@ def test_results_of_other_data_or_of_another_kind_are_refused(spaces, evaluation
     ("change", "message"),
     [
         (lambda text: text[:200], "cannot be read as a result"),
+        (lambda text: text.replace('"shares": [[[0', '"shares": [[[7'), "from 0 to 1"),
         (lambda text: "[]", "not a cinnpy result"),
         (lambda text: text.replace('result": 1', 'result": 2'), "newer cinnpy"),
         (lambda text: text.replace('"rows"', '"lines"'), "damaged"),
