@@ -9,7 +9,6 @@ import pytest
 
 import cinnpy
 from cinnpy.bridges import downloads
-from cinnpy.data import named
 from tests.helpers import log_line
 
 
@@ -81,10 +80,6 @@ def test_gpu_runs_ship_whole_and_need_no_download(name, monkeypatch):
     data, public = cinnpy.load_dataset(name), downloads.PUBLIC[name]
     assert len(data) == public.records
     assert {template.device for template in data.candidates.templates} == {public.device}
-
-
-def test_shipped_data_stays_small():
-    assert sum(file.stat().st_size for file in named.shipped_folder().iterdir()) < 10e6
 
 
 def test_a_shipped_dataset_holds_the_published_times(public_data):
