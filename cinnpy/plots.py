@@ -104,6 +104,8 @@ def predicted_seconds(
     evaluation: Evaluation, model: str | None = None, ax: Axes | None = None
 ) -> Axes:
     """Each held-out record's estimated time against its measured one, on log scales."""
+    if not isinstance(evaluation, Evaluation):
+        raise InputError("this plot needs what evaluate returns; a saved result has no records")
     name = model or next(iter(evaluation.estimates), "")
     if name not in evaluation.estimates:
         raise InputError(f"choose a model that estimates seconds: {list(evaluation.estimates)}")
@@ -258,6 +260,8 @@ def replay_curves(result: Replay, ax: Axes | None = None) -> Axes:
 
     Tasks differ more than rows do, so bands may overlap where `leads` shows a clear lead.
     """
+    if not isinstance(result, Replay):
+        raise InputError(f"this plot needs a Replay, and not a {type(result).__name__}")
     ax = _axes(ax)
     for row in result.shares:
         _draw_curve(ax, row, result.curve(row))

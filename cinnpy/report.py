@@ -108,6 +108,7 @@ def _provenance(result: Replay | Scorecard) -> str:
     """Return a column of facts for each file that the result is from."""
     columns = [
         {"file": each.get("file", ""), **each["data"], "held out": each["hold_out"]}
+        | {"also trained on": (each.get("train") or {}).get("digest")}
         | each["versions"]
         for each in result.about.get("files", [result.about])
     ]

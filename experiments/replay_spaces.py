@@ -35,6 +35,12 @@ class BlindToFeatures(cinnpy.FeatureModel):
         return np.zeros((len(candidates), 1))
 
 
+class OnlyTheFormula(cinnpy.FeatureModel):
+    """It passes for fitted, so the search takes the formula for its first guess."""
+
+    fitted = True
+
+
 class NoFeedback:
     """The model's favourites, whatever the results are."""
 
@@ -94,7 +100,7 @@ def ablation(options):
     results = [
         run(model=models, hold_out="kernel"),
         run(model={"no logs of TVM": "xgboost"}, hold_out="kernel", train=[]),
-        run(model={"the formula as the guess": cinnpy.FeatureModel()}),
+        run(model={"the formula as the guess": OnlyTheFormula}),
     ]
     with mock.patch.object(first_guess, "FORMULA_SHARE", 0):
         results.append(run(model={"no formula in the guess": "xgboost"}, hold_out="kernel"))

@@ -218,9 +218,9 @@ def report(
     writable(output, REPORT_FILE, [*(data or ()), *(model or ()), folds])
     asks_to_evaluate = evaluate or folds or model or features
     saved = [name for name in data or () if _result_file().recognises(Path(name))]
-    if saved and (asks_to_evaluate or saved != data):
-        raise cinnpy.InputError(f"{saved[0]} is a saved result, which goes with other results only")
-    subject: Any = cinnpy.load_result(*saved) if saved else load(data)
+    if saved and asks_to_evaluate:
+        raise cinnpy.InputError(f"{saved[0]} is a saved result, and cannot be evaluated again")
+    subject: Any = cinnpy.load_result(*data) if data and saved else load(data)
     if asks_to_evaluate:
         subject = cinnpy.evaluate(
             subject,

@@ -20,8 +20,8 @@ def load_result(*paths: str | Path) -> Replay | Scorecard:
     They must be of the same measurements and tasks. Rows that share a name get their file's too,
     and if the files held different things out, the rows say what.
     """
-    if not paths:
-        raise InputError("load_result needs a file")
+    if not paths or not all(isinstance(path, str | Path) for path in paths):
+        raise InputError("load_result takes one or more files, each as an argument of its own")
     results = [_load(path) for path in paths]
     first = results[0]
     for path, other in zip(paths, results, strict=True):
@@ -54,7 +54,13 @@ def load_result(*paths: str | Path) -> Replay | Scorecard:
         for name, value in first.about.items()
     }
     files = [{"file": Path(p).name, **each.about} for p, each in zip(paths, results, strict=True)]
-    return type(first).joined(parts, about | {"data": first.about["data"], "files": files})
+    caveats = dict.fromkeys(each.about.get("caveat") for each in results)
+    about |= {
+        "data": first.about["data"],
+        "files": files,
+        "caveat": "; ".join(filter(None, caveats)),
+    }
+    return type(first).joined(parts, about)
 
 
 def _load(path: str | Path) -> Any:

@@ -20,7 +20,7 @@ from cinnpy.models.formula import ESTIMATE, Formula
 from cinnpy.models.novelty import device_of
 from cinnpy.models.registry import default_model
 from cinnpy.space import Candidate
-from cinnpy.space.described import sketch_of, table_of
+from cinnpy.space.described import is_blank_description, sketch_of, table_of
 
 SHOWN_FEATURES = 10
 WIDEST = 64  # Of a definition, in a terminal.
@@ -113,6 +113,8 @@ def explain(
     It is the pretrained model unless another is given. The features are those of each program's
     slowest kernel, and the row `kernels` has the effect of its others.
     """
+    if blank := [each for each in (a, b) if is_blank_description(each.template)]:
+        raise InputError(f"{blank[0]} could not be described, so its features say nothing")
     chosen = default_model(a.sketch.target) if model is None else get_model(model)
     if not isinstance(chosen, FeatureModel) or chosen.learner is None:
         raise InputError("explaining needs a fitted FeatureModel that learned time")

@@ -55,8 +55,8 @@ class Job:
 
     @cached_property
     def key(self) -> str:
-        """Equal for jobs that try the same. A user's code is known only by its row's name."""
-        code = self.row.recipe or f"the row {self.row.name}"
+        """Equal for jobs that try the same. A user's code is known only by its names."""
+        code = self.row.recipe or self.row.names
         numbers = repr((self.trials, self.seeds, self.settings))
         return key_of(search_code_digest(), code, self.inputs, numbers)
 

@@ -2,7 +2,6 @@
 
 import copy
 import tempfile
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -16,7 +15,7 @@ from cinnpy.errors import InputError
 from cinnpy.evaluation.measured_task import MeasuredTask
 from cinnpy.evaluation.metrics import COLD_RECORDS
 from cinnpy.evaluation.provenance import records_digest, search_code_digest
-from cinnpy.evaluation.replay_rows import recipe_of
+from cinnpy.evaluation.replay_rows import Row, recipe_of
 from cinnpy.evaluation.scoring import blank_of, refuse_leak, train
 from cinnpy.evaluation.splits import assign_folds, groups_of, measuring_order, rows_by_task
 from cinnpy.evaluation.untrained import is_model
@@ -49,16 +48,17 @@ class AsTheyAre:
         """Return a digest of the data that the task's model learns from."""
         return records_digest(self.priors)
 
-    def check(self, models: Sequence[Any]) -> None:
-        """Warn of a model that has already seen some of the tasks."""
-        for given in models:
-            seen = [name for name, task in self._tasks.items() if self._has_seen(given, task)]
+    def caveats(self, rows: Sequence[Row]) -> list[str]:
+        """Say which rows' models have already seen some of the tasks."""
+        found = []
+        for row in rows:
+            seen = [name for name, task in self._tasks.items() if self._has_seen(row.model, task)]
             if seen:
-                warnings.warn(
-                    f"the model was trained on {len(seen)} of the {len(self._tasks)} tasks, "
-                    f"such as {seen[0]}, so its row says little about new ones; give hold_out",
-                    stacklevel=3,
+                found.append(
+                    f"the model of {row.name} was trained on {len(seen)} of the "
+                    f"{len(self._tasks)} tasks, so it says little about new ones"
                 )
+        return found
 
     def _has_seen(self, given: Any, task: MeasuredTask) -> bool:
         known = set(self.priors.tasks)
@@ -103,6 +103,9 @@ class HeldOut:
         report: Callable[[str], object],
     ) -> None:
         self._tasks, self._report = tasks, report
+        has_programs = all(task.has_programs for task in tasks.values())
+        if has_programs and default_features(more.candidates) == KNOBS:
+            raise InputError("train holds a table with no description, which has no features")
         data = Dataset.concat([*(task.data for task in tasks.values()), more])
         data = thinned(data, MOST_TRAINING_RECORDS)
         self._data = Dataset(WithFeatures.whole(data.candidates), data.table)
@@ -128,12 +131,13 @@ class HeldOut:
         """Return a digest of the data that the task's model learns from."""
         return self._digests[self.folds[task]]
 
-    def check(self, models: Sequence[Any]) -> None:
-        """Refuse a model that cannot be built anew, or that knows the tasks without training."""
-        for given in models:
+    def caveats(self, rows: Sequence[Row]) -> list[str]:
+        """There are none: a model that knows the tasks without training is refused."""
+        for row in rows:
             tested = [task.data for task in self._tasks.values()]
             some = [data[:: -(-len(data) * len(tested) // RECORDS_FOR_LEAK)] for data in tested]
-            refuse_leak(self._with_features(given), Dataset.concat(some))
+            refuse_leak(self._with_features(row.model), Dataset.concat(some))
+        return []
 
     def start(self, given: Any, task: str) -> NewModel:
         """Return the maker of this task's models, which are copies of its fold's."""

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from cinnpy.errors import InputError
 from cinnpy.evaluation.entrants import named_models
 from cinnpy.evaluation.scorecard import RANDOM
 from cinnpy.evaluation.scoring import settings_of
+from cinnpy.evaluation.untrained import is_model
 from cinnpy.features.sets import BUILT_IN, feature_names
 from cinnpy.ir.serial import unique_name
 from cinnpy.models import FeatureModel
@@ -29,6 +31,11 @@ class Row:
     @property
     def uses_a_model(self) -> bool:
         return _uses_a_model(self.strategy)
+
+    @property
+    def names(self) -> str:
+        """What the row, its model and its strategy are called."""
+        return repr([self.name, *named_models([self.model]), name_of(self.strategy)])
 
     @property
     def recipe(self) -> str | None:
@@ -60,9 +67,12 @@ def rows_of(model: Any, strategy: Strategies, is_trained: bool) -> list[Row]:
 
     A strategy that needs no model has one row, whatever the models are.
     """
-    if model is None and is_trained:
-        model = "xgboost"
-    models = {"": None} if model is None else named_models(model)
+    default = "xgboost" if is_trained else None
+    given = {default or "": None} if model is None else named_models(model)
+    models = {str(name): default if each is None else each for name, each in given.items()}
+    for name, each in models.items():
+        if not (each is None or isinstance(each, str | Path) or is_model(each) or callable(each)):
+            raise InputError(f"{name} is not a model: it has no predict(candidates)")
     strategies = _named_strategies(strategy)
     if not models or not strategies:
         raise InputError("a replay needs a model and a strategy, and one of the lists is empty")
@@ -74,18 +84,18 @@ def rows_of(model: Any, strategy: Strategies, is_trained: bool) -> list[Row]:
         if label in unguided:
             rows[label] = Row(label, None, each)
             continue
-        for model_name, given in models.items():
+        for model_name, chosen in models.items():
             name = label
             if is_by_model:
                 name = model_name if len(guided) == 1 else f"{model_name}, {label}"
             name = unique_name(f"{name} model" if name == RANDOM else name, [*rows, *unguided])
-            rows[name] = Row(name, given, each)
+            rows[name] = Row(name, chosen, each)
     return list(rows.values())
 
 
 def _named_strategies(given: Strategies) -> dict[str, str | Strategy]:
     if isinstance(given, Mapping):
-        named = dict(given)
+        named = {str(name): each for name, each in given.items()}
     else:
         listed: Any = given if isinstance(given, list | tuple) else [given]
         named = {}

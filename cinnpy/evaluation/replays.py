@@ -89,9 +89,11 @@ def replay(
     report = report or (_to_stderr if len(tasks) > 1 else lambda text: None)
     rows = rows_of(model, strategy, is_trained=hold_out is not None)
     models = HeldOut(tasks, more, hold_out, report) if hold_out else AsTheyAre(tasks, earlier)
-    models.check([row.model for row in rows if row.uses_a_model])
-    if logs := [name for name, task in tasks.items() if task.is_a_log]:
-        warnings.warn(f"in {len(logs)} of {len(tasks)} tasks, {FLATTERED}", stacklevel=2)
+    caveats = models.caveats([row for row in rows if row.uses_a_model])
+    if logs := sum(task.is_a_log for task in tasks.values()):
+        caveats.append(f"in {logs} of {len(tasks)} tasks, {FLATTERED}")
+    for caveat in caveats:
+        warnings.warn(caveat, stacklevel=2)
 
     seeds_of = {name: _seeds(task, seeds) for name, task in tasks.items()}
     inputs = {
@@ -123,10 +125,11 @@ def replay(
     about = provenance(dataset) | {
         "hold_out": hold_out,
         "train": provenance(more)["data"] if len(more) else None,
+        "priors": provenance(earlier)["data"] if len(earlier) else None,
         "folds": models.folds,
         "seeds": seeds_of,
         "settings": settings and asdict(settings),
-        "caveat": FLATTERED if logs else "",
+        "caveat": "; ".join(caveats),
     }
     random = np.array([task.random_shares(counts) for task in tasks.values()])
     return Replay(list(tasks), found, picks, counts, random, about)

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from cinnpy.errors import InputError
 from cinnpy.files import (
     JSON_COST,
@@ -26,7 +28,9 @@ RESULT_FILE = FileKind("result", lambda path: bool(START.search(start_of(path)))
 
 def write_result(path: str | Path, kind: str, content: Mapping[str, Any]) -> None:
     """Write a result. It holds no date and no path, so equal runs give equal files."""
-    text = json.dumps({MARK: FORMAT, "kind": kind, **content}, allow_nan=False)
+    text = json.dumps(
+        {MARK: FORMAT, "kind": kind, **content}, allow_nan=False, default=np.generic.item
+    )
     write_files(RESULT_FILE, {path: f"{text}\n".encode()})
 
 

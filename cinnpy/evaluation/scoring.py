@@ -22,6 +22,7 @@ from cinnpy.features.extraction import FEATURE_CODE, kernels_of
 from cinnpy.models import FeatureModel, get_model
 from cinnpy.models.formula import Formula
 from cinnpy.models.protocol import EstimatesSeconds, Trainable, checked_numbers, checked_scores
+from cinnpy.models.registry import is_estimator
 
 TRAINING_CODE = (*FEATURE_CODE, "data", "models", "evaluation")
 TOO_GOOD = 0.98  # A pairwise accuracy that nothing reaches on measured times unless it knows them.
@@ -86,7 +87,8 @@ def blank_of(original: Any, seed: int) -> Any:
             "the function returns the same model each time, which would remember the other folds; "
             "let it make a new one"
         )
-    return model if isinstance(model, Trainable) and is_model(model) else get_model(model)
+    is_whole = isinstance(model, Trainable) and is_model(model) and not is_estimator(model)
+    return model if is_whole else get_model(model)
 
 
 def _map_in_threads(function: Callable[[int], np.ndarray], items: range) -> list[np.ndarray]:

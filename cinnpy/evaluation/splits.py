@@ -14,7 +14,9 @@ from cinnpy.data.named import shipped_folder
 from cinnpy.errors import InputError
 from cinnpy.evaluation.metrics import COLD_RECORDS
 from cinnpy.files import COMPRESSORS
-from cinnpy.space.template import row_keys
+from cinnpy.models.novelty import device_of, operator_kind
+from cinnpy.space import Sketch
+from cinnpy.space.template import Template, row_keys
 from cinnpy.tabular.reader import Row, UserTable, read_table
 
 Folds = int | str | Path | Sequence[int] | np.ndarray
@@ -54,18 +56,26 @@ def cold_records(data: Dataset) -> np.ndarray:
 
 
 def groups_of(data: Dataset, kind: str) -> np.ndarray:
-    """Return each record's workload, family of shapes, operator or device, as text."""
+    """Return each record's workload, family of shapes, kernel, operator or device, as text."""
     if kind not in HOLD_OUTS:
         raise InputError(f"hold out by {', '.join(HOLD_OUTS)}, and not by {kind!r}")
     if kind == "workload":
         return data.workloads
-    if kind == "kernel":  # Of a table, as an operator is of our own programs: its name before ":".
-        return groups_of(data, "operator")
+    if kind in ("kernel", "device"):
+        label = _kernel_of if kind == "kernel" else device_of
+        return np.array(list(map(label, data.candidates.templates)), object)[data.candidates.which]
     if kind == "family":
         # One workload may go by two names, and must still be in one family.
         names = data.to_frame()["workload"].astype(str).groupby(data.workloads).transform("min")
         return names.map(families(sorted(set(names)))).to_numpy(object)
     return data.to_frame()[kind].to_numpy(object)
+
+
+def _kernel_of(template: Template) -> str:
+    """A program's name would not do, since "matmul", "linear" and "Gemm" are one kernel."""
+    if isinstance(template, Sketch):
+        return operator_kind(template.workload)
+    return template.name.partition(":")[0]
 
 
 def families(names: list[str]) -> dict[str, str]:

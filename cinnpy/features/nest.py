@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from cinnpy.errors import InputError
 from cinnpy.features.walk import LoopRecord, Walk
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.visitor import find
@@ -106,6 +107,8 @@ def loop_nest(candidate: Candidate) -> LoopNest:
     >>> "threadIdx.x" in repr(nest)
     True
     """
+    if not isinstance(candidate, Candidate):
+        raise InputError(f"loop_nest takes a Candidate, and not a {type(candidate).__name__}")
     walk = Walk(candidate.sketch, Candidates.of(candidate.description).values)
     lines = []
     for kernel in walk.kernels:

@@ -37,6 +37,7 @@ from cinnpy.models.histories import TaskHistory
 from cinnpy.models.learner import Learner
 from cinnpy.models.online import OnlineCorrection
 from cinnpy.space import Candidate, Candidates
+from cinnpy.space.described import is_blank_description
 
 AnyCandidates = Iterable[Candidate] | Any  # Candidates, a list of them, or a dataset.
 
@@ -88,7 +89,7 @@ class FeatureModel:
 
     def fit(self, dataset: Dataset | str | Path) -> Self:
         """Train the learner on a dataset's records, and forget all that was learned before."""
-        data = load_dataset(dataset).own  # Without the times of vendors' libraries.
+        data = _training_records(dataset)
         kernels = kernels_of(data)
         features, formula = self.frame(kernels.each), Formula.of(kernels.each)
         examples = Examples.of(formula.baseline, kernels, data.seconds, data.tasks)
@@ -201,7 +202,7 @@ class FeatureModel:
         """Continue training for a dataset's devices, and for no other. It drops all updates."""
         if self.learner is None or not isinstance(self.estimator, XGBoostEstimator):
             raise InputError("fine-tuning needs a fitted XGBoost model, such as pretrained-gpu")
-        data = load_dataset(dataset).own
+        data = _training_records(dataset)
         kernels = kernels_of(data)
         features, formula = self.read_inputs(kernels.each), Formula.of(kernels.each)
         examples = Examples.of(formula.baseline, kernels, data.seconds, data.tasks)
@@ -254,6 +255,13 @@ class FeatureModel:
 def default_features(candidates: Candidates) -> str:
     """Return the name of the feature set that all of these candidates have."""
     return KNOBS if any(each.features == KNOBS for each in candidates.templates) else "full"
+
+
+def _training_records(dataset: Dataset | str | Path) -> Dataset:
+    """Leave out vendors' times, and the configs whose description failed and so says nothing."""
+    data = load_dataset(dataset).own
+    is_blank = np.array([is_blank_description(each) for each in data.candidates.templates], bool)
+    return data[~is_blank[data.candidates.which]] if is_blank.any() else data
 
 
 def _varies(column: pd.Series) -> bool:

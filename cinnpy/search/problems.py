@@ -116,7 +116,7 @@ class KnobProblem:
         self.baselines: Mapping[str, Candidate] = {}
 
     def model_from(self, given: CostModel | None) -> CostModel:
-        """A description leaves much out. So a model of features only gives the first estimate,
+        """A description leaves much out. So a fitted model only gives the first estimate,
         and the model of the knobs learns from the results how far to trust it."""
         if given is not None and not (self.space.is_described and _reads_programs(given)):
             return given
@@ -144,4 +144,5 @@ class KnobProblem:
 
 
 def _reads_programs(model: CostModel) -> bool:
-    return isinstance(model, FeatureModel) and model.features != KNOBS
+    """One that was never fitted has no guess to give, and must hear of the results itself."""
+    return isinstance(model, FeatureModel) and model.fitted and model.features != KNOBS

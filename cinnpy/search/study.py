@@ -47,6 +47,8 @@ class Study:
     ) -> None:
         if isinstance(seed, str | float) or (isinstance(seed, int | np.integer) and seed < 0):
             raise InputError(f"the seed must be an integer, 0 or more, not {seed!r}")
+        if not isinstance(settings, SearchSettings | None):
+            raise InputError(f"settings must be a SearchSettings, not {settings!r}")
         self.problem = problem
         self.task = problem.task
         self.space = problem.space

@@ -97,3 +97,8 @@ def table_of(template: Template) -> Table | None:
     """Return the table whose configs a template holds. A sketch has none."""
     found = template.table if isinstance(template, DescribedTable) else template
     return found if isinstance(found, Table) else None
+
+
+def is_blank_description(template: Template) -> bool:
+    """Return whether a table's configs have only the plain loops, as after a failed `describe`."""
+    return isinstance(template, DescribedTable) and not template.sketch.schedule.trace

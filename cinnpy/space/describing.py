@@ -17,6 +17,7 @@ from cinnpy.space.sketch import Sketch
 Describe = Callable[[dict[str, Any]], Candidate]
 Describer = Callable[[Candidates], Candidates]  # From plain configs to described ones.
 
+NO_ITERATIONS = "the description of {} has a loop of no iterations"
 REMEMBERED = 1 << 17
 MANY_SKETCHES = 64  # Each sketch is walked on its own, so a search with more of them crawls.
 
@@ -62,8 +63,7 @@ class Description:
             sketch = found[rows[0]].sketch
             has_loops = sketch.has_loops(values)
             for row in rows[~has_loops].tolist():
-                cause = f"the description of {configs[row].knobs} has a loop of no iterations"
-                found[row] = self._given_up(cause)
+                found[row] = self._given_up(NO_ITERATIONS.format(configs[row].knobs))
             self._check(configs[rows[has_loops]], sketch, values[has_loops])
         return joined(configs, Candidates.of(found))
 
@@ -71,7 +71,10 @@ class Description:
         errors = []
         for config in examples:
             try:
-                return self._candidate(config)
+                found = self._candidate(config)
+                if not found.sketch.has_loops(np.array([found.values], int))[0]:
+                    raise InputError(NO_ITERATIONS.format(config))
+                return found
             except InputError as error:
                 errors.append(error)
         raise errors[0] if errors else InputError("there is no config to describe")

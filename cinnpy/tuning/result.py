@@ -20,6 +20,7 @@ from cinnpy.models.protocol import EstimatesSeconds
 from cinnpy.search.final import latest_baselines
 from cinnpy.search.study import Study
 from cinnpy.space import Candidate, Candidates, SearchSpace
+from cinnpy.space.described import table_of
 from cinnpy.tuning.caution import CautiousModel
 
 UNTRIED = ("predicted", "borrowed", "unmeasured")
@@ -82,6 +83,8 @@ class TuneResult:
     @property
     def kernel(self) -> Kernel:
         """The best candidate as a function of arrays."""
+        if table_of(self.candidate.template):
+            raise InputError(f"{self.candidate.template.name} is your own kernel; see its config")
         return self.best.kernel or Kernel(self.candidate)
 
     @property

@@ -225,5 +225,8 @@ def test_two_replays_are_saved_and_reported_side_by_side(run):
     assert "mine (workload unseen)" in Path("both.html").read_text()
     run("replay cpu-matmul-space --trials 1 --seeds 1 --strategy climb -o c.json")
     assert "different data" in run("report a.json c.json -o both.html", 1).err
-    assert "goes with other results" in run("report a.json spaces.parquet -o both.html", 1).err
+    assert (
+        "spaces.parquet cannot be read as a result"
+        in run("report a.json spaces.parquet -o both.html", 1).err
+    )
     assert "would be lost" in run(f"{common} -o mine.py", 1).err

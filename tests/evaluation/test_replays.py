@@ -1,12 +1,15 @@
 import copy
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.tree import DecisionTreeRegressor
 
 import cinnpy
 from cinnpy.evaluation import replay_jobs
+from cinnpy.space.describing import joined
 from tests.helpers import FEW_TREES, Memoriser
 
 
@@ -207,3 +210,46 @@ def test_a_users_own_row_resumes_from_a_checkpoint(filters, tmp_path):
     assert [line[:10] for line in lines] == ["resuming f", "searched 3"]
     assert not options["checkpoint"].exists()
     assert resumed.tried == cinnpy.replay(filters, **options).tried
+
+
+def test_a_checkpoint_is_not_taken_for_another_models(filters, tmp_path):
+    class Other(Memoriser):
+        pass
+
+    def stop(line):
+        raise KeyboardInterrupt
+
+    options = {"trials": 1, "seeds": 1, "checkpoint": tmp_path / "so-far"}
+    with pytest.raises(KeyboardInterrupt):
+        cinnpy.replay(filters, model=Memoriser, report=stop, **options)
+    cinnpy.replay(filters, model=Other, report=(lines := []).append, **options)
+    assert sum(line.startswith("searched") for line in lines) == 3
+
+
+def test_a_device_or_a_kernel_is_held_out_under_any_name(filters):
+    a100 = filters[filters.tasks == filters.tasks[0]]
+    configs = a100.candidates.configs
+    renamed = cinnpy.Candidates.from_matrix(
+        replace(configs[0].table, device="mine"), configs.values
+    )
+    mine = cinnpy.Dataset(joined(renamed, a100.candidates.descriptions), a100.table)
+    with pytest.raises(cinnpy.InputError, match="leaves nothing"):
+        cinnpy.replay(mine, hold_out="device", train=a100)
+    layers = cinnpy.load_dataset("cpu-layers")
+    products = layers[layers.to_frame()["operator"].eq("Gemm").to_numpy()]
+    with pytest.raises(cinnpy.InputError, match="leaves nothing"):
+        cinnpy.replay(cinnpy.load_dataset("cpu-spaces")[:50], hold_out="kernel", train=products)
+    with pytest.raises(cinnpy.InputError, match="no description"):
+        cinnpy.replay(filters, hold_out="device", train=cinnpy.Dataset(configs, a100.table))
+
+
+def test_a_saved_result_keeps_the_caveat_of_a_model_that_has_seen_its_tasks(filters, tmp_path):
+    with pytest.warns(UserWarning, match="trained on 3 of the 3"):
+        settings = cinnpy.SearchSettings(batch=np.int64(1))
+        cinnpy.replay(filters, 1, 1, settings=settings).save(tmp_path / "a.json")
+    cinnpy.replay(filters, 1, 1, model=DecisionTreeRegressor, hold_out="device").save(
+        tmp_path / "b.json"
+    )
+    assert (
+        "was trained on 3" in cinnpy.load_result(tmp_path / "b.json", tmp_path / "a.json").caption
+    )

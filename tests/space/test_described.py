@@ -74,6 +74,7 @@ def test_a_database_carries_on_once_its_space_is_described(tmp_path):
         (lambda config: sketch(), "must return Candidate"),
         (lambda config: Candidate(sketch(), {"threads": 1}), "the knob lanes has no value"),
         (lambda config: Candidate(sketch(), (1.5, 1)), "whole numbers"),
+        (lambda config: like(config | {"threads": 0}), "no iterations"),
         (lambda config: Candidate(sketch("cpu"), config), "is no program"),
         ("relu", "must be a function"),
     ],
@@ -143,3 +144,20 @@ def test_a_first_guess_that_is_the_wrong_way_round_is_soon_given_up():
             lambda c: 1 if shapes[int(c["name"][1:])][0] < 32 else 9, described, 6, seed=seed
         )
         assert result.seconds == 1
+
+
+def test_a_result_does_not_pass_our_kernel_off_as_the_users():
+    with pytest.raises(cinnpy.InputError, match="your own kernel"):
+        _ = cinnpy.tune_function(made_up_seconds, space(), 1).source
+
+
+def test_an_untrained_model_learns_from_the_results_itself():
+    cinnpy.tune_function(made_up_seconds, space(), 3, model=(model := cinnpy.FeatureModel()))
+    assert [len(history.times) for history in model.histories.values()] == [3]
+
+
+def test_configs_whose_description_failed_train_nothing():
+    with pytest.warns(UserWarning, match="describe failed"):
+        partly = space(lambda config: like(config) if config["lanes"] < 4 else 1 / 0)
+        data = cinnpy.tune_function(made_up_seconds, partly, 54, strategy="random").history
+    assert cinnpy.FeatureModel(perceptrons=0).fit(data).card["records"] == 36
