@@ -14,6 +14,6 @@ def test_a_replay_tries_each_source_once_and_ends_when_none_is_left(strategy):
 
 
 def test_no_live_trial_repeats_a_source():
-    result = cinnpy.tune("matmul:m=4,n=16,k=4", trials=12, timing=QUICK, model="analytical")
+    result = cinnpy.tune("relu:shape=64", trials=12, timing=QUICK, model="analytical")
     trials = result.history[result.history.column("purpose") == "trial"]
     assert len(set(trials.column("source_hash"))) == len(trials) == 12

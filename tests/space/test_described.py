@@ -141,7 +141,7 @@ def test_a_first_guess_that_is_the_wrong_way_round_is_soon_given_up():
     described = space(lambda c: Candidate(sketch(), shapes[int(c["name"][1:])]), knobs)
     for seed in range(3):
         result = cinnpy.tune_function(
-            lambda c: 1 if shapes[int(c["name"][1:])][0] < 32 else 9, described, 6, seed=seed
+            lambda c: 1 if shapes[int(c["name"][1:])][0] < 32 else 9, described, 3, seed=seed
         )
         assert result.seconds == 1
 
