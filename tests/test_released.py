@@ -111,3 +111,19 @@ assert cinnpy.emulate(cinnpy.tune("relu:shape=64", "h100", trials=0).candidate) 
         env={**os.environ, "PYTHONPATH": str(tmp_path / "site")},
         check=True,
     )
+
+
+@pytest.mark.parametrize("name", ["runs.db", "dataset.parquet"])
+def test_stored_described_records_and_results_open_whole(name, tmp_path):
+    """The records are times of NumPy's `maximum`, on as many cells as a config's block has."""
+    folder = shutil.copytree(ROOT / "tests" / "fixtures" / "described-v1", tmp_path / "copy")
+    expected, data = (
+        json.loads((folder / "expected.json").read_text()),
+        cinnpy.load_dataset(folder / name),
+    )
+    assert [each.knobs for each in data.candidates] == expected["configs"]
+    assert data.seconds.tolist() == expected["seconds"]
+    threads = [config["threads"] for config in expected["configs"]]
+    assert cinnpy.extract_features(data)["threads_per_block"].tolist() == threads
+    replayed = cinnpy.load_result(folder / "replay.json")
+    assert replayed.share_of_optimum == pytest.approx(expected["share_of_optimum"])

@@ -171,7 +171,7 @@ class _MeasuredConfigs(KnobProblem):
         return _FromStore(model, self._task) if is_as_given else model
 
     def guess_from(self, model: CostModel | None) -> FirstGuess:
-        """One walk of the whole space serves every seed, and costs less than their many walks."""
+        """Return the first guess, worked out once for the whole space and shared by every seed."""
         if self._guess is None:
             self._guess = super().guess_from(model)
             for start in range(0, len(self._task.data), CHUNK):

@@ -132,7 +132,7 @@ class HeldOut:
         return self._digests[self.folds[task]]
 
     def caveats(self, rows: Sequence[Row]) -> list[str]:
-        """There are none: a model that knows the tasks without training is refused."""
+        """Refuse a model that knows the tasks without training, so that no caveat is left."""
         for row in rows:
             tested = [task.data for task in self._tasks.values()]
             some = [data[:: -(-len(data) * len(tested) // RECORDS_FOR_LEAK)] for data in tested]

@@ -22,7 +22,7 @@ INTERVAL = (0.025, 0.975)
 
 
 def random_counts(trials: int, most: int) -> np.ndarray:
-    """Return the counts of trials at which random search is worked out: each, and then fewer."""
+    """Return 1 to `trials`, then log-spaced counts up to `most`, to work out random search at."""
     later = np.geomspace(trials, most, int(COUNTS_PER_DOUBLING * np.log2(most / trials)) + 2)
     return np.union1d(np.arange(1, trials + 1), later.round().astype(int))
 
@@ -44,7 +44,7 @@ class Replay:
 
     @cached_property
     def shares(self) -> dict[str, np.ndarray]:
-        """For each row, an array of tasks x seeds x trials."""
+        """Each row's share of the optimum so far, as an array of tasks x seeds x trials."""
         shape = next(iter(self.found.values())).shape
         return {
             **self.found,
@@ -53,7 +53,7 @@ class Replay:
 
     @property
     def milestones(self) -> list[int]:
-        """The trials that its tables show: 1, 8, 32 and the last."""
+        """The counts of trials at which tables show the results: 1, 8, 32 and the last."""
         last = self.shares[RANDOM].shape[2]
         return [*(trial for trial in MILESTONES if trial < last), last]
 
@@ -85,12 +85,12 @@ class Replay:
 
     @property
     def means(self) -> pd.DataFrame:
-        """Each row's mean share at each milestone."""
+        """Each row's mean share of the optimum after 1, 8, 32 and all trials."""
         return self.by_task.groupby("row", sort=False).mean()
 
     @property
     def by_task(self) -> pd.DataFrame:
-        """Each row's mean share in each task, at each milestone."""
+        """Each row's share of the optimum in each task after 1, 8, 32 and all trials."""
         columns = pd.Index(self.milestones, name="trial")
         tables = {
             row: pd.DataFrame(shares.mean(axis=1)[:, columns - 1], list(self.tasks), columns)
@@ -100,7 +100,7 @@ class Replay:
 
     @property
     def worth(self) -> pd.DataFrame:
-        """The random trials that are expected to reach each of the `means`; 0 if one is enough."""
+        """How many random trials each of the `means` is worth; 0 if it is worse than one trial."""
         expected, firsts = np.unique(self.random_shares.mean(axis=0).round(12), return_index=True)
         counts = self.random_counts[firsts]
         means = self.means
@@ -140,22 +140,22 @@ class Replay:
 
     @property
     def by_strategy(self) -> dict[str, np.ndarray]:
-        """For each row, seeds x trials of shares, as means over the tasks."""
+        """The share of the optimum, averaged over tasks: an array of seeds x trials by row name."""
         return {row: shares.mean(axis=0) for row, shares in self.shares.items()}
 
     @property
     def curves(self) -> np.ndarray:
-        """The first row's seeds x trials of shares, as means over the tasks."""
+        """The first row's share of the optimum, averaged over tasks, as seeds x trials."""
         return next(iter(self.found.values())).mean(axis=0)
 
     @property
     def random_curves(self) -> np.ndarray:
-        """The same for random search. It is an expectation, so all seeds have one curve."""
+        """Random search's expected share of the optimum, as seeds x trials. All seeds are alike."""
         return self.by_strategy[RANDOM]
 
     @property
     def picks(self) -> list[list[int]]:
-        """For each seed, the data's records that the first row tried in the first task."""
+        """For each seed, the dataset positions that the first search tried in the first task."""
         return next(iter(self.tried.values()))[0]
 
     @property

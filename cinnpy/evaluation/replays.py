@@ -162,7 +162,8 @@ def _count(name: str, given: int | None, usual: int) -> int:
 
 
 def _seeds(task: MeasuredTask, count: int) -> list[int]:
-    """Tasks often share a space. With equal seeds, one lucky draw would be counted in them all."""
+    """Return seeds that are this task's own."""
+    # Tasks often share a space. With equal seeds, one lucky draw would be counted in them all.
     first = int(key_of(task_of(task.data.candidates[0].template))[:7], 16)
     return list(range(first, first + count))
 

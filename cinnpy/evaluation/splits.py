@@ -72,7 +72,8 @@ def groups_of(data: Dataset, kind: str) -> np.ndarray:
 
 
 def _kernel_of(template: Template) -> str:
-    """A program's name would not do, since "matmul", "linear" and "Gemm" are one kernel."""
+    """Return a program's kind of operator, or a table's name up to its first colon."""
+    # A program's name would not do, since "matmul", "linear" and "Gemm" are one kernel.
     if isinstance(template, Sketch):
         return operator_kind(template.workload)
     return template.name.partition(":")[0]

@@ -116,8 +116,8 @@ class KnobProblem:
         self.baselines: Mapping[str, Candidate] = {}
 
     def model_from(self, given: CostModel | None) -> CostModel:
-        """A description leaves much out. So a fitted model only gives the first estimate,
-        and the model of the knobs learns from the results how far to trust it."""
+        """Return the model of the knobs, or the given model if that cannot be its first guess."""
+        # A description leaves much out, so the results must say how far to trust a fitted model.
         if given is not None and not (self.space.is_described and _reads_programs(given)):
             return given
         guess = self.guess_from(given) if self.space.is_described else None
@@ -144,5 +144,5 @@ class KnobProblem:
 
 
 def _reads_programs(model: CostModel) -> bool:
-    """One that was never fitted has no guess to give, and must hear of the results itself."""
+    """Return whether a model has been fitted to programs' features, and so can give a guess."""
     return isinstance(model, FeatureModel) and model.fitted and model.features != KNOBS

@@ -48,14 +48,14 @@ class Candidate:
 
     @property
     def sketch(self) -> Sketch:
-        """Its template, if that is a program of ours; or else that of its description."""
+        """The candidate's schedule with knobs. For a described config, it is the description's."""
         if sketch := sketch_of(self.template):
             return sketch
         raise InputError(f"{self.template.name} is a table of knobs, which has no program")
 
     @property
     def table(self) -> Table:
-        """The table of knobs that it is a config of."""
+        """The table of knobs that this config belongs to. A program of ours has none."""
         if table := table_of(self.template):
             return table
         raise InputError(f"{self.template.name} is a program of ours, and no table of knobs")

@@ -148,7 +148,7 @@ class Sketch:
 
 
 def _unpickled(kind: type[Sketch], *texts: str) -> Sketch:
-    """A plain function, since Ray cannot pickle a cached method."""
+    """Rebuild a pickled sketch. Ray cannot pickle the cached `from_json` itself."""
     return kind.from_json(*texts)
 
 

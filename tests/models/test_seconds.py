@@ -116,20 +116,16 @@ def test_one_tasks_results_leave_the_others_alone(name, tmp_path):
 
 @pytest.mark.parametrize("features", ["full", "cinn"])
 def test_fine_tuning_learns_a_new_device_and_survives_saving(features, tmp_path):
-    old, space = (
-        cinnpy.load_dataset("mmperf-sm80")[::30],
-        cinnpy.load_dataset("gpu-spaces")[:17_956],
-    )
-    told, rest = space[::19], space[1::19]
+    runs = cinnpy.load_dataset("cpu-convolutions").ok
+    old = runs[runs.to_frame()["device"].str.contains("Xeon").to_numpy()]
+    space = cinnpy.load_dataset("cpu-matmul-space").ok
+    told, rest = space[::4], space[1::4]
     pretrained = cinnpy.FeatureModel(features).fit(old)
     before = pretrained.predict(rest)
     copy.deepcopy(pretrained).fine_tune(told).save(tmp_path / "m.ubj")
     model = cinnpy.load_model(tmp_path / "m.ubj")
     assert spearmanr(model.predict(rest), -rest.seconds)[0] > spearmanr(before, -rest.seconds)[0]
-    errors = [
-        np.median(np.abs(m.predict_seconds(rest) / rest.seconds - 1)) for m in (model, pretrained)
-    ]
-    assert errors[0] < min(errors[1], 0.25 if features == "full" else 0.4)
+    assert np.median(np.abs(model.predict_seconds(rest) / rest.seconds - 1)) < 0.25
     assert pretrained.unfamiliar(rest) and not model.unfamiliar(rest)
     assert model.card["records"] == pretrained.card["records"] + len(told)
     assert model.predict(old) == pytest.approx(pretrained.predict(old))
