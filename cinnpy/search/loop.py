@@ -5,6 +5,7 @@ import time
 import warnings
 from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from cinnpy.data.purpose import Purpose
 from cinnpy.errors import InputError
 from cinnpy.measure import Measurement
 from cinnpy.measure.runner import Runner
+from cinnpy.search.interrupts import keeping_interrupts
 from cinnpy.search.schedulers import Scheduler, Standing, round_robin
 from cinnpy.search.study import Study
 from cinnpy.space import Candidate
@@ -56,8 +58,10 @@ def spend(
     live, polls = dict(weights), 0
     running: dict[Future, _Batch] = {}  # By the future of its next result.
     threads = ThreadPoolExecutor(runner.batches_at_once) if runner.batches_at_once > 1 else _Here()
-    try:
+    with keeping_interrupts() as raise_dropped_interrupt, ExitStack() as stack:
+        stack.callback(threads.shutdown, wait=False, cancel_futures=True)
         while time.monotonic() < budget.deadline:
+            raise_dropped_interrupt()
             trials = {study: study.trials for study in weights}  # Other processes add to them.
             left = budget.in_all - sum(trials.values()) - sum(b.left for b in running.values())
             busy = [batch.study for batch in running.values()]
@@ -84,8 +88,6 @@ def spend(
                     yield batch.study, record
                     if batch.left and time.monotonic() < budget.deadline:
                         running[threads.submit(next, batch.results)] = batch
-    finally:
-        threads.shutdown(wait=False, cancel_futures=True)
 
 
 def _wait_for_others(study: Study, polls: int) -> None:
