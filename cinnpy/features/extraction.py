@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -64,7 +64,13 @@ def extract_columns(candidates: Iterable[Candidate] | Any, names: Sequence[str])
         matrix = population.store.take(names, population.rows)
     else:
         matrix = _extract(population, names, on_disk=_is_dataset(candidates))
-    return pd.DataFrame(matrix.T, columns=list(names), copy=False)
+    return pd.DataFrame(matrix.T, columns=_header(tuple(names)).copy(), copy=False)
+
+
+@lru_cache(maxsize=64)
+def _header(names: tuple[str, ...]) -> pd.Index:
+    """Keep the column labels, since pandas takes longer to make them than the frame."""
+    return pd.Index(names)
 
 
 def kernels_of(candidates: Iterable[Candidate] | Any) -> Kernels:

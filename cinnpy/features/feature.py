@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from cinnpy.features.walk import Column, Walk
 
@@ -21,7 +22,7 @@ class FeatureSet:
     features: tuple[Feature, ...]
     compute: Callable[[Walk], Mapping[str, Column]]
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         return [feature.name for feature in self.features]
 

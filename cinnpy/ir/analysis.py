@@ -72,7 +72,8 @@ def rebuild(program: ir.Program, kernels: Iterable[ir.Kernel]) -> ir.Program:
     return replace(program, kernels=kernels, temporaries=temporaries)
 
 
-def launch_shape(kernel: ir.Kernel) -> dict[str, ir.Expr]:
+@lru_cache(maxsize=256)
+def launch_shape(kernel: ir.Kernel) -> Mapping[str, ir.Expr]:
     """The extent of each of the six GPU axes."""
     bound = {loop.kind: loop.extent for loop in reversed(find(kernel, ir.For))}
     return {axis: bound.get(axis, ir.ONE) for axis in ir.GPU_AXES}

@@ -152,7 +152,8 @@ class FeatureModel:
         if not self.fitted and not self.histories:
             self.inputs = list(features)
         # A column such as "order=row" is missing if no candidate has that value.
-        missing = [name for name in self.inputs if name not in features and "=" not in name]
+        given = set(features.columns.tolist())
+        missing = [name for name in self.inputs if name not in given and "=" not in name]
         if missing and len(features):
             raise InputError(f"the model needs {', '.join(missing)}, which these candidates lack")
         return features.reindex(columns=self.inputs, fill_value=0.0)
