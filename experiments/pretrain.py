@@ -4,6 +4,7 @@ import argparse
 
 import cinnpy
 from cinnpy.evaluation.replay_models import thinned
+from cinnpy.models.priors import learn_tables
 from cinnpy.models.registry import PRETRAINED
 
 MOST_OF_TASK = 5000  # Records. The GTX 680 alone has as many as all the logs together.
@@ -26,8 +27,9 @@ def main():
     parser.add_argument("kind", choices=list(DATA))
     kind = parser.parse_args().kind
     # CINN's counts see unit loops and dead guards, which differ between Ansor's sketches and ours.
-    data = thinned(cinnpy.load_dataset(DATA[kind]), MOST_OF_TASK)
-    model = cinnpy.FeatureModel("hardware", ESTIMATORS[kind]).fit(data)
+    data = cinnpy.load_dataset(DATA[kind])
+    model = cinnpy.FeatureModel("hardware", ESTIMATORS[kind]).fit(thinned(data, MOST_OF_TASK))
+    model.tables = learn_tables(data)  # Thinning would drop most of a large table's best configs.
     credits = cinnpy.list_datasets().set_index("name").loc[DATA[kind], ["licence", "credit"]]
     model.card |= {
         "data": credits.to_dict("index"),

@@ -41,6 +41,14 @@ class OnlyTheFormula(cinnpy.FeatureModel):
     fitted = True
 
 
+class NoTables(cinnpy.FeatureModel):
+    """It forgets what the knobs did on other devices, and keeps what the features did."""
+
+    def fit(self, dataset):
+        super().fit(dataset).tables.clear()
+        return self
+
+
 class NoFeedback:
     """The model's favourites, whatever the results are."""
 
@@ -89,7 +97,7 @@ def search(options):
 
 
 def ablation(options):
-    """What each part of the default is worth, with the kernel held out."""
+    """What each part of the default is worth, with the kernel held out, and then the device."""
     run = partial(cinnpy.replay, "gpu-spaces", trials=TRIALS, seeds=options.seeds)
     models = {
         "default": "xgboost",
@@ -104,7 +112,11 @@ def ablation(options):
     ]
     with mock.patch.object(first_guess, "FORMULA_SHARE", 0):
         results.append(run(model={"no formula in the guess": "xgboost"}, hold_out="kernel"))
-    both = side_by_side(results)
+    print_leads(side_by_side(results))
+    print_leads(run(model={"default": "xgboost", "no tables": NoTables}, hold_out="device"))
+
+
+def print_leads(both):
     table = both.means.rename(columns="after {}".format)
     leads = both.against("default").xs(8, level="trial")
     table["lead after 8"] = leads.apply("{0.low:+.2f} to {0.high:+.2f}".format, axis=1)

@@ -63,7 +63,7 @@ def gather_axes(kernel: ir.Kernel) -> ir.Stmt:
     axes = {x.var: ir.Var(x.kind) for x in find(kernel, ir.For) if x.kind in ir.GPU_AXES}
     body = rewrite(kernel.body, lambda n: n.body if isinstance(n, ir.For) and n.var in axes else n)
     body = substitute(body, axes)
-    for axis, extent in reversed(launch_shape(kernel).items()):
+    for axis, extent in reversed([*launch_shape(kernel).items()]):
         body = ir.For(axis, extent, axis, body)
     return body
 

@@ -17,7 +17,7 @@ from cinnpy.measure import Measurement
 from cinnpy.measure.runner import Runner
 from cinnpy.models import CostModel
 from cinnpy.models.first_guess import FirstGuess
-from cinnpy.models.knob_model import task_priors
+from cinnpy.models.priors import task_priors
 from cinnpy.models.protocol import HasUncertainty, checked_scores
 from cinnpy.search.loop import Budget, spend
 from cinnpy.search.problems import KnobProblem, Problem, WorkloadProblem

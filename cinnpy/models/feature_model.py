@@ -36,6 +36,7 @@ from cinnpy.models.formula import Formula
 from cinnpy.models.histories import TaskHistory
 from cinnpy.models.learner import Learner
 from cinnpy.models.online import OnlineCorrection
+from cinnpy.models.priors import LearnedTable, learn_tables
 from cinnpy.space import Candidate, Candidates
 from cinnpy.space.described import is_blank_description
 
@@ -72,6 +73,7 @@ class FeatureModel:
 
         self.learner: Learner | None = None
         self.fine_tuned: dict[str, Learner] = {}  # By device. There, it takes the learner's place.
+        self.tables: list[LearnedTable] = []  # For the search of a described kernel that it knows.
         self.inputs = list(self.columns)  # The columns that the learner reads.
         self.card: dict[str, Any] = {}  # The devices, types and operators that it was trained on.
         self.trained_tasks: frozenset[str] = frozenset()
@@ -101,7 +103,7 @@ class FeatureModel:
         self.learner = replace(learner, knows_tensor_cores=bool(formula.on_tensor_cores.any()))
         self.estimator, self.inputs = self.learner.estimator, inputs
         self.card, self.trained_tasks = novelty.card_of(data), frozenset(data.tasks)
-        self.fine_tuned = {}
+        self.fine_tuned, self.tables = {}, learn_tables(data)
         self.forget()
         return self
 

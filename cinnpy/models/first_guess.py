@@ -6,11 +6,13 @@ import numpy as np
 
 from cinnpy.features.extraction import FeatureStore, WithFeatures
 from cinnpy.models.histories import SPEED_POWER
+from cinnpy.models.priors import speeds_elsewhere
 from cinnpy.models.protocol import AnalyticalModel, checked_scores
 from cinnpy.space import Candidates
 
 # The model has learned other kernels' quirks along with the hardware's, and the formula has none.
 FORMULA_SHARE = 0.3
+TABLES_SHARE = 0.7  # If the model was trained on the same kernel, on whatever devices.
 COMPONENTS = 12
 FARTHEST = 5  # In standard deviations. One odd config must not set the scale of the others.
 
@@ -28,6 +30,8 @@ class FirstGuess:
         self._known: dict[int, np.ndarray] = {}  # A search meets the same configs again and again.
         usual = _walked_once(usual)
         self._best = self._log_speeds(usual).max()
+        elsewhere = speeds_elsewhere(model.tables, usual)
+        self._most = 1 if elsewhere is None else max(elsewhere.max(), 1e-3)
         features = np.nan_to_num(model.inputs_of(usual))
         # Features span orders of magnitude, each around a size of its own.
         sizes = np.abs(features)
@@ -51,6 +55,8 @@ class FirstGuess:
         if new := candidates[np.array([key not in self._known for key in keys], bool)]:
             new = _walked_once(new)
             scores = np.exp(SPEED_POWER * (self._log_speeds(new) - self._best))
+            if (elsewhere := speeds_elsewhere(self._model.tables, new)) is not None:
+                scores = (1 - TABLES_SHARE) * scores + TABLES_SHARE * elsewhere / self._most
             places = self._standard(self._model.inputs_of(new)) @ self._axes
             self._known.update(zip(new.keys.tolist(), np.c_[scores, places], strict=True))
         return np.array([self._known[key] for key in keys])

@@ -1,25 +1,18 @@
 """The search's model for tables of knobs, which have no program to take features from."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.stats import rankdata
 
-from cinnpy.data import Dataset
-from cinnpy.errors import InputError
-from cinnpy.features.extraction import extract_features
-from cinnpy.features.sets import KNOBS
-from cinnpy.models.boosting import XGBoostEstimator
 from cinnpy.models.first_guess import FirstGuess
 from cinnpy.models.gaussian_process import GaussianProcess, Hyperparameters, Points, choose_points
 from cinnpy.models.histories import TaskHistory, add_results, speed_scores
+from cinnpy.models.priors import PriorScores
 from cinnpy.space import Candidates, Table
 from cinnpy.space.table import Level, are_numbers
 
-PriorScores = Callable[[Candidates], np.ndarray]  # From elsewhere: 1 for the best, less for others.
 Scorer = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # Rows to scores and their stds.
 
 TRUSTING_TRIALS, TRUSTED_EVERY = 24, 3  # After so many trials, only every third fit uses priors.
@@ -31,10 +24,8 @@ REFIT_GROWTH = 1.2  # Hyperparameters are fitted again once the results have gro
 # For a described space. These were chosen on half of gpu-spaces, where they beat fitted ones.
 GUESSED = Hyperparameters(lengths=1.0, signal=0.2**2, noise=0.035**2, slope=0.67**2)
 KNOB_LENGTH = 1.5  # So a config's knobs count for less than its place by features.
-RANK_SPAN, PRIOR_SPAN = (
-    0.5,
-    0.7,
-)  # From the fastest's score to the slowest's: measured, and guessed.
+# From the fastest config's score to the slowest's: as measured, and as guessed.
+RANK_SPAN, PRIOR_SPAN = 0.5, 0.7
 
 
 class KnobModel:
@@ -199,49 +190,3 @@ def _size_terms(table: Table) -> list[np.ndarray]:
     logarithms = [terms(levels) for levels in table.levels]
     spread = np.sqrt(sum(each.var() for each in logarithms))
     return [each / (spread or 1) for each in logarithms]
-
-
-class TaskPrior:
-    """Scores configs by another task's records: by their speed there, or else by a prediction."""
-
-    def __init__(self, data: Dataset) -> None:
-        self._data = data
-        self._speeds = speed_scores(data.seconds)
-        measured = pd.Series(self._speeds, _config_keys(data.candidates))
-        self._measured = measured[~measured.index.duplicated(keep="last")]
-
-    @cached_property
-    def _frame(self) -> pd.DataFrame:
-        return extract_features(self._data, KNOBS)
-
-    @cached_property
-    def _trees(self) -> XGBoostEstimator:
-        trees = XGBoostEstimator("regression", rounds=150, columns=1, group_size=None)
-        return trees.fit(self._frame, self._speeds)
-
-    def __call__(self, population: Candidates) -> np.ndarray:
-        scores = self._measured.reindex(_config_keys(population)).to_numpy(copy=True)
-        if (missing := np.isnan(scores)).any():
-            frame = extract_features(population[missing], KNOBS)
-            frame = frame.reindex(columns=self._frame.columns, fill_value=0)
-            scores[missing] = self._trees.predict(frame)
-        return scores
-
-
-def task_priors(data: Dataset, table: Table) -> list[PriorScores]:
-    """Return a prior for each of the data's tasks that has the table's knobs, and some time."""
-    configs = data.candidates.configs
-    alike = np.array([set(t.knobs) == set(table.knobs) for t in configs.templates], bool)
-    if len(data) and not alike.any():
-        raise InputError(f"a prior must have the same knobs: {', '.join(sorted(table.knobs))}")
-    data = data[alike[configs.which]]
-    return [TaskPrior(data[data.tasks == task]) for task in dict.fromkeys(data.ok.tasks)]
-
-
-def _config_keys(population: Candidates) -> np.ndarray:
-    keys = np.zeros(len(population), np.uint64)
-    for table, rows, values in population.configs.groups():
-        if not isinstance(table, Table):
-            raise InputError("a table of knobs takes only tables as priors, and not programs")
-        keys[rows] = table.config_keys(values)
-    return keys

@@ -20,6 +20,7 @@ from cinnpy.models.histories import TaskHistory
 from cinnpy.models.label_model import LabelModel
 from cinnpy.models.learner import Learner
 from cinnpy.models.perceptrons import Perceptrons, Scaling
+from cinnpy.models.priors import KnobTrees, LearnedTable
 
 CALIBRATION_KEYS = {"shift": "shift", "level": "task_std", "own": "candidate_std"}
 
@@ -56,6 +57,7 @@ def save_feature_model(model: FeatureModel, path: str | Path) -> None:
             }
             for device, learner in model.fine_tuned.items()
         }
+        about["tables"] = [_table_as_data(table) for table in model.tables]
     if isinstance(model, LabelModel):
         about["knows_tensor_cores"] = model.knows_tensor_cores
     if isinstance(model, LabelModel) and model.seconds_trees:
@@ -85,6 +87,7 @@ def feature_model_from(about: dict[str, Any], estimator: Any, path: str | Path) 
             trees = clone(estimator)
             trees.booster_ = storage.trees_from_text(data["trees"])
             model.fine_tuned[device] = _learner_from(data, trees, model.inputs)
+        model.tables = [_table_from(data) for data in about.get("tables", ())]
     model.forget()
     restore_updates(model, about, len(model.inputs) + 1)
     return model
@@ -156,6 +159,18 @@ def _check_features(about: dict[str, Any], path: str | Path) -> None:
                 f"{path} was trained on version {version} of the feature set {name}, "
                 f"and this is version {SETS[name].version}"
             )
+
+
+def _table_as_data(table: LearnedTable) -> dict[str, Any]:
+    trees = storage.trees_as_text(table.scores.trees.booster_)
+    return {"knobs": table.knobs, "kind": table.kind, "best": table.scores.best, "trees": trees}
+
+
+def _table_from(data: dict[str, Any]) -> LearnedTable:
+    trees, best = XGBoostEstimator(), {name: float(x) for name, x in data["best"].items()}
+    trees.booster_ = storage.trees_from_text(data["trees"])
+    trees.predict(np.zeros((1, len(best))))  # So that a damaged file fails here.
+    return LearnedTable(tuple(map(str, data["knobs"])), str(data["kind"]), KnobTrees(trees, best))
 
 
 def _learner_as_data(learner: Learner) -> dict[str, Any]:

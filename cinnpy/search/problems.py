@@ -13,7 +13,8 @@ from cinnpy.measure.kernel import Kernel, VendorKernel
 from cinnpy.measure.vendors import has_vendor
 from cinnpy.models import CostModel, FeatureModel
 from cinnpy.models.first_guess import FirstGuess
-from cinnpy.models.knob_model import KnobModel, PriorScores
+from cinnpy.models.knob_model import KnobModel
+from cinnpy.models.priors import PriorScores
 from cinnpy.models.registry import default_model
 from cinnpy.schedule import Schedule
 from cinnpy.search.settings import FOR_DESCRIBED, FOR_KNOBS, SearchSettings

@@ -18,7 +18,8 @@ from cinnpy.errors import InputError, SetupError
 from cinnpy.measure import Measurement
 from cinnpy.measure.runner import reported
 from cinnpy.models import CostModel, get_model
-from cinnpy.models.knob_model import KnobModel, task_priors
+from cinnpy.models.knob_model import KnobModel
+from cinnpy.models.priors import task_priors
 from cinnpy.search.history import History, Proposal
 from cinnpy.search.ledger import Ledger
 from cinnpy.search.problems import Problem

@@ -15,7 +15,7 @@ from cinnpy.ir.serial import digest
 from cinnpy.measure import Measurer, Timing
 from cinnpy.measure.measurer import LARGEST_HEAT
 from cinnpy.models import CostModel
-from cinnpy.models.knob_model import PriorScores, TaskPrior
+from cinnpy.models.priors import PriorScores, TaskPrior
 from cinnpy.models.registry import default_model
 from cinnpy.search.final import hold_final
 from cinnpy.search.loop import Budget, spend

@@ -7,7 +7,7 @@ from cinnpy.data import Database, load_dataset
 from cinnpy.data.loading import Data
 from cinnpy.errors import InputError
 from cinnpy.models import CostModel
-from cinnpy.models.knob_model import task_priors
+from cinnpy.models.priors import task_priors
 from cinnpy.search.problems import KnobProblem, Problem, WorkloadProblem
 from cinnpy.search.registry import EVOLUTION, WITHOUT_A_MODEL, name_of
 from cinnpy.search.settings import SearchSettings
