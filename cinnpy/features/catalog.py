@@ -185,7 +185,7 @@ estimated_seconds | seconds | A formula's estimate, not a measurement: for each 
 estimate_over_bound | ratio | estimated_seconds over bound_seconds
 
 context
-bound_seconds | seconds | The workload at the device's peak rate without tensor cores, or its bandwidth, whichever binds, and one launch: 3 microseconds on a GPU, 1 on a CPU
+bound_seconds | seconds | The workload at the device's peak rate without tensor cores, or its bandwidth, whichever binds, and one launch: 3 microseconds on a GPU, 1 on a CPU. Each cast counts as an instruction
 compute_intensity | ratio | The workload's time at the peak rate, over that at the peak bandwidth
 device_balance | flop/byte | The device's peak rate over its bandwidth
 warp_size | count | Threads of a warp

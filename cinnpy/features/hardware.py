@@ -25,7 +25,8 @@ def hardware_features(walk: Walk) -> dict[str, Column]:
         }
         slowest = np.maximum(slowest, time)
 
-    flops, moved = flops_and_bytes(walk.sketch.workload)
+    # Stored models were trained on this count, so it stays as it is.
+    flops, moved = flops_and_bytes(walk.sketch.workload, with_casts=True)
     computing, moving = flops / (target.gflops * 1e9), moved / (target.gbps * 1e9)
     bound = max(computing, moving) + LAUNCH_SECONDS[target.is_gpu]
     for name in RESOURCES:

@@ -31,8 +31,9 @@ FEATURE_STRETCH, ESTIMATE_STRETCH = 3, 32
 FARTHEST_ERROR = 4  # In usual errors. A Gaussian would believe an outlier, so those are clipped.
 
 SURE_STD, UNSURE_STD = 0.2, 0.4  # Between these, more and more of the bad news is held back.
-# The results agree on this quantile of their errors, less a doubt over their number.
-AGREED_SHARE, DOUBT_OF_ONE = 0.03, 2.0
+# The results agree on this quantile of their errors, less a doubt that falls with their number,
+# and grows with how much they differ.
+AGREED_SHARE, DOUBT_OF_ONE, DOUBT_OF_SPREAD = 0.03, 2.0, 20.0
 CLEARLY_SLOWER = 1.0  # If they agree on this much, in log seconds, nothing is held back.
 
 FAILURE_COST = 1.0  # In log seconds, for a candidate that is sure to fail.
@@ -106,7 +107,8 @@ def _fit_errors(
     expected = before(seen).log_seconds
     errors, fastest = np.log(seconds) - expected, expected.min()
     median = np.median(errors)
-    agreed = max(np.quantile(errors, AGREED_SHARE) - DOUBT_OF_ONE / len(errors), 0)
+    uncertain = (DOUBT_OF_ONE + DOUBT_OF_SPREAD * errors.std()) / len(errors)
+    agreed = max(np.quantile(errors, AGREED_SHARE) - uncertain, 0)
     distrust = has_doubts * max(1 - agreed / CLEARLY_SLOWER, 0)
     reach = FARTHEST_ERROR * np.maximum(_usual_error(seen), np.median(np.abs(errors - median)))
     errors = errors.clip(median - reach, median + reach)

@@ -164,9 +164,10 @@ def test_a_prediction_reaches_xgboost_in_four_calls(monkeypatch):
         stack.extend(frame.filename for frame in inspect.stack())
         return original(*arguments)
 
+    model = cinnpy.load_model("pretrained-gpu")
     original, stack = xgboost.Booster.inplace_predict, []
     monkeypatch.setattr(xgboost.Booster, "inplace_predict", spy)
-    cinnpy.load_model("pretrained-gpu").predict(CONV)
+    model.predict(CONV)
     assert sum(file.startswith(cinnpy.__path__[0]) for file in stack) == 4
 
 

@@ -146,3 +146,11 @@ def test_slow_results_raise_unlike_candidates_only_if_they_all_agree(agree, leas
         surprises[3:], surprises[:3] = np.random.default_rng(0).uniform(2, 7, len(told) - 3), 1
     model.update(some[told], before[told] * surprises)
     assert least < np.median(model.predict_seconds(some[fast]) / before[fast]) < most
+
+
+def test_a_few_slow_results_that_differ_widely_are_not_blamed_on_the_device(model):
+    some = sample("matmul:m=1024,n=768,k=512", count=1000)
+    before = model.predict_seconds(some)
+    fast, told = np.argsort(before)[:20], np.argsort(before)[600::50]
+    model.update(some[told], before[told] * np.geomspace(2.5, 25, len(told)))
+    assert np.median(model.predict_seconds(some[fast]) / before[fast]) < 1.3
