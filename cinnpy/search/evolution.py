@@ -4,7 +4,7 @@ One proposal of 8 candidates, with the default settings:
 
     pool          the 8 fastest that were measured, and 1,024 random samples
     2 generations the model scores the pool; mutants and crosses of its favourites join it
-    greedy        7 or 8 trials go to the best-scoring candidates that were never measured
+    greedy        7 or 8 trials go to high-scoring candidates that are new, and unlike each other
     eps           every tenth trial is random, so that the model also hears of what it dislikes
 """
 
@@ -20,7 +20,8 @@ from cinnpy.space import Candidates, Space
 
 ELITE_SHARE = 1 / 64  # Of a generation's size: the children of each of the best measured.
 CROSSED_SHARE = 1 / 3
-LEADING_SHARE = 1 / 8
+# What a copy of a candidate in the same batch would lose, in standard deviations of the scores.
+LIKENESS_COST = 0.5
 
 
 class Evolution:
@@ -33,7 +34,7 @@ class Evolution:
         model, at_random = history.model, _random_trials(history, count)
         greedy = Candidates.of([])
         if at_random < count and not isinstance(model, RandomModel):
-            greedy = _evolve(space, history, model, rng)[: count - at_random]
+            greedy = _evolve(space, history, model, count - at_random, rng)
         drawn = RandomSearch().propose(space, history.reserving(greedy), count - len(greedy), rng)
         return [*(Proposal(c, "model") for c in greedy), *(Proposal(c, "random") for c in drawn)]
 
@@ -48,7 +49,9 @@ def _random_trials(history: History, count: int) -> int:
     return among_first(earlier + count) - among_first(earlier)
 
 
-def _evolve(space: Space, history: History, model: Any, rng: np.random.Generator) -> Candidates:
+def _evolve(
+    space: Space, history: History, model: Any, count: int, rng: np.random.Generator
+) -> Candidates:
     """Return untried candidates, the best first; or none, if the model scores all alike."""
     settings = history.settings
     elite = history.leaders(settings.top_k)
@@ -56,13 +59,14 @@ def _evolve(space: Space, history: History, model: Any, rng: np.random.Generator
     scores = _score(model, pool, settings.optimism)
     if np.ptp(scores) == 0 and len(pool) > 1:
         return Candidates.of([])
+    cost = LIKENESS_COST * scores.std()
     for _ in range(settings.generations):
         ranked = pool[np.argsort(-scores)]
         if children := _breed(space, ranked, elite, settings.population, rng).without(pool.keys):
             pool = Candidates.concat([pool, children])
             scores = np.append(scores, _score(model, children, settings.optimism))
     is_new = np.isin(pool.keys, history.unseen(pool).keys)
-    return pool[is_new][_best_first(scores[is_new], int(settings.population * LEADING_SHARE))]
+    return _good_and_unlike(pool[is_new], scores[is_new], count, cost)
 
 
 def _score(model: Any, candidates: Candidates, optimism: float) -> np.ndarray:
@@ -87,12 +91,26 @@ def _breed(
     return Candidates.concat([mutants, crosses])
 
 
-def _best_first(scores: np.ndarray, leading: int) -> np.ndarray:
-    """Return positions by descending score, with ties among the top `leading` moved back.
+def _good_and_unlike(pool: Candidates, scores: np.ndarray, count: int, cost: float) -> Candidates:
+    """Pick the best, one at a time. A candidate loses `cost` times its likeness to earlier picks.
 
-    Equal scores mostly mean knobs that change nothing. So 9, 9, 7, 7, 5 give 0, 2, 4, 1, 3.
+    A model's favourites are mostly one candidate with small changes, and share its faults. Likeness
+    is the share of a sketch's knobs that are equal. With a cost of 1 and these three,
+
+        knobs   (8, 4, 2, 1)   (8, 4, 2, 2)   (4, 8, 1, 1)
+        score   5.0            4.9            4.6
+
+    the first is picked. The others fall to 4.9 - 3/4 and 4.6 - 1/4, so the third is next.
     """
-    order = np.argsort(-scores, kind="stable")
-    leaders = order[:leading]
-    is_repeat = np.diff(scores[leaders], prepend=np.inf) == 0
-    return np.concatenate([leaders[~is_repeat], leaders[is_repeat], order[len(leaders) :]])
+    picks: list[int] = []
+    likeness, left = np.zeros(len(pool)), scores.astype(float)
+    for _ in range(min(count, len(pool))):
+        picks.append(pick := int(np.argmax(left - cost * likeness)))
+        left[pick] = -np.inf
+        rows = np.flatnonzero(pool.which == pool.which[pick])
+        is_equal = pool.values[rows] == pool.values[pick]
+        is_equal = is_equal[:, ~is_equal.all(axis=0)]  # A knob with one value tells none apart.
+        likeness[rows] = np.maximum(
+            likeness[rows], is_equal.sum(axis=1) / max(is_equal.shape[1], 1)
+        )
+    return pool[np.array(picks, int)]

@@ -110,3 +110,20 @@ def test_a_users_strategy_gets_the_default_model_with_every_trial():
     with cinnpy.Tuner(CONV, "h100", strategy=Greedy(), space=SPACE) as search:
         search.tell(search.ask(3), np.ones(3))
         assert search.ask(1) and told[-1] == 3 and search.model.fitted
+
+
+def test_a_batch_starts_with_the_favourite_and_is_no_set_of_its_near_copies():
+    class TwoPeaks:
+        def update(self, candidates, seconds):
+            pass
+
+        def predict(self, candidates):
+            """Only `a` matters much, and its value 0 is a little better than 9."""
+            a, others = candidates.values[:, 0], candidates.values[:, 1:].sum(axis=1)
+            return np.select([a == 0, a == 9], [1.0, 0.98]) - 1e-4 * others
+
+    space = cinnpy.knob_space("peaks", {"a": range(10), "b": range(4), "c": range(4)})
+    with cinnpy.Tuner(space, model=TwoPeaks()) as search:
+        batch = search.ask(4, eps=0).values
+    assert batch[0].tolist() == [0, 0, 0]
+    assert set(batch[:, 0]) == {0, 9} and all(len(set(column)) > 1 for column in batch.T)
