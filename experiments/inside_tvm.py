@@ -1,6 +1,6 @@
 """TVM's own search, compiler and timer on this CPU, with only the cost model changed.
 
-It needs the extra `tvm`, and takes about two hours. Each finished run is kept in the folder, so it
+It needs the extra `tvm`, and takes about 20 minutes a seed. Each finished run is kept in the folder, so it
 goes on where it was stopped.
 
 All sides have the same settings, which suit a small budget: batches of 8 and a population of 256.
@@ -26,39 +26,24 @@ import cinnpy
 from experiments.common import markdown, progress
 from experiments.tvm_peer import matmul, module_of, quick_builder, this_cpu
 
-THREADS, BATCH, POPULATION = 2, 8, 256
-FEW, MANY = 32, 128
-TRAINING_TRIALS, TRAINING_BATCH = 96, 32
+THREADS, BATCH, POPULATION, TRIALS = 2, 8, 256, 32
 FAILED = 1e10
 ROUNDS = 7  # Of timing the winners in turns.
 
 
-def conv2d(stride, pad):
-    return lambda x, w: topi.nn.conv2d_nchw(x, w, stride, pad, 1)
+def conv2d(x, w):
+    return topi.nn.conv2d_nchw(x, w, 1, 1, 1)
 
 
 def dense_relu(x, w, bias):
     return topi.nn.relu(topi.nn.dense(x, w, bias))
 
 
-TRAINING = {
-    "matmul": (matmul, [(256, 256), (256, 256)]),
-    "matmul_tall": (matmul, [(1024, 128), (128, 192)]),
-    "dense": (topi.nn.dense, [(64, 1024), (512, 1024)]),
-    "batch_matmul": (topi.nn.batch_matmul, [(8, 96, 128), (8, 64, 128)]),
-    "conv3x3": (conv2d(1, 1), [(1, 32, 56, 56), (32, 32, 3, 3)]),
-    "conv1x1": (conv2d(1, 0), [(1, 256, 14, 14), (128, 256, 1, 1)]),
-    "conv5x5": (conv2d(2, 2), [(1, 16, 64, 64), (48, 16, 5, 5)]),
-    "depthwise": (
-        lambda x, w: topi.nn.depthwise_conv2d_nchw(x, w, 1, 1, 1),
-        [(1, 96, 56, 56), (96, 1, 3, 3)],
-    ),
-}
-UNSEEN = {
+WORKLOADS = {
     "matmul": (matmul, [(384, 512), (512, 768)]),
     "dense_relu": (dense_relu, [(128, 768), (384, 768), (384,)]),
     "batch_matmul": (topi.nn.batch_matmul, [(12, 128, 64), (12, 128, 64)]),
-    "conv2d": (conv2d(1, 1), [(1, 64, 28, 28), (128, 64, 3, 3)]),
+    "conv2d": (conv2d, [(1, 64, 28, 28), (128, 64, 3, 3)]),
 }
 
 
@@ -66,7 +51,7 @@ def tvms_model():
     return ms.cost_model.XGBModel(num_warmup_samples=BATCH, num_tuning_cores=THREADS)
 
 
-def tune(case, folder, model, trials, seed, batch=BATCH):
+def tune(case, folder, model, seed):
     """Unless the folder holds that run already."""
     if (folder / "seconds").exists():
         return
@@ -78,8 +63,8 @@ def tune(case, folder, model, trials, seed, batch=BATCH):
         module_of(*case),
         this_cpu(THREADS),
         str(folder),
-        trials,
-        num_trials_per_iter=batch,
+        TRIALS,
+        num_trials_per_iter=BATCH,
         builder=quick_builder(THREADS),
         cost_model=model,
         strategy=ms.search_strategy.EvolutionarySearch(population_size=POPULATION),
@@ -89,9 +74,9 @@ def tune(case, folder, model, trials, seed, batch=BATCH):
     (folder / "seconds").write_text(f"{time.perf_counter() - start}")
 
 
-def winner(case, folder, trials):
-    """The schedule that TVM timed as the fastest among a run's first trials."""
-    lines = (folder / "database_tuning_record.json").read_text().splitlines()[:trials]
+def winner(case, folder):
+    """The schedule that TVM timed as the fastest of a run."""
+    lines = (folder / "database_tuning_record.json").read_text().splitlines()
     best = min((json.loads(line)[1] for line in lines), key=lambda r: np.mean(r[1] or FAILED))
     workload = ms.database.Workload(module_of(*case))
     return ms.database.TuningRecord.from_json(best, workload).as_measure_candidate()
@@ -117,36 +102,23 @@ def time_in_turns(candidates):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, default=Path("build/inside-tvm"))
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=2)
     options = parser.parse_args()
     os.environ["TVM_NUM_THREADS"] = str(THREADS)
     logging.disable(logging.INFO)
 
-    for name, case in TRAINING.items():
-        folder = options.folder / "training" / name
-        tune(case, folder, tvms_model(), TRAINING_TRIALS, seed=1, batch=TRAINING_BATCH)
-    pretrained = options.folder / "pretrained.ubj"
-    runs = cinnpy.load_dataset(options.folder / "training", device="cpu")
-    cinnpy.FeatureModel().fit(runs).save(pretrained)
-
     rows = []
-    for seed, (name, case) in product(range(1, options.seeds + 1), UNSEEN.items()):
-        folder = options.folder / f"{name}-{seed}"
-        theirs, fresh, trained = folder / "tvm", folder / "fresh", folder / "pretrained"
-        tune(case, theirs, tvms_model(), MANY, seed)
-        tune(case, fresh, cinnpy.tvm_cost_model("xgboost", "cpu", seed), FEW, seed)
-        tune(case, trained, cinnpy.tvm_cost_model(pretrained, "cpu", seed), FEW, seed)
-        sides = {
-            f"TVM's, {MANY}": (theirs, MANY),
-            f"TVM's, {FEW}": (theirs, FEW),
-            f"ours from nothing, {FEW}": (fresh, FEW),
-            f"ours pretrained, {FEW}": (trained, FEW),
-        }
-        seconds = time_in_turns([winner(case, *side) for side in sides.values()])
+    for seed, (name, case) in product(range(1, options.seeds + 1), WORKLOADS.items()):
+        models = {"tvm": tvms_model()}
+        models |= {m: cinnpy.tvm_cost_model(m, "cpu", seed) for m in ("xgboost", "pretrained-cpu")}
+        folders = {side: options.folder / f"{name}-{seed}" / side for side in models}
+        for side, model in models.items():
+            tune(case, folders[side], model, seed)
+        seconds = time_in_turns([winner(case, folder) for folder in folders.values()])
         progress(f"{name}, seed {seed}: {seconds * 1e3} ms")
-        rows.append({"workload": name} | dict(zip(sides, seconds[0] / seconds, strict=True)))
+        rows.append({"workload": name} | dict(zip(models, seconds[0] / seconds, strict=True)))
 
-    print(f"Speed over that of TVM's model after {MANY} trials: geometric means over the seeds")
+    print(f"Speed over that of TVM's model, after {TRIALS} trials: geometric means over the seeds")
     logs = np.log(pd.DataFrame(rows).set_index("workload"))
     table = logs.groupby("workload", sort=False).mean()
     table.loc["all"], table.loc["worst run"], table.loc["best run"] = (

@@ -190,7 +190,7 @@ def main():
     parser.add_argument("table", choices=list(TABLES), nargs="?", default="search")
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument(
-        "--strategies", nargs="*", default=["genetic_algorithm"], help="Kernel Tuner's"
+        "--strategies", nargs="*", default=["bayes_opt", "genetic_algorithm"], help="Kernel Tuner's"
     )
     parser.add_argument("--first-half", action="store_true", help="to choose among peers")
     parser.add_argument("--output", type=Path, default=Path("build"), help="a folder, for a plot")
