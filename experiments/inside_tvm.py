@@ -1,7 +1,7 @@
 """TVM's own search, compiler and timer on this CPU, with only the cost model changed.
 
-It needs the extra `tvm`, and takes about 20 minutes a seed. Each finished run is kept in the folder, so it
-goes on where it was stopped.
+It needs the extra `tvm`, and takes about 20 minutes a seed. Each finished run is kept in the
+folder, so it goes on where it was stopped.
 
 All sides have the same settings, which suit a small budget: batches of 8 and a population of 256.
 TVM's model is used from the second batch on, where by default it would wait for 100 trials.
