@@ -1,6 +1,6 @@
 """TVM's own search, compiler and timer on this CPU, with only the cost model changed.
 
-It needs the extra `tvm`, and takes about 20 minutes a seed. Each finished run is kept in the
+It needs the extra `tvm`, and takes about 15 minutes a seed. Each finished run is kept in the
 folder, so it goes on where it was stopped.
 
 All sides have the same settings, which suit a small budget: batches of 8 and a population of 256.
