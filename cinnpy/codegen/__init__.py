@@ -7,7 +7,7 @@ from cinnpy.codegen.generated import Generated, Launch
 from cinnpy.codegen.gpu import CudaPrinter, HipPrinter
 from cinnpy.codegen.limits import check_limits, check_target
 from cinnpy.codegen.pipelines import unfold_pipelines
-from cinnpy.codegen.prefetching import prefetch_panels
+from cinnpy.codegen.prefetching import prefetch_epilogues, prefetch_panels, prefetch_rows
 from cinnpy.codegen.printer import check_function_name, identifier
 from cinnpy.codegen.sharing import share_parts
 from cinnpy.codegen.vectors import legalise_vectors
@@ -48,7 +48,8 @@ def _prepare(kernel: ir.Kernel, program: ir.Program, target: Target) -> ir.Stmt:
     if target.is_gpu:
         body = unfold_pipelines(body, target, Facts())
     else:
-        body = passes.peel_edge_tiles(prefetch_panels(body, program, target), Facts())
+        body = prefetch_epilogues(prefetch_panels(body, program, target), program)
+        body = passes.peel_edge_tiles(prefetch_rows(body, program), Facts())
         body = passes.version_tiles(body, Facts())
     body = passes.mark_unrolled(legalise_vectors(body, target), Evaluator({})(kernel.unroll_limit))
     if not target.is_gpu:

@@ -10,13 +10,14 @@ EXP = """\
 // exp(x) = 2^n exp(r) for a small r. Two factors make 2^n, so that it may overflow or vanish.
 static inline $V $name($V x) {
   x = $min($max(x, ($V){0} - 104.0f), ($V){0} + 89.0f);
-  const $V shifted = x * 1.44269504f + 12582912.0f, n = shifted - 12582912.0f;
+  // Adding 1.5 * 2^23 leaves n in the last bits. 254 is the biases of the two factors' exponents.
+  const $V shifted = x * 1.44269504f + (12582912.0f + 254), n = shifted - (12582912.0f + 254);
   const $V r = x - n * 0.693359375f + n * 2.12194440e-4f;
   const $V tail = 1.0f / 6 + r * (1.0f / 24 + r * (1.0f / 120 + r * (1.0f / 720)));
-  const $I power = ($I)shifted - 0x4b400000, half = power >> 1;
+  const $I both = ($I)shifted & 511, half = both >> 1;
   // A product that underflows is slow, and a masked softmax is full of them. A factor 0 is not.
-  const $I last = ((power - half + 127) << 23) & ($I)(x > -104.0f);
-  return (1 + r * (1 + r * (0.5f + r * tail))) * ($V)((half + 127) << 23) * ($V)last;
+  const $I last = ((both - half) << 23) & ($I)(x > -104.0f);
+  return (1 + r * (1 + r * (0.5f + r * tail))) * ($V)(half << 23) * ($V)last;
 }"""
 SATURATING = """\
 // x P(x^2) / Q(x^2), within 4e-7 of $function(x) in relative terms.

@@ -15,8 +15,10 @@ The code generator peels a row's first and last tile off, so the pixels' guards 
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import product, starmap
+from typing import NamedTuple
 
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.dtypes import BYTES
@@ -27,8 +29,20 @@ from cinnpy.space.draft import Draft, reused_reduction, tiled_stage
 MOST_PIXELS = 14  # Of a register tile.
 FEWEST_ACCUMULATORS = 8  # Two multiply-adds start in each cycle, and each takes four cycles.
 SMALLEST_SHARE = 0.5  # A tile is tried if it has this share of the largest one's accumulators.
+FEW_REGISTERS = 16  # AVX-512 has 32, and its multiply-add can broadcast a cell from memory.
+STEP_SLOTS = 0.6  # What a step's loads and counting cost, in multiply-adds.
+NEARLY = 1.01
 TASKS_PER_CORE = 4  # With fewer, one core may be left to finish alone.
 WIDEST_WINDOW = 7  # A wider one would be too much code to unroll.
+
+
+class PackedProduct(NamedTuple):
+    """A sum of products whose second factor is weight[..., terms, last axis]."""
+
+    core: str  # The stage that sums.
+    weight: ir.Load
+    block_axis: int | None  # The output's axis that counts blocks. The last is within a block.
+    sliding_axes: tuple[int, ...]  # Those along which a window slides. A matmul has none.
 
 
 @dataclass(frozen=True)
@@ -40,8 +54,8 @@ class Convolution:
     tiles: tuple[tuple[int, int], ...]  # Each is a number of pixels and a number of blocks.
 
 
-def convolution_in(draft: Draft, stage: str) -> Convolution | None:
-    """Describe this kernel, if it is a convolution with packed weights that fills the registers."""
+def packed_product(draft: Draft, stage: str) -> PackedProduct | None:
+    """Describe this kernel, if its weights lie in the order in which a tile reads them."""
     if (core := reused_reduction(draft.state, stage)) is None or draft.state.workload.sizes:
         return None
     definition = draft.definition(core)
@@ -52,13 +66,21 @@ def convolution_in(draft: Draft, stage: str) -> Convolution | None:
             return None
     terms = [axis for axis, _ in definition.reduce_axes]
     packed = [*(axis for axis in outer if axis in weight.variables), *terms, last]
-    windows = [index.variables for index in image.indices if index.variables.intersection(terms)]
-    sliding = [d for d, axis in enumerate(outer) if any(axis in window for window in windows)]
-    if weight.indices != tuple(map(ir.Var, packed)) or last in image.variables or not sliding:
+    if weight.indices != tuple(map(ir.Var, packed)) or last in image.variables or not outer:
         return None
-
-    shape = [draft.estimate(extent) for extent in definition.buffer.shape]
+    windows = [index.variables for index in image.indices if index.variables.intersection(terms)]
+    sliding = tuple(d for d, axis in enumerate(outer) if any(axis in each for each in windows))
     block_axis = None if outer[-1] in image.variables else len(outer) - 1
+    return PackedProduct(core, weight, block_axis, sliding)
+
+
+def convolution_in(draft: Draft, stage: str) -> Convolution | None:
+    """Describe this kernel, if it is a convolution with packed weights that fills the registers."""
+    if (found := packed_product(draft, stage)) is None or not found.sliding_axes:
+        return None
+    core, weight, block_axis, sliding = found
+    definition = draft.definition(core)
+    shape = [draft.estimate(extent) for extent in definition.buffer.shape]
     vectors, spare_lanes = divmod(shape[-1], lanes_of(draft, core))
     if spare_lanes:
         return None
@@ -83,11 +105,28 @@ def _register_tiles(
     accumulators = {}
     for pixels, group in product(range(1, min(row, MOST_PIXELS) + 1), divisors(blocks)):
         vectors = group * vectors_per_block
-        fits = vectors < pixels and (pixels + 1) * vectors <= registers
+        # AVX2 needs one more for the pixel. Doing without it pays only if a tile is a whole row.
+        spare = registers <= FEW_REGISTERS and pixels < row
+        fits = vectors < pixels and (pixels + 1) * vectors + spare <= registers
         if fits and math.ceil(row / pixels) * pixels <= MOST_PADDING * row:
             accumulators[pixels, group] = pixels * vectors
     fewest = max(FEWEST_ACCUMULATORS, SMALLEST_SHARE * max(accumulators.values(), default=0))
     return tuple(tile for tile, count in accumulators.items() if count >= fewest)
+
+
+def quickest_tiles(row: int, tiles: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Return the tiles, as pixels and vectors, that should cover a row in about the least time.
+
+    A row of 20 pixels is 5 + 5 + 5 + 5, or else 6 + 6 + 6 + 2, whose last tile is so small that its
+    multiply-adds wait for each other.
+    """
+
+    def slots(pixels: int, vectors: int) -> float:
+        sizes = [min(pixels, row - start) for start in range(0, row, pixels)]
+        return sum(max(n * vectors, FEWEST_ACCUMULATORS) + STEP_SLOTS for n in sizes) / vectors
+
+    least = min(starmap(slots, tiles))
+    return [tile for tile in tiles if slots(*tile) <= least * NEARLY]
 
 
 def direct_convolution(draft: Draft, stage: str) -> bool:

@@ -64,7 +64,7 @@ def multi_level_tile(draft: Draft, stage: str, pattern: str, pack: bool, channel
     width = knobs[along][-1]
     draft.schedule = draft.schedule.vectorize(draft.schedule.loops(stage)[-1])
     for load in {load.buffer: load for load in packed if pack}.values():
-        _pack(draft, load, core, definition.axes[along], panel[-1], width)
+        pack_panel(draft, load, core, definition.axes[along], panel[-1], width)
 
     accumulators = ir.product(knobs[d][-1] for d in rows) * ir.ceil_div(width, lanes)
     draft.prefer(accumulators <= draft.target.max_registers, "too many accumulators")
@@ -117,7 +117,7 @@ def _channel_axis(draft: Draft, definition: Definition, lanes: int) -> int | Non
 
 
 def _is_panel(draft: Draft, load: ir.Load, reader: Definition, along: int) -> bool:
-    """Whether it lies as `_pack` would lay it already: in blocks of a few vectors for each term."""
+    """Whether it lies as `pack_panel` would lay it already: in blocks of a few vectors a term."""
     is_input = any(buffer.name == load.buffer for buffer in draft.state.workload.inputs)
     is_blocked = len(load.indices) > len(reader.reduce_axes) + 1
     has_plain_rows = all(isinstance(index, ir.Var) for index in load.indices) and (
@@ -127,9 +127,10 @@ def _is_panel(draft: Draft, load: ir.Load, reader: Definition, along: int) -> bo
     return is_input and is_blocked and has_plain_rows and row <= PANEL_CELLS
 
 
-def _pack(
-    draft: Draft, load: ir.Load, reader: str, vector_axis: str, loop: str, width: ir.Expr
-) -> None:
+def pack_panel(
+    draft: Draft, load: ir.Load, reader: str, vector_axis: str, loop: str, width: ir.Expr,
+    padding: int = 0,
+) -> None:  # fmt: skip
     """Copy an operand into a panel whose rows the reader's vectors run along.
 
     For x @ w.T that turns w around, so its cells are gathered once, and not at each use.
@@ -143,7 +144,8 @@ def _pack(
     order = [d for d in range(len(load.indices)) if d != along] + [along]
     if order != sorted(order):
         loops = draft.schedule.loops(copy)
-        draft.schedule = draft.schedule.layout(copy, order).reorder([loops[d] for d in order])
+        draft.schedule = draft.schedule.layout(copy, order, padding=padding)
+        draft.schedule = draft.schedule.reorder([loops[d] for d in order])
     if draft.definition(copy).buffer.shape[along].is_static:
         draft.schedule = draft.schedule.vectorize(draft.schedule.loops(copy)[-1])
     else:

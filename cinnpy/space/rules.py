@@ -12,7 +12,7 @@ from cinnpy.errors import InputError
 from cinnpy.ir import nodes as ir
 from cinnpy.schedule import Schedule
 from cinnpy.schedule.schedule import Step
-from cinnpy.space import cpu_convolution, cpu_rules, gpu_rules, tensor_rules
+from cinnpy.space import cpu_convolution, cpu_product, cpu_rules, gpu_rules, tensor_rules
 from cinnpy.space.draft import (
     LONG_REDUCTION,
     STRETCHES,
@@ -50,10 +50,13 @@ GPU_RULES: tuple[Sequence[Rule], Sequence[Rule]] = (
 )
 CPU_RULES: tuple[Sequence[Rule], Sequence[Rule]] = (
     [
-        partial(cpu_rules.multi_level_tile, pattern=pattern, pack=pack, channels=channels)
-        for channels, packing in ((False, (True, False)), (True, (True,)))
-        for pattern in ("SSRS", "SSRSRS")
-        for pack in packing
+        cpu_product.panel_product,
+        *(
+            partial(cpu_rules.multi_level_tile, pattern=pattern, pack=pack, channels=channels)
+            for channels, packing in ((False, (True, False)), (True, (True,)))
+            for pattern in ("SSRS", "SSRSRS")
+            for pack in packing
+        ),
     ],
     [cpu_rules.fuse_rows, cpu_rules.vector_loops, cpu_rules.blocked_copy],
 )
@@ -86,6 +89,16 @@ def search_space(
         return SearchSpace([tree.family(picks) for picks in sorted(leaves, key=len)])
     first = leaves[0]
     return ProductSpace(tree, [len(tree.options(first[:n])) for n in range(len(first))])
+
+
+def safest_part(space: SearchSpace) -> SearchSpace:
+    """Return the sketches to pick from when nothing will be measured.
+
+    `panel_product` is built for weights that come from memory, as they do inside a network. The
+    pretrained model learned from kernels that were timed alone, so it cannot see that gain.
+    """
+    ruled = [family for family in space.families.values() if "panel_product" in family.rules]
+    return SearchSpace(ruled) if ruled and not isinstance(space, ProductSpace) else space
 
 
 def to_family(draft: Draft) -> Family:

@@ -27,6 +27,7 @@ from cinnpy.search.settings import SearchSettings
 from cinnpy.search.strategies import Strategy
 from cinnpy.search.study import Study
 from cinnpy.space import SearchSpace, Space, search_space
+from cinnpy.space.rules import safest_part
 from cinnpy.targets import Target, get_target
 from cinnpy.tuning.borrowing import borrowed_schedules
 from cinnpy.tuning.caution import CautiousModel
@@ -177,7 +178,10 @@ def _tuner_maker(
         settings = replace(settings or SearchSettings(), optimism=0)
 
     def make(work: Workload, space: Space | None, **options: Any) -> Tuner:
-        space, guide = space or search_space(work, device), pretrained or model
+        is_own, guide = space is not None, pretrained or model
+        space = space or search_space(work, device)
+        if pretrained and not trials and not is_own and isinstance(space, SearchSpace):
+            space = safest_part(space)
         if pretrained and not trials and device.is_gpu and isinstance(space, SearchSpace):
             guide = CautiousModel(pretrained, space)
         return Tuner(

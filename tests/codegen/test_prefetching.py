@@ -24,7 +24,7 @@ def panel_product(panels, rows):
 def test_a_task_fetches_its_cores_next_panel_evenly():
     kernel = panel_product(panels=64, rows=8)
     assert re.findall(r"prefetch\((.*)\);", kernel.source) == [
-        "&w[p * 6400 + 12800 + i * 800 + k * 2]"
+        "&w[(p + 2) * 6400 + i * 800 + k * 2]"
     ]
     x, w = np.ones((8, 400), "float32"), np.ones((64, 400, 16), "float32")
     assert (kernel(x, w) == 400).all()

@@ -52,7 +52,7 @@ def test_a_random_convolution_is_right_and_stays_inside_its_arrays(seed):
 @pytest.mark.parametrize(
     ("target", "tiles"),
     [
-        (AVX2, {(4, 1), (5, 1), (7, 1)}),
+        (AVX2, {(4, 1), (5, 1)}),
         (AVX512, {(14, 1), (14, 2), (7, 2), (8, 2), (5, 4), (7, 4)}),
     ],
 )
