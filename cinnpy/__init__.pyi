@@ -5,6 +5,7 @@ from cinnpy.bridges.imported import Imported as Imported
 from cinnpy.bridges.listing import list_datasets as list_datasets
 from cinnpy.bridges.tables.importer import import_table as import_table
 from cinnpy.bridges.tables.kernel_tuner import import_kernel_tuner as import_kernel_tuner
+from cinnpy.bridges.torch.estimates import estimate_torch as estimate_torch
 from cinnpy.bridges.triton.estimates import (
     estimate_tiles as estimate_tiles,
     triton_perf_model as triton_perf_model,
@@ -43,6 +44,7 @@ from cinnpy.features.nest import loop_nest as loop_nest
 from cinnpy.graphs.graph import Graph as Graph, load_graph as load_graph
 from cinnpy.graphs.known_networks import network as network
 from cinnpy.graphs.network import Network as Network, load_network as load_network
+from cinnpy.graphs.operators import register_operator as register_operator
 from cinnpy.ir.nodes import Knob as Knob
 from cinnpy.measure import (
     Kernel as Kernel,

@@ -22,9 +22,10 @@ from cinnpy.evaluation.result import Evaluation
 from cinnpy.evaluation.scorecard import RANDOM, Scorecard
 from cinnpy.features.work import flops_and_bytes
 from cinnpy.files import FileKind, start_of, write_files
+from cinnpy.graphs.estimate import Estimate
 from cinnpy.models import FeatureModel
 from cinnpy.models.examples import relative_speed
-from cinnpy.tuning.result import unit_for
+from cinnpy.tuning.result import format_seconds, unit_for
 
 __all__ = [
     "best_so_far",
@@ -33,6 +34,7 @@ __all__ = [
     "feature_correlation",
     "feature_importance",
     "heat_map",
+    "latency",
     "leads",
     "learning_curves",
     "predicted_against_measured",
@@ -46,6 +48,7 @@ __all__ = [
 ]
 
 MOST_POINTS = 6000
+LONGEST_LABEL = 56
 
 
 def _axes(ax: Axes | None, size: tuple[float, float] = (5.6, 4.0)) -> Axes:
@@ -391,6 +394,41 @@ def transfer(table: pd.DataFrame, metric: str = "pairwise", ax: Axes | None = No
     ax = heat_map(table.rename_axis(index="trained on", columns="tested on"), ax=ax)
     ax.set_title(f"Transfer: {_text(metric)}")
     return ax
+
+
+def latency(estimate: Estimate, most: int = 15, ax: Axes | None = None) -> Axes:
+    """The layers that take most of an estimated latency, each with its interval."""
+    frame, (unit, scale) = estimate.to_frame(), unit_for(estimate.seconds)
+    times = frame[["seconds", "low", "high"]].mul(frame["count"] * scale, axis=0)
+    shown, (usual, low, high) = frame[:most], times[:most].to_numpy().T
+    names = [
+        f"{count} x {_shortened(name)}" + " *" * bool(new)
+        for name, count, new in zip(shown.index, shown["count"], shown.unfamiliar, strict=True)
+    ]
+    ax = _axes(ax, (8.5, 2 + 0.25 * len(shown)))
+    kinds = (shown["dtype"] + np.where(shown.tensor_cores, ", tensor cores", "")).to_numpy()
+    for kind in dict.fromkeys(kinds):
+        rows = np.flatnonzero(kinds == kind)
+        reach = [(usual - low)[rows], (high - usual)[rows]]
+        ax.barh(rows, usual[rows], xerr=reach, label=kind, error_kw={"linewidth": 0.8})
+    rest = {
+        "all other layers": times.seconds[most:].sum(),
+        "waiting for the host": estimate.waiting_seconds * scale,
+    }
+    for name, time in rest.items():
+        if time:
+            ax.barh(len(names), time, color="0.7")
+            names.append(name)
+    ax.set_yticks(range(len(names)), list(map(_text, names)), fontsize="small")
+    ax.invert_yaxis()
+    ax.set_xlabel(f"estimated {unit}, with 90% intervals; * is unlike the training data")
+    ax.set_title(_text(f"an estimated {format_seconds(estimate.seconds)} on {estimate.target}"))
+    ax.legend(frameon=False, loc="lower right")
+    return ax
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= LONGEST_LABEL else f"{name[:20]}...{name[23 - LONGEST_LABEL :]}"
 
 
 def save(figure: Figure, path: str | Path) -> None:

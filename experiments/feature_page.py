@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pandas as pd
+
 import cinnpy
 
 PAGE = Path(__file__).parents[1] / "docs" / "features.md"
@@ -14,6 +16,7 @@ OPENING = """\
 | `hardware` | What the program asks of the target, with what the compiler removes masked out |
 | `full` | Both |
 | `knobs` | A table's own columns |
+| `library` | Of [a library's calls](pytorch.md#the-librarys-times), from their sizes and the GPU. They are the last four groups |
 
 Each comes from the IR and the target's data alone, and a name never changes its meaning. One that a
 kind of target lacks is 0 there. A program with several kernels is described by the one that is
@@ -30,7 +33,10 @@ On a CPU, a mean also counts each store as one unit of work.
 
 def page():
     lines = [OPENING]
-    for group, rows in cinnpy.describe_features("full").groupby("group", sort=False):
+    of_calls = cinnpy.describe_features("library")
+    of_calls["group"] = "library: " + of_calls["group"]
+    every = pd.concat([cinnpy.describe_features("full"), of_calls])
+    for group, rows in every.groupby("group", sort=False):
         lines += [f"## {group}\n", "| Name | Unit | Definition |", "|---|---|---|"]
         lines += [
             f"| `{name}` | {row.unit} | {row.definition} |" for name, row in rows.iterrows()

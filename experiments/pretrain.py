@@ -15,6 +15,7 @@ DATA = {
         *("roller-v100", "roller-k80", "roller-mi50", "mmperf-sm80"),
         *("metaschedule-a100", "gpu-spaces"),
     ],
+    "library": ["library-times"],
 }
 ESTIMATORS = {
     "cpu": cinnpy.XGBoostEstimator(rounds=400, depth=6, rate=0.075),
@@ -22,14 +23,25 @@ ESTIMATORS = {
 }
 
 
+def kernel_model(data, estimator):
+    """Return a model of our kernels, trained on these records."""
+    # CINN's counts see unit loops and dead guards, which differ between Ansor's sketches and ours.
+    model = cinnpy.FeatureModel("hardware", estimator).fit(thinned(data, MOST_OF_TASK))
+    model.tables = learn_tables(data)  # Thinning would drop most of a large table's best configs.
+    return model
+
+
+def library_model(data, seed=0):
+    """Return the model of libraries' times, trained on these calls."""
+    return cinnpy.FeatureModel("library", cinnpy.XGBoostEstimator(seed=seed), seed=seed).fit(data)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kind", choices=list(DATA))
     kind = parser.parse_args().kind
-    # CINN's counts see unit loops and dead guards, which differ between Ansor's sketches and ours.
     data = cinnpy.load_dataset(DATA[kind])
-    model = cinnpy.FeatureModel("hardware", ESTIMATORS[kind]).fit(thinned(data, MOST_OF_TASK))
-    model.tables = learn_tables(data)  # Thinning would drop most of a large table's best configs.
+    model = library_model(data) if kind == "library" else kernel_model(data, ESTIMATORS[kind])
     credits = cinnpy.list_datasets().set_index("name").loc[DATA[kind], ["licence", "credit"]]
     model.card |= {
         "data": credits.to_dict("index"),

@@ -13,6 +13,11 @@ MIXED_CREDITS = {  # Of the shipped datasets that gather several publishers' mea
         "licence": "Apache-2.0, MIT",
         "credit": "IBM (foundation-model-stack/vllm-triton-backend), Microsoft (microsoft/BitBLAS)",
     },
+    "library-times": {
+        "licence": "MIT, Apache-2.0",
+        "credit": "Georgia Institute of Technology and Microsoft (sitar-lab/NeuSight), "
+        "NVIDIA (ai-dynamo/aiconfigurator)",
+    },
     "gpu-spaces": {
         "licence": "MIT, CC-BY-4.0",
         "credit": "the Auto-Tuning Association (AutoTuningAssociation/benchmark_hub), "

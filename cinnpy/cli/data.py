@@ -157,7 +157,11 @@ def datasets(
     """List the shipped and the public datasets."""
     if fetch:
         note(cinnpy.load_dataset(fetch, mirror=mirror))
-    print(cinnpy.list_datasets().to_string(index=False))
+    listed = cinnpy.list_datasets()
+    listed["device"] = [
+        text if text.count(",") < 2 else f"{text.count(',') + 1} devices" for text in listed.device
+    ]
+    print(listed.to_string(index=False))
 
 
 def features(

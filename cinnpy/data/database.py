@@ -17,6 +17,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
+from cinnpy.cache import key_of
 from cinnpy.data import format_1, run_locks
 from cinnpy.data.dataset import SCHEMA, Dataset
 from cinnpy.data.record import Record, template_from
@@ -174,6 +175,12 @@ class Database:
         """Return the keys of the tasks that have records."""
         with self._guarded():
             return [task for (task,) in self._sql.execute("SELECT DISTINCT task FROM sketches")]
+
+    def digest(self) -> str:
+        """Return a digest that changes with any record."""
+        with self._guarded():
+            tables = (self._sql.execute(f"SELECT * FROM {x}") for x in ("sketches", "records"))
+            return key_of(*(repr(row) for table in tables for row in table))
 
     def dataset(self) -> Dataset:
         """Return all the records as a dataset."""

@@ -8,6 +8,7 @@ from cinnpy.data.purpose import Purpose
 from cinnpy.measure.outcome import Measurement
 from cinnpy.space import Candidate, Sketch, Table
 from cinnpy.space.described import WORKLOAD_FIELD, DescribedTable
+from cinnpy.space.routines import ROUTINE_FIELD, Routine
 from cinnpy.space.sketch import LibraryCall
 from cinnpy.space.template import Subject, Template
 
@@ -55,10 +56,12 @@ OWN_FIELDS = tuple(field.name for field in fields(Record))[2:]
 
 
 def template_from(workload: str, target: str, trace: str, subject: str) -> Template:
-    """Rebuild a sketch or a table of knobs from the JSON that its `texts` gave."""
+    """Rebuild a sketch, a table of knobs or a routine from the JSON that its `texts` gave."""
     if target == "null":
         return Table.from_json(workload)
-    if WORKLOAD_FIELD in json.loads(workload):
+    if ROUTINE_FIELD in (given := json.loads(workload)):
+        return Routine.from_json(workload, target)
+    if WORKLOAD_FIELD in given:
         return DescribedTable.from_json(workload, target, trace)
     kind = LibraryCall if Subject(subject) == Subject.VENDOR else Sketch
     return kind.from_json(workload, target, trace)

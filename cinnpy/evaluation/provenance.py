@@ -12,7 +12,7 @@ from cinnpy.cache import LIBRARIES, code_digest, key_of
 from cinnpy.data import Dataset
 from cinnpy.data.named import SUITES
 from cinnpy.features.extraction import FEATURE_CODE
-from cinnpy.models.registry import PRETRAINED
+from cinnpy.models.registry import pretrained_digest
 
 SEARCH_CODE = (*FEATURE_CODE, "data", "models", "search", "evaluation")
 DIGEST_LENGTH = 16
@@ -54,8 +54,7 @@ def records_digest(data: Dataset) -> str:
 
 def search_code_digest() -> str:
     """Return a digest of the code and the pretrained models that decide what a search tries."""
-    models = [np.fromfile(file, np.uint8) for file in sorted(PRETRAINED.glob("*.xz"))]
-    return key_of(code_digest(*SEARCH_CODE), *_libraries().values(), *models)
+    return key_of(code_digest(*SEARCH_CODE), *_libraries().values(), pretrained_digest())
 
 
 def _libraries() -> dict[str, str]:

@@ -13,14 +13,16 @@ import pandas as pd
 from cinnpy.cache import code_digest, key_of, remembered
 from cinnpy.errors import InputError
 from cinnpy.features.feature import FeatureSet
+from cinnpy.features.library import Calls
 from cinnpy.features.sets import BUILT_IN, KNOBS, feature_names, sets_with
 from cinnpy.features.walk import Walk
 from cinnpy.space import Candidate, Candidates, Sketch
 from cinnpy.space.kernels import Kernels
+from cinnpy.space.routines import LIBRARY, are_calls, routines_of
 from cinnpy.space.template import Subject
 
 CHUNK = 1 << 14  # Rows walked at once, which bounds memory.
-FEATURE_CODE = ("ir", "workloads", "targets", "schedule", "space", "features")
+FEATURE_CODE: tuple[str, ...] = ("ir", "workloads", "targets", "schedule", "space", "features")
 
 
 def extract_features(
@@ -142,7 +144,11 @@ class WithFeatures(Candidates):
 
 def _extract(population: Candidates, names: Sequence[str], on_disk: bool) -> np.ndarray:
     """Features x candidates."""
+    if are_calls(population):
+        return _extract_of_calls(population, names)
     sets, place = sets_with(names), {name: number for number, name in enumerate(names)}
+    if len(population) and any(each.name == LIBRARY for each in sets):
+        raise InputError(f"the {LIBRARY} features are of a library's calls, and not of kernels")
     code = code_digest(*FEATURE_CODE) if on_disk else ""
     matrix = np.zeros((len(names), len(population)))
     for sketch, rows, values in chunks(population):
@@ -157,6 +163,19 @@ def _extract(population: Candidates, names: Sequence[str], on_disk: bool) -> np.
                 if name in place:
                     matrix[place[name], rows] = column
     return matrix
+
+
+def _extract_of_calls(calls: Candidates, names: Sequence[str]) -> np.ndarray:
+    """Features x calls. They are a few sums each, so none is cached."""
+    sets = sets_with(names)
+    if any(each.name in BUILT_IN and each.name != LIBRARY for each in sets):
+        raise InputError(f"a library's call has no program of ours: its feature set is {LIBRARY}")
+    every_name = [name for each in sets for name in each.names]
+    matrix = np.zeros((len(every_name), len(calls)))
+    for routine, rows, values in routines_of(calls):
+        some = cache(partial(Calls, routine, values))
+        matrix[:, rows] = np.concatenate([_compute(each, some) for each in sets])
+    return matrix[[every_name.index(name) for name in names]]
 
 
 def chunks(population: Candidates) -> Iterator[tuple[Sketch, slice | np.ndarray, np.ndarray]]:
@@ -174,7 +193,7 @@ def chunks(population: Candidates) -> Iterator[tuple[Sketch, slice | np.ndarray,
             yield sketch, where, values[start : start + CHUNK]
 
 
-def _compute(features: FeatureSet, make_walk: Callable[[], Walk]) -> np.ndarray:
+def _compute(features: FeatureSet, make_walk: Callable[[], Walk | Calls]) -> np.ndarray:
     """One set's features x one walk's candidates."""
     walk = make_walk()
     columns = features.compute(walk)

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
-from cinnpy.features.walk import Column, Walk
+from cinnpy.features.walk import Column
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class FeatureSet:
     name: str
     version: int  # Raised when the set gains features.
     features: tuple[Feature, ...]
-    compute: Callable[[Walk], Mapping[str, Column]]
+    compute: Callable[[Any], Mapping[str, Column]]  # Of a `Walk`, or of a library's `Calls`.
 
     @cached_property
     def names(self) -> list[str]:

@@ -8,10 +8,11 @@ from dataclasses import asdict
 import pandas as pd
 
 from cinnpy.errors import InputError
-from cinnpy.features import catalog, cinn
+from cinnpy.features import catalog, cinn, library
 from cinnpy.features.feature import Feature, FeatureSet
 from cinnpy.features.hardware import hardware_features
 from cinnpy.features.walk import Column, Walk
+from cinnpy.space.routines import LIBRARY
 
 Compute = Callable[[Walk], Mapping[str, Column]]
 
@@ -26,6 +27,7 @@ def _hardware(walk: Walk) -> dict[str, Column]:
 SETS = {
     "cinn": FeatureSet("cinn", 1, cinn.FEATURES, cinn.cinn_features),
     "hardware": FeatureSet("hardware", 3, catalog.FEATURES, _hardware),
+    LIBRARY: FeatureSet(LIBRARY, 1, library.FEATURES, library.library_features),
 }
 BUILT_IN = tuple(SETS)
 

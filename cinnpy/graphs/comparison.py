@@ -131,7 +131,7 @@ def made_up_inputs(ports: Sequence[Port]) -> Mapping[str, np.ndarray]:
             values = np.asarray(rng.standard_normal(port.shape))
         else:
             values = np.atleast_1d(rng.integers(0, 2, port.shape))
-            values[..., 0] = 1  # A mask must not hide all that a token can see.
+            values[..., :1] = 1  # A mask must not hide all that a token can see.
         inputs[port.name] = values.astype(numpy_dtype(port.dtype)).reshape(port.shape)
     return inputs
 

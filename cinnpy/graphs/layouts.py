@@ -45,10 +45,10 @@ def _leader(stage: Stage, constants: Container[str], computed: Container[str]) -
 
 
 def _following(stage: Stage, leader: ir.Load) -> Stage:
-    def place(axis: tuple[str, ir.Expr]) -> int:
-        """The leader's dimension that it moves. One that moves none goes last."""
+    def place(axis: tuple[str, ir.Expr]) -> list[int]:
+        """The leader's last and first dimensions that it moves. One that moves none goes last."""
         moved = [d for d, index in enumerate(leader.indices) if axis[0] in index.variables]
-        return max(moved, default=len(leader.indices))
+        return [moved[-1], moved[0]] if moved else [len(leader.indices)]
 
     def in_order(axes: Sequence[tuple[str, ir.Expr]]) -> tuple[tuple[str, ir.Expr], ...]:
         return tuple(sorted(axes, key=place))

@@ -12,6 +12,7 @@ import numpy as np
 
 from cinnpy.errors import InputError
 from cinnpy.files import cause_of
+from cinnpy.graphs.any_operator import unsupported
 from cinnpy.graphs.budget import Budget
 from cinnpy.graphs.onnx_nodes import Function, Node, Parameter, expanded, in_order
 from cinnpy.graphs.onnx_tensors import TensorReader, dtype_named, import_onnx
@@ -95,28 +96,23 @@ class _Reader:
         given = stored | {port.name for port in inputs}
         names = given | {name for node in nodes for name in (*node.inputs, *node.outputs)}
         ordered = tuple(in_order(expanded(nodes, functions, names), given))
+        if missing := Counter(unsupported(ordered, stored, self._supported, max(opsets))):
+            listed = ", ".join(f"{name} ({count})" for name, count in missing.most_common())
+            raise InputError(f"these operators are not supported: {listed}")
         outputs = tuple(each.name for each in graph.output)
         return OnnxModel(max(opsets), inputs, constants, ordered, outputs, self._tensors.budget)
 
     def _called_functions(self) -> dict[str, Any]:
-        """Return the file's own functions that are used, or list the operators that we lack."""
+        """Return the file's own functions that are used."""
         defined = {_full_name(x.domain, x.name, x.overload): x for x in self._model.functions}
         called: dict[str, Any] = {}
-        missing: Counter[str] = Counter()
         bodies = [self._model.graph]
         while bodies:
             for node in bodies.pop().node:
                 name = _full_name(node.domain, node.op_type, node.overload)
-                if name in self._supported or name in called:
-                    continue
-                if name in defined:
+                if name in defined and name not in called and name not in self._supported:
                     called[name] = defined[name]
                     bodies.append(defined[name])
-                else:
-                    missing[name] += 1
-        if missing:
-            listed = ", ".join(f"{name} ({count})" for name, count in missing.most_common())
-            raise InputError(f"these operators are not supported: {listed}")
         return called
 
     def _function(self, function: Any) -> Function:
@@ -127,7 +123,7 @@ class _Reader:
 
     def _node(self, node: Any, opset: int) -> Node:
         operator = _full_name(node.domain, node.op_type, node.overload)
-        if operator in self._supported:
+        if import_onnx().defs.has(operator):
             self._check(node, opset)
         attributes = {each.name: self._attribute(each) for each in node.attribute}
         if operator == "Constant" and "sparse_value" in attributes:
@@ -179,8 +175,11 @@ def _ports(inputs: Sequence[Any], dims: Mapping[str, int]) -> tuple[Port, ...]:
         if not each.type.tensor_type.HasField("shape"):
             raise InputError(f"the input {each.name!r} is not a tensor of a known rank")
         for number, dim in enumerate(each.type.tensor_type.shape.dim):
-            if dim.dim_value <= 0:
-                names[f"{each.name}:{number}"] = dim.dim_param or f"{each.name}:{number}"
+            place = f"{each.name}:{number}"
+            # A stated 0 is an empty axis. Some exporters mean "any size" by it, so it may be given.
+            is_empty = dim.HasField("dim_value") and dim.dim_value == 0 and place not in dims
+            if dim.dim_value <= 0 and not is_empty:
+                names[place] = dim.dim_param or place
     values = _dynamic_values(dims, names)
 
     def port(each: Any) -> Port:
@@ -194,8 +193,8 @@ def _ports(inputs: Sequence[Any], dims: Mapping[str, int]) -> tuple[Port, ...]:
 def _dynamic_values(dims: Mapping[str, int], names: Mapping[str, str]) -> dict[str, int]:
     """Return the value for each place in `names`, or say which of `dims` is wrong or missing."""
     for name, value in dims.items():
-        if not isinstance(value, Integral) or value < 1:
-            raise InputError(f"the dimension {name} must be an integer from 1 up, not {value!r}")
+        if not isinstance(value, Integral) or value < 0:
+            raise InputError(f"the dimension {name} must be an integer from 0 up, not {value!r}")
     # Exporters write "?" or "-1" for any size, and that does not mean that two are equal.
     advised = {at: name if any(map(str.isalpha, name)) else at for at, name in names.items()}
     unknown = ", ".join(str(name) for name in dims if name not in {*names, *names.values()})
@@ -204,8 +203,8 @@ def _dynamic_values(dims: Mapping[str, int], names: Mapping[str, str]) -> dict[s
         raise InputError(f"it has no dimension {unknown}; its dynamic ones are {dynamic}")
     if unknown:
         warnings.warn(f"the model's shapes are all fixed, so {unknown} is not used", stacklevel=2)
-    values = {at: int(dims.get(at, dims.get(name, 0))) for at, name in names.items()}
-    if missing := list(dict.fromkeys(advised[at] for at, value in values.items() if not value)):
+    values = {at: int(dims.get(at, dims.get(name, -1))) for at, name in names.items()}
+    if missing := list(dict.fromkeys(advised[at] for at, value in values.items() if value < 0)):
         raise InputError(
             f"give a value for its dynamic dimensions {', '.join(missing)}, "
             f"as in --dim {missing[0]}=1 or dims={{{missing[0]!r}: 1}}"

@@ -18,9 +18,9 @@ import numpy as np
 from cinnpy.graphs.dataflow import Dataflow, Stage, factors, length
 from cinnpy.graphs.folding import folded
 from cinnpy.graphs.fusion import Group
+from cinnpy.graphs.splitting import with_axis_split
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.dtypes import is_half
-from cinnpy.ir.visitor import substitute
 from cinnpy.workloads import Definition
 
 # The first that divides the channels is used. 32 floats are two vectors of AVX-512, four of AVX2,
@@ -58,12 +58,9 @@ def packed(
     position = next((n for n, stage in enumerate(group) if factors(stage)), None)
     if position is None or (weight := _weight(group[position], constants)) is None:
         return group, {}
+    if block := _block(group[position], weight):
+        group = with_axis_split(group, len(group[position].axes) - 1, block)
     before, product, epilogue = group[:position], group[position], group[position + 1 :]
-    if block := _block(product, weight):
-        product = _with_last_axis_split(product, block)
-        epilogue = [
-            _reading_split(_with_last_axis_split(each, block), product) for each in epilogue
-        ]
     (weight,) = (load for load in product.loads if load.buffer == weight.buffer)
     product, array = _with_panel(product, weight, constants)
     return [*before, product, *epilogue], array
@@ -99,21 +96,6 @@ def _has_windows(product: Stage) -> bool:
     indices = [index.variables for load in product.loads for index in load.indices]
     terms = dict(product.reduce_axes).keys()
     return any(each & terms and each - terms for each in indices)
-
-
-def _with_last_axis_split(stage: Stage, block: int) -> Stage:
-    *outer, last = stage.axes
-    high, low = f"{last}.0", f"{last}.1"
-    *extents, channels = stage.buffer.shape
-    shape = (*extents, ir.Const(length(channels) // block), ir.Const(block))
-    body = substitute(stage.body, {last: ir.Var(high) * block + ir.Var(low)})
-    buffer = replace(stage.buffer, shape=shape)
-    return replace(stage, buffer=buffer, axes=(*outer, high, low), body=body).simplified()
-
-
-def _reading_split(epilogue: Stage, product: Stage) -> Stage:
-    cell = replace(product.target, indices=epilogue.target.indices)
-    return epilogue.with_loads(lambda load: cell if load.buffer == product.name else load)
 
 
 def _with_panel(

@@ -50,9 +50,9 @@ class Plan:
             is_new = call.writes not in held and "." not in call.writes
             held[call.writes] = wanted[-1]
             fits = [held.get(name) for name in (*call.reads, call.writes)] == wanted
-            if not (
-                is_new and fits and not work.sizes and call.candidate.sketch.target == self.target
-            ):
+            # By its key, since a stored kernel may hold an earlier description of the device.
+            is_for_device = call.candidate.sketch.target.key == self.target.key
+            if not (is_new and fits and is_for_device and not work.sizes):
                 raise InputError(f"the layer {work.name} does not fit its tensors")
         written = {call.writes for call in self.calls}
         for port, name in self.outputs:

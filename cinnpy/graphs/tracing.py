@@ -4,28 +4,29 @@ A stage that reads only constants is folded at once. That also settles the shape
 which exporters feed a Reshape, since `Shape` gives a constant.
 """
 
-import inspect
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
 from cinnpy.errors import InputError
 from cinnpy.files import cause_of
+from cinnpy.graphs.any_operator import by_reference
 from cinnpy.graphs.dataflow import Dataflow, Stage
 from cinnpy.graphs.folding import folded
 from cinnpy.graphs.index_checks import IndexCheck
 from cinnpy.graphs.onnx_file import Node, OnnxModel, Port
 from cinnpy.graphs.operators import OPERATORS
-from cinnpy.graphs.operators.common import Literal, shape_of
+from cinnpy.graphs.operators.common import Literal, Table, shape_of
 from cinnpy.graphs.operators.movement import Lookup
+from cinnpy.graphs.operators.registry import takes_tensor
 from cinnpy.ir import nodes as ir
-from cinnpy.ir.dtypes import numpy_dtype
+from cinnpy.ir.dtypes import check_dtype, numpy_dtype
 from cinnpy.ir.visitor import substitute
 from cinnpy.workloads import Definition, static_shape
-from cinnpy.workloads.language import Tensor, compute, define, placeholder
+from cinnpy.workloads.language import Tensor, compute, define, placeholder, producers_first
 
 MOST_CELLS = 1 << 31  # Of one tensor. A damaged shape must not take all the memory.
 MOST_NUMBERS = 1 << 16  # In an operand that is a list, such as a shape.
@@ -48,9 +49,8 @@ def trace(
             label, cause = _label(node), cause_of(error)
             raise InputError(cause if cause.startswith(label) else f"{label}: {cause}") from None
     outputs = [tracer.add_output(name) for name in model.outputs]
-    inputs = tuple(tracer.value(port.name).buffer for port in model.inputs)
     kept = (*(each.name for each in outputs), *tracer.kept_indices)
-    flow = Dataflow(inputs, tracer.constants, (), kept)
+    flow = Dataflow(tracer.inputs, tracer.constants, (), kept)
     ports = [
         Port(n, each.shape, each.dtype) for n, each in zip(model.outputs, outputs, strict=True)
     ]
@@ -80,7 +80,7 @@ class _Tracer:
     """What the nodes so far have made."""
 
     def __init__(self, model: OnnxModel, winograd: bool) -> None:
-        self._settings = {"opset": model.opset, "may_use_winograd": winograd}
+        self._opset, self._winograd = model.opset, winograd
         self.constants: dict[str, np.ndarray] = {}
         self.stages: list[Stage] = []
         self.checks: dict[tuple[_Value, tuple[int, ...]], IndexCheck] = {}
@@ -89,6 +89,12 @@ class _Tracer:
         self._count = 0
         self._values = {port.name: self._new(port.shape, port.dtype) for port in model.inputs}
         self._inputs = set(self._values.values())
+        self.inputs = tuple(value.buffer for value in self._values.values())
+        # An input with no cells, such as a decoder's first cache, has nothing to tell at the call.
+        empty = {
+            x.name: np.empty(x.shape, numpy_dtype(x.dtype)) for x in model.inputs if 0 in x.shape
+        }
+        self._values |= {name: self._constant(array) for name, array in empty.items()}
         self._values |= {name: self._constant(array) for name, array in model.constants.items()}
         self._needed = {name for node in model.nodes for name in node.inputs} | set(model.outputs)
 
@@ -98,21 +104,53 @@ class _Tracer:
         return self._values[name]
 
     def add_node(self, node: Node) -> None:
-        function = OPERATORS[node.operator]
         operands = [self.value(name) if name else None for name in node.inputs]
         tensors = {each: self._tensor(each) for each in operands if each}
-        arguments, keywords = self._arguments(node, operands, tensors)
-        returned = function(*arguments, **keywords)
-        if isinstance(returned, Lookup):
-            indices = next(each for each in tensors if tensors[each] is returned.indices)
-            self._check_indices(node, indices, returned.extents)
-            returned = returned.result
-        results = returned if isinstance(returned, list) else [returned]
+        if node.operator in OPERATORS:
+            results = self._results(node, operands, tensors)
+        else:
+            arrays = {name: self._array(self.value(name)) for name in node.inputs if name}
+            results = [*by_reference(node, arrays, self._opset, self._budget)]
         wanted = {name: n for n, name in enumerate(node.outputs) if name and name in self._needed}
         if max(wanted.values(), default=0) >= len(results):
             raise InputError(f"its output {node.outputs[len(results)]!r} is not supported")
         values = self._add_results([results[n] for n in wanted.values()], tensors, (node,))
         self._values.update(zip(wanted, values, strict=True))
+
+    def _results(
+        self, node: Node, operands: Sequence[_Value | None], tensors: dict[_Value, Tensor]
+    ) -> list[Tensor | np.ndarray]:
+        """Call the node's function, by the rules of `register_operator`."""
+        operator, arguments = OPERATORS[node.operator], []
+        for number, operand in enumerate(operands):
+            parameter = operator.parameter_for(number)
+            if operand is None:
+                arguments.append(
+                    None if parameter.default is parameter.empty else parameter.default
+                )
+            elif takes_tensor(parameter):
+                arguments.append(tensors[operand])
+            elif math.prod(max(extent, 1) for extent in operand.shape) > MOST_NUMBERS:
+                raise InputError(f"its {parameter.name} has more than {MOST_NUMBERS:,} cells")
+            elif operand.name in self.constants:
+                arguments.append(self._array(operand).tolist())
+            else:
+                raise InputError(
+                    f"its {parameter.name} ({node.inputs[number]!r}) must follow from constants "
+                    "and shapes, and not from the values of an input"
+                )
+        offers = {"opset": self._opset, "may_use_winograd": self._winograd}
+        keywords = operator.keywords(node.attributes, offers | {"outputs": len(node.outputs)})
+        returned = operator.function(*arguments, **keywords)
+        if isinstance(returned, Lookup):
+            indices = next(each for each in tensors if tensors[each] is returned.indices)
+            self._check_indices(node, indices, returned.extents)
+            returned = returned.result
+        results = list(returned) if isinstance(returned, list | tuple) else [returned]
+        if odd := [x for x in results if not isinstance(x, Tensor | np.ndarray)]:
+            kind = type(odd[0]).__name__
+            raise InputError(f"its function must return tensors from compute(), not a {kind}")
+        return results
 
     def add_output(self, name: str) -> _Value:
         value = self.value(name)
@@ -140,8 +178,7 @@ class _Tracer:
     def _copy(self, value: _Value) -> _Value:
         """Add a copy for the caller to see, which leaves the passes free to lay out its source."""
         source = placeholder(value.shape, value.dtype, value.name)
-        copy = compute(value.shape, lambda *i: source[i], dtype=value.dtype)
-        (output,) = self._add_results([copy], {value: source}, nodes=(), may_fold=False)
+        (output,) = self._add_results([source], {value: source}, nodes=(), may_fold=False)
         return output
 
     def _tensor(self, value: _Value) -> Tensor:
@@ -151,36 +188,8 @@ class _Tracer:
             return Literal(tensor.name, tensor.shape, tensor.dtype, number=number)
         return tensor
 
-    def _arguments(
-        self, node: Node, operands: Sequence[_Value | None], tensors: dict[_Value, Tensor]
-    ) -> tuple[list[Any], dict[str, Any]]:
-        """What the node's function is called with; the package `operators` has the rules."""
-        parameters = inspect.signature(OPERATORS[node.operator]).parameters
-        if unknown := [name for name in node.attributes if name not in parameters]:
-            raise InputError(f"its attribute {unknown[0]} is not supported")
-        in_order = list(parameters.values())
-        arguments = []
-        for number, operand in enumerate(operands):
-            is_variadic = in_order[0].kind == inspect.Parameter.VAR_POSITIONAL
-            parameter = in_order[0 if is_variadic else number]
-            if operand is None:
-                arguments.append(parameter.default)
-            elif Tensor in (parameter.annotation, *get_args(parameter.annotation)):
-                arguments.append(tensors[operand])
-            elif math.prod(max(extent, 1) for extent in operand.shape) > MOST_NUMBERS:
-                raise InputError(f"its {parameter.name} has more than {MOST_NUMBERS:,} cells")
-            elif operand.name in self.constants:
-                arguments.append(self.constants[operand.name].reshape(operand.shape).tolist())
-            else:
-                raise InputError(
-                    f"its {parameter.name} ({node.inputs[number]!r}) must follow from constants "
-                    "and shapes, and not from the values of an input"
-                )
-        extras = {**self._settings, "outputs": len(node.outputs)}
-        return arguments, {
-            **node.attributes,
-            **{k: v for k, v in extras.items() if k in parameters},
-        }
+    def _array(self, constant: _Value) -> np.ndarray:
+        return self.constants[constant.name].reshape(constant.shape)
 
     def _add_results(
         self,
@@ -199,15 +208,26 @@ class _Tracer:
         may_fold: bool,
     ) -> list[_Value]:  # fmt: skip
         readable = {value: tensor for value, tensor in operands.items() if 0 not in value.shape}
+        has_empty = len(readable) < len(operands)
+        sources = dict.fromkeys(x for result in results for x in producers_first(result))
+        for table in (source for source in sources if isinstance(source, Table)):
+            self._budget.spend(table.array.nbytes)
+            value = self._constant(table.array)
+            readable[value] = table
+        # A workload's outputs must be computed, and be distinct.
+        results = [
+            _copy_of(x) if x.body is None or any(x is y for y in results[:n]) else x
+            for n, x in enumerate(results)
+        ]
         try:
             work = define("node", list(readable.values()), results)
         except InputError:
-            if len(readable) < len(operands):
+            if has_empty:
                 raise InputError(
                     "it reads a tensor with no cells, which is not supported"
                 ) from None
             raise
-        values = {value.name: value for value in readable}
+        values = {x.name: value for x, value in zip(work.inputs, readable, strict=True)}
         for definition in work.stages:
             buffer = definition.buffer
             values[buffer.name] = self._new(static_shape(buffer), buffer.dtype)
@@ -225,9 +245,13 @@ class _Tracer:
         return _Value(f"v{self._count}", shape, dtype)
 
     def _constant(self, array: np.ndarray) -> _Value:
-        value = self._new(array.shape, array.dtype.name)
+        value = self._new(array.shape, check_dtype(array.dtype.name))
         self.constants[value.name] = array.squeeze()
         return value
+
+
+def _copy_of(x: Tensor) -> Tensor:
+    return compute(x.shape, lambda *i: x[i], dtype=x.dtype)
 
 
 def _as_array(result: Tensor | np.ndarray) -> np.ndarray | None:

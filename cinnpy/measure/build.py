@@ -74,6 +74,18 @@ def compiler_of(target: Target) -> str:
     return f"{_version(compiler_command())} {' '.join(C_FLAGS)}"
 
 
+def c_compiler_identity() -> str:
+    """Return all that the C compiler says of itself and of the instructions that it would use.
+
+    With -march=native, machines that share a home folder may not share their binaries.
+    """
+    command = [*compiler_command(), *C_FLAGS, "-dM", "-E", "-x", "c", "-"]
+    try:
+        return f"{command} {sorted(run_compiler(command, tempfile.gettempdir()).splitlines())}"
+    except (BuildError, SetupError):  # It then builds nothing that could be mistaken.
+        return ""
+
+
 @cache
 def _version(command: tuple[str, ...]) -> str:
     try:

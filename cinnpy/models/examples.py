@@ -20,6 +20,9 @@ SLOW_WEIGHT, FAILURE_WEIGHT = 4.0, 0.3
 # A task's level, the error that all of its candidates share, counts this much beside their order.
 LEVEL_WEIGHT = 0.3
 FAILURE_OVER_SLOWEST = 1.1
+# Perceptrons shift their inputs at random for each task of a batch, so that they cannot learn the
+# tasks by heart. For a library's calls that would blur the sizes, which are all there is to learn.
+TASK_NOISE, TASK_NOISE_OF_CALLS = 0.25, 0.05
 
 
 def relative_speed(seconds: np.ndarray, tasks: np.ndarray) -> np.ndarray:
@@ -35,6 +38,7 @@ class Examples:
     tasks: np.ndarray  # Numbered from 0.
     weights: np.ndarray
     level_weights: np.ndarray  # Times `weights`. It is 0 for a failure, which has no true time.
+    task_noise: float = TASK_NOISE  # In standard deviations of each input.
 
     @staticmethod
     def of(
@@ -60,6 +64,12 @@ class Examples:
             weights[owners] * baselines / totals[owners],
             level_weights[owners],
         )
+
+    @staticmethod
+    def of_calls(formula: np.ndarray, seconds: np.ndarray, tasks: np.ndarray) -> Examples:
+        """Make the examples from a library's calls, whose level counts as much as their order."""
+        ones, numbers = np.ones(len(seconds)), pd.factorize(np.asarray(tasks))[0]
+        return Examples(np.log(formula / seconds), numbers, ones, ones, TASK_NOISE_OF_CALLS)
 
     @property
     def is_timed(self) -> np.ndarray:

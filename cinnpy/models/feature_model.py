@@ -39,6 +39,8 @@ from cinnpy.models.online import OnlineCorrection
 from cinnpy.models.priors import LearnedTable, learn_tables
 from cinnpy.space import Candidate, Candidates
 from cinnpy.space.described import is_blank_description
+from cinnpy.space.kernels import Kernels
+from cinnpy.space.routines import LIBRARY, are_calls
 
 AnyCandidates = Iterable[Candidate] | Any  # Candidates, a list of them, or a dataset.
 
@@ -94,7 +96,7 @@ class FeatureModel:
         data = _training_records(dataset)
         kernels = kernels_of(data)
         features, formula = self.frame(kernels.each), Formula.of(kernels.each)
-        examples = Examples.of(formula.baseline, kernels, data.seconds, data.tasks)
+        examples = _examples(formula, kernels, data)
         # A column that never varies teaches nothing, and would only slow prediction down.
         inputs = [name for name in features if _varies(features[name])] or list(features)
         learner = Learner.fit(
@@ -123,6 +125,8 @@ class FeatureModel:
                 speedup, candidate_std[learned] = learner.predict(features[learned])
                 log_seconds[learned] = np.log(formula.baseline[learned]) - speedup
                 task_std[learned & (not formula.is_missing)] = learner.task_std
+        if formula.overhead is not None:
+            log_seconds = np.log(np.exp(log_seconds) + formula.overhead)
         # The formula errs otherwise than the learner does, so the correction is told which spoke.
         rows = np.column_stack([features.to_numpy(float), unlearned])
         prior = Prior(rows, log_seconds, candidate_std, task_std, self.inputs).summed(kernels)
@@ -208,7 +212,7 @@ class FeatureModel:
         data = _training_records(dataset)
         kernels = kernels_of(data)
         features, formula = self.read_inputs(kernels.each), Formula.of(kernels.each)
-        examples = Examples.of(formula.baseline, kernels, data.seconds, data.tasks)
+        examples = _examples(formula, kernels, data)
         devices = sorted({novelty.device_of(each) for each, _, _ in data.candidates.groups()})
         start = self.learner_for(devices[0]) if len(devices) == 1 else self.learner
         knows_tensor_cores = start.knows_tensor_cores or bool(formula.on_tensor_cores.any())
@@ -257,14 +261,27 @@ class FeatureModel:
 
 def default_features(candidates: Candidates) -> str:
     """Return the name of the feature set that all of these candidates have."""
+    if are_calls(candidates):
+        return LIBRARY
     return KNOBS if any(each.features == KNOBS for each in candidates.templates) else "full"
 
 
 def _training_records(dataset: Dataset | str | Path) -> Dataset:
-    """Leave out vendors' times, and the configs whose description failed and so says nothing."""
+    """Leave out vendors' baselines, and configs whose description failed and so says nothing."""
     data = load_dataset(dataset).own
+    if are_calls(data.candidates):
+        data = data[Formula.of(data.candidates).outlasts_overhead(data.seconds)]
+        if not len(data):
+            raise InputError("no call worked and outlasted its overhead, so none can be learned")
+        return data
     is_blank = np.array([is_blank_description(each) for each in data.candidates.templates], bool)
     return data[~is_blank[data.candidates.which]] if is_blank.any() else data
+
+
+def _examples(formula: Formula, kernels: Kernels, data: Dataset) -> Examples:
+    if formula.overhead is None:
+        return Examples.of(formula.baseline, kernels, data.seconds, data.tasks)
+    return Examples.of_calls(formula.baseline, data.seconds - formula.overhead, data.tasks)
 
 
 def _varies(column: pd.Series) -> bool:

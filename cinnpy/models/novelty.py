@@ -12,19 +12,32 @@ from cinnpy.ir import nodes as ir
 from cinnpy.models.estimates import Prior
 from cinnpy.space import Candidates
 from cinnpy.space.described import sketch_of
+from cinnpy.space.routines import Routine
 from cinnpy.space.template import Template
 from cinnpy.workloads import Definition, Workload
 
 # For each thing that is new, the standard deviation that it adds to a task's level in log seconds,
 # and the factor on a candidate's own. docs/benchmarks.md has the coverage that they give.
 WIDENING = {"devices": (0.3, 1.3), "types": (0.3, 1.2), "operators": (0.25, 1.3)}
+# A library's calls are tuned for each GPU by its maker, so they differ less than our kernels do.
+WIDENING_OF_CALLS = {"devices": (0.12, 1.2), "operators": (0.2, 1.3)}
 UNKNOWN_TO_THE_MODEL = {"devices": "the device {}", "types": "the type {}", "operators": "any {}"}
+
+TYPE_FAMILIES = {"float16": "16-bit", "bfloat16": "16-bit"}
 
 Traits = Mapping[str, Sequence[str]]  # Some "devices", "types" and "operators".
 
 
 def traits_of(templates: Iterable[Template]) -> Traits:
     """Return the devices, types and kinds of operator of these sketches. A table has none."""
+    templates = list(templates)
+    if routines := [each for each in templates if isinstance(each, Routine)]:
+        # A library has other kernels for each type, so a routine is known only in the types seen.
+        kinds = {
+            f"{TYPE_FAMILIES.get(each.dtype, each.dtype)} {each.operator}" for each in routines
+        }
+        devices = {each.device for each in routines}
+        return {"devices": sorted(devices), "types": [], "operators": sorted(kinds)}
     distinct = {(each.device, each.workload) for each in map(sketch_of, templates) if each}
     return {
         "devices": sorted({device for device, _ in distinct}),
@@ -60,12 +73,17 @@ def new_traits(template: Template, seen: Traits) -> Traits:
     return {kind: names for kind, names in new.items() if names}
 
 
+def widenings(template: Template, seen: Traits) -> list[tuple[float, float]]:
+    """Return the entry of WIDENING for each kind of trait that is new in a template."""
+    table = WIDENING_OF_CALLS if isinstance(template, Routine) else WIDENING
+    return [table[kind] for kind in new_traits(template, seen)]
+
+
 def widened(prior: Prior, candidates: Candidates, seen: Traits) -> Prior:
     """Return the prior, with larger errors for the candidates that have new traits."""
     candidate_std, task_std = prior.candidate_std.copy(), prior.task_std.copy()
     for template, rows, _ in candidates.groups():
-        for kind in new_traits(template, seen):
-            added, factor = WIDENING[kind]
+        for added, factor in widenings(template, seen):
             task_std[rows] = np.hypot(task_std[rows], added)
             candidate_std[rows] *= factor
     return replace(prior, candidate_std=candidate_std, task_std=task_std)

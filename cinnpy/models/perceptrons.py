@@ -22,9 +22,6 @@ TASKS_IN_BATCH, ROWS_OF_TASK = 8, 16
 # Training steps, interpolated from the number of rows.
 ROWS, STEPS = (800, 10_000, 100_000, 400_000), (100, 1200, 1200, 4000)
 RATE, DECAY = 4e-3, 0.4  # Of AdamW.
-# One random shift of the inputs for each task of a batch, so that no member can learn the tasks
-# by heart. Differences within a task stay as they are.
-TASK_NOISE = 0.25
 LARGEST_INPUT = 5  # In standard deviations. Beyond the data, a slope must not run on for ever.
 CHUNK = 2048  # Rows whose activations fit in the cache.
 
@@ -93,7 +90,7 @@ class Perceptrons:
         for step, batch in enumerate(np.stack(drawn, axis=1), start=1):
             shift = rng.standard_normal((*batch.shape[:2], 1, inputs.shape[1]), np.float32)
             shifted = inputs.take(batch, axis=0)
-            shifted += TASK_NOISE * shift
+            shifted += examples.task_noise * shift
             outputs = _forward(layers, shifted.reshape(len(self), -1, inputs.shape[1]))
             errors = outputs[-1].reshape(batch.shape) - examples.speedups[batch]
             gradients = _backward(

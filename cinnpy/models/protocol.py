@@ -8,7 +8,9 @@ import numpy as np
 from cinnpy.data import Dataset
 from cinnpy.errors import InputError
 from cinnpy.features.extraction import extract_columns
+from cinnpy.models.formula import Formula
 from cinnpy.space import Candidate, Candidates
+from cinnpy.space.routines import are_calls
 
 
 class CostModel(Protocol):
@@ -115,4 +117,8 @@ class AnalyticalModel:
 
     def predict_seconds(self, candidates: Iterable[Candidate] | Any) -> np.ndarray:
         """Return the formula's estimate for each candidate."""
-        return extract_columns(Candidates.of(candidates), ["estimated_seconds"]).to_numpy().ravel()
+        population = Candidates.of(candidates)
+        if are_calls(population):
+            formula = Formula.of(population)
+            return formula.seconds + formula.overhead
+        return extract_columns(population, ["estimated_seconds"]).to_numpy().ravel()

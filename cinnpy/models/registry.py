@@ -6,9 +6,11 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, TypeVar
 
+import numpy as np
 import xgboost
 from sklearn.base import BaseEstimator
 
+from cinnpy.cache import key_of
 from cinnpy.errors import InputError
 from cinnpy.files import cause_of
 from cinnpy.models import storage
@@ -21,6 +23,7 @@ from cinnpy.targets import Target
 
 Factory = TypeVar("Factory", bound=Callable[[], Any])
 PRETRAINED = Path(__file__).parent / "pretrained"
+PRETRAINED_KINDS = ("cpu", "gpu", "library")
 # The classes that have a `from_saved`. They are imported only on demand: two of them need PyTorch.
 SAVED_CLASSES = {
     "cinn": "cinnpy.models.cinn_model:CinnModel",
@@ -99,7 +102,9 @@ def get_model(model: str | Path | CostModel, features: str = "full") -> Any:
         return FeatureModel(features, ESTIMATORS[str(model)]())
     names_a_class = str(model).partition(":")[0] in _loaders()
     if not (Path(model).exists() or _pretrained_path(model).exists() or names_a_class):
-        names = ", ".join([*MODELS, *ESTIMATORS, "pretrained-cpu", "pretrained-gpu"])
+        names = ", ".join(
+            [*MODELS, *ESTIMATORS, *(f"pretrained-{kind}" for kind in PRETRAINED_KINDS)]
+        )
         raise InputError(f"{model} is neither a model's file nor one of {names}")
     return load_model(model)
 
@@ -109,15 +114,20 @@ def default_model(target: Target) -> FeatureModel:
     return load_model(f"pretrained-{'gpu' if target.is_gpu else 'cpu'}")
 
 
+def pretrained_digest() -> str:
+    """Return a digest of the pretrained models' files."""
+    return key_of(*(np.fromfile(file, np.uint8) for file in sorted(PRETRAINED.glob("*.xz"))))
+
+
 def _pretrained_path(name: str | Path) -> Path:
     return PRETRAINED / f"{name}.ubj.xz"
 
 
 def load_model(path: str | Path) -> Any:
-    """Open a saved model, or "pretrained-cpu" or "pretrained-gpu". It finds its features by name.
+    """Open a saved model, or "pretrained-cpu", "pretrained-gpu" or "pretrained-library".
 
-    A file that is not ours goes to the registered class that has `load(path)`. If several have,
-    write NAME:FILE.
+    It finds its features by name. A file that is not ours goes to the registered class that has
+    `load(path)`. If several have, write NAME:FILE.
     """
     if not Path(path).exists():
         name, _, file = str(path).partition(":")

@@ -51,7 +51,8 @@ class Candidate:
         """The candidate's schedule with knobs. For a described config, it is the description's."""
         if sketch := sketch_of(self.template):
             return sketch
-        raise InputError(f"{self.template.name} is a table of knobs, which has no program")
+        name = self.template.name
+        raise InputError(f"{name} is a table of knobs or a library's call, which has no program")
 
     @property
     def table(self) -> Table:

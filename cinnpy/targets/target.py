@@ -23,7 +23,8 @@ PROFESSIONAL_CARD = re.compile(
     r"(?![a-z0-9])"
 )
 CUDA_ARCH = re.compile(r"(?:sm|compute|cc)?[ _-]?([0-9]{1,2})[._]?([0-9][af]?)")  # SM_80, or 8.0.
-MAY_BE_ZERO = ("l3_bytes", "tensor_gflops")
+MAY_BE_ZERO = ("l3_bytes", "tensor_gflops", "watts")
+LEFT_OUT_IF_ZERO = ("tensor_gflops", "watts")  # So the text of a target stored without them stays.
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,8 @@ class Target:
     threads_per_core: int = 2048
     blocks_per_core: int = 32
     registers_per_core: int = 65536
-    tensor_gflops: float = (
-        0  # Peak 16-bit rate of the tensor cores; 0 for the usual one of this card.
-    )
+    tensor_gflops: float = 0  # Peak 16-bit rate of the tensor cores; 0 for the card's usual one.
+    watts: float = 0  # A GPU's power limit; 0 if it is unknown.
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -111,9 +111,9 @@ class Target:
     @cached_property
     def json(self) -> str:
         """Its fields, as records hold them."""
-        given = asdict(self)
-        if not self.tensor_gflops:  # So the text of a target that was stored without it stays.
-            del given["tensor_gflops"]
+        given = {
+            k: value for k, value in asdict(self).items() if value or k not in LEFT_OUT_IF_ZERO
+        }
         return json.dumps(given, separators=(",", ":"))
 
     @staticmethod

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,19 @@ import numpy as np
 from cinnpy.data import Dataset, Record
 from cinnpy.data.purpose import Purpose
 from cinnpy.errors import InputError, NoKernelError
+from cinnpy.ir import nodes as ir
+from cinnpy.ir.visitor import find
 from cinnpy.measure import Kernel, Measurement, Measurer
 from cinnpy.measure.checker import UncheckedKernel
 from cinnpy.models import FeatureModel
+from cinnpy.models.library_times import LibraryTimes
 from cinnpy.models.novelty import unfamiliar_warning
 from cinnpy.models.protocol import EstimatesSeconds
 from cinnpy.search.final import latest_baselines
 from cinnpy.search.study import Study
-from cinnpy.space import Candidate, Candidates, SearchSpace
+from cinnpy.space import Candidate, Candidates, SearchSpace, Sketch
 from cinnpy.space.described import table_of
+from cinnpy.space.workload_calls import calls_for, main_type
 from cinnpy.tuning.caution import CautiousModel
 
 UNTRIED = ("predicted", "borrowed", "unmeasured")
@@ -103,6 +108,25 @@ class TuneResult:
         return self.kernel.source
 
     @property
+    def dtype(self) -> str:
+        """The type of the workload's factors if it has a product, and else that of its result."""
+        return main_type(self.candidate.sketch.workload)
+
+    @property
+    def uses_tensor_cores(self) -> bool:
+        """Whether the best candidate has any product on them."""
+        return any(find(kernel, ir.Intrinsic) for kernel in self.candidate.sketch.program.kernels)
+
+    @cached_property
+    def library_seconds(self) -> float | None:
+        """An estimate of what the GPU vendor's library takes for the workload, or None."""
+        sketch = self.candidate.template
+        if not isinstance(sketch, Sketch) or not sketch.target.is_gpu or sketch.workload.sizes:
+            return None
+        calls = calls_for(sketch.workload)
+        return LibraryTimes(calls, sketch.target).of(calls).seconds
+
+    @property
     def curve(self) -> np.ndarray:
         """The best time after each trial."""
         is_trial = self.history.column("purpose") == Purpose.TRIAL
@@ -118,6 +142,7 @@ class TuneResult:
             "predicted_seconds": self.predicted_seconds,
             "predicted_interval": self.predicted_interval,
             "unfamiliar": self.unfamiliar,
+            "library_seconds": self.library_seconds,
             "trials": self.trials,
             "new_trials": self.new_trials,
             "kernel": self.best.name,
@@ -147,6 +172,11 @@ class TuneResult:
             lines.append(f"  {c.name:8}{format_seconds(c.seconds):>10}  ({', '.join(notes)})")
             if c is self.winner and c.seconds is not None:
                 lines[-1] += "  <- winner"
+        if self.predicted and self.library_seconds:
+            units = "on" if self.uses_tensor_cores else "without"
+            lines[0] += f"; {self.dtype}, {units} tensor cores"
+            expected = format_seconds(self.library_seconds)
+            lines.append(f"  {'library':8}{'-':>10}  (the vendor's: an estimated {expected})")
         if self.unfamiliar:
             lines.append(f"  {unfamiliar_warning(self.unfamiliar)}")
         if self.best.kernel is None:

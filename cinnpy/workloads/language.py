@@ -246,7 +246,7 @@ def define(name: str, inputs: Sequence[Tensor], outputs: Tensor | Sequence[Tenso
         names[tensor] = unique_name(tensor.name, names.values())
     stages: list[Definition] = []
     for output in outputs:
-        for tensor in _producers_first(output):
+        for tensor in producers_first(output):
             if tensor in names:
                 continue
             if tensor.body is None:
@@ -260,7 +260,9 @@ def define(name: str, inputs: Sequence[Tensor], outputs: Tensor | Sequence[Tenso
     return Workload(name, buffers, tuple(stages), tuple(names[t] for t in outputs), domains)
 
 
-def _producers_first(output: Any) -> list[Tensor]:
+def producers_first(output: Any) -> list[Tensor]:
+    """Return a tensor and all that it is computed from, each after those that it reads."""
+
     def producers(tensor: Tensor) -> list[Tensor]:
         return [] if tensor.body is None else [read.tensor for read in find(tensor.body, _Read)]
 

@@ -9,7 +9,8 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from cinnpy.workloads.language import Shape, Tensor, compute, exp, reduce, rsqrt
+from cinnpy.ir.dtypes import float_limits
+from cinnpy.workloads.language import Shape, Tensor, compute, exp, maximum, reduce, rsqrt
 from cinnpy.workloads.values import Operand, Value
 from cinnpy.workloads.windows import with_axes
 
@@ -70,13 +71,25 @@ class Rows:
 
 
 def softmax_of(
-    x: Tensor, rows: Rows, dtype: str, name: str = "y", total_name: str = "total"
-) -> Tensor:
-    """Return the softmax of each row. Its largest cell is subtracted, so that no exp overflows."""
-    top = rows.reduced("max", x, "top")
+    x: Tensor, rows: Rows, dtype: str, name: str = "y", total_name: str = "total",
+    may_mask_rows: bool = False,
+) -> Tensor:  # fmt: skip
+    """Return the softmax of each row. Its largest cell is subtracted, so that no exp overflows.
+
+    With `may_mask_rows`, a row that is all -inf gives zeros, and not NaN.
+    """
+    top = largest = rows.reduced("max", x, "top")
+    if may_mask_rows:
+        lowest = float(float_limits(top.dtype).min)
+        top = rows.per_row(lambda i: maximum(rows.at(largest, i), lowest), "finite_top")
     power = rows.per_cell(lambda i: exp(x[i] - rows.at(top, i)), "power")
     total = rows.reduced("sum", power, total_name)
-    scale = rows.per_row(lambda i: 1 / rows.at(total, i), "scale")
+
+    def inverse(i: Index) -> Value:
+        """Any row that is not masked has a term of 1."""
+        return 1 / (maximum(rows.at(total, i), 0.5) if may_mask_rows else rows.at(total, i))
+
+    scale = rows.per_row(inverse, "scale")
     return rows.per_cell(lambda i: power[i] * rows.at(scale, i), name, dtype)
 
 

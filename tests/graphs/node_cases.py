@@ -11,11 +11,13 @@ from onnx.backend.test.case.node import collect_testcases
 
 import cinnpy
 from cinnpy.graphs.operators import OPERATORS
+from cinnpy.ir.dtypes import rounding_error
 
 # The inputs that decide a shape. The cases feed them at run time, and a graph has them constant.
 SHAPING = {
     "ConstantOfShape": [0], "CumSum": [1], "Dropout": [2], "Expand": [1], "Pad": [1, 3],
-    "Range": [0, 1, 2], "Reshape": [1], "Slice": [1, 2, 3, 4], "Split": [1], "Squeeze": [1],
+    "Range": [0, 1, 2], "Reshape": [1], "Resize": [1, 2, 3],
+    "Slice": [1, 2, 3, 4], "Split": [1], "Squeeze": [1],
     "Tile": [1], "Unsqueeze": [1], **{name: [1] for name in OPERATORS if "Reduce" in name},
 }  # fmt: skip
 
@@ -70,8 +72,12 @@ def passes(case, run, all_constant=False):
         return False
     for ours, theirs in zip(run(graph, feeds), right, strict=True):
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), case.name
+        # The cases of Attention round to 16 bits after every step, and we do so less often.
+        rtol = max(
+            case.rtol, 4 * rounding_error(ours.dtype.name) * (operator_of(case) == "Attention")
+        )
         np.testing.assert_allclose(
-            ours.astype(float), theirs.astype(float), case.rtol, case.atol, err_msg=case.name
+            ours.astype(float), theirs.astype(float), rtol, case.atol, err_msg=case.name
         )
     return True
 

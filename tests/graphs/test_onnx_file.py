@@ -24,8 +24,9 @@ def test_one_message_lists_every_unsupported_operator():
     [
         ({}, "give a value for its dynamic dimensions batch"),
         ({"btach": 1}, "no dimension btach; its dynamic ones are batch"),
-        ({"batch": 0}, "from 1 up"),
-        ({"batch": "1"}, "from 1 up"),
+        ({"batch": -1}, "from 0 up"),
+        ({"batch": 0}, "has no cells"),
+        ({"batch": "1"}, "from 0 up"),
         ({"batch": 2**40}, "too large"),
     ],
 )

@@ -43,7 +43,7 @@ def test_a_files_architecture_brings_its_tensor_cores_and_its_limits(tmp_path, a
     text = f'name="g"\nkind="cuda"\ncores=108\ngflops=19492\ngbps=1555\narch="{arch}"\n'
     (file := tmp_path / "g.toml").write_text(text)
     target, listed = cinnpy.get_target(file), cinnpy.get_target("a100")
-    assert replace(target, name="a100", l2_bytes=listed.l2_bytes) == listed
+    assert replace(target, name="a100", l2_bytes=listed.l2_bytes, watts=listed.watts) == listed
     file.write_text(text + "shared_bytes = 1024")
     assert cinnpy.get_target(file).shared_bytes == 1024
 
@@ -61,10 +61,8 @@ def test_cuda_without_cupy_says_what_to_install(monkeypatch):
 
 def test_the_released_gpus_are_as_they_were():
     names = "k80 p100 v100 t4 gtx1650 rtx2080ti a100 rtx3080 rtx3090 rtx4090 h100 h200 mi50 mi210"
-    assert (
-        digest("".join(cinnpy.get_target(name).json for name in names.split()))
-        == "b483febd65891ae2"
-    )
+    without_watts = [replace(cinnpy.get_target(name), watts=0) for name in names.split()]
+    assert digest("".join(target.json for target in without_watts)) == "b483febd65891ae2"
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cinnpy.bridges.imported import Imported, Skipped
-from cinnpy.bridges.tables import knob_columns
+from cinnpy.bridges.tables import calls, knob_columns
 from cinnpy.bridges.tables.statuses import UNFINISHED, Verdict, status_columns
 from cinnpy.bridges.tables.trials import (
     Level,
@@ -67,7 +67,8 @@ def import_table(
 
     A sweep of 16-bit matmuls, with columns m, n, k, block_m, block_n and block_k, is described
     by our own tensor-core sketch, with a task for each shape. It needs a GPU's name as `device`, or
-    a column of them. To read it as plain knobs, name the `knobs`.
+    a column of them. To read it as plain knobs, name the `knobs`. The same goes for a table
+    of a library's times, whose column `call` has cells such as "norm:rows=8,cols=64,dtype=float16".
     """
     check_unit(unit)
     if isinstance(knobs, str) or isinstance(ignore, str):
@@ -87,13 +88,18 @@ def import_table(
     if time is None:
         _check_has_times(table, times, trials)
     times.refuse_doubts()
-    doubts = []
-    if knobs is None and describe is None and sweeps.is_sweep(chosen):
+
+    def completed(special: Imported, columns_read: Sequence[str]) -> Imported:
+        decisions = (*_decisions(table, times, columns_read), *special.decisions)
+        return Imported(special.dataset, _in_order([*skipped, *special.skipped]), decisions)
+
+    doubts, is_ours_to_read = [], knobs is None and describe is None
+    if is_ours_to_read and calls.has_calls(trials):
+        return completed(calls.import_calls(trials, device, table.path), calls.columns_read(trials))
+    if is_ours_to_read and sweeps.is_sweep(chosen):
         sweep = sweeps.import_sweep(trials, device, table.path)
         if len(sweep.dataset):
-            decisions = (*_decisions(table, times, sweeps.columns_read(trials)), *sweep.decisions)
-            skipped += sweep.skipped
-            return Imported(sweep.dataset, _in_order(skipped), decisions)
+            return completed(sweep, sweeps.columns_read(trials))
         if sweep.skipped:
             cause = sweep.skipped[0].reason
             doubts.append(f"it was read as plain knobs, and not as matmuls: {cause}")

@@ -1,13 +1,18 @@
 """ONNX's operators, each as a function in the compute language.
 
-A node's inputs are the function's first arguments, and its attributes are keywords. A parameter
-that is not annotated as a `Tensor`, such as a shape, gets plain numbers and must be constant in
-the graph. The keywords `opset`, `outputs` and `may_use_winograd` get the file's version, the node's
-count of outputs and the user's choice. A function returns a tensor, an array or a list of tensors.
-A gather returns a `Lookup`, so that its indices are checked.
+`register_operator` says how a node's inputs and attributes reach its function. The built-in
+functions may also take `may_use_winograd`, which is the user's choice. A gather returns a `Lookup`,
+so that its indices are checked.
 """
 
-from cinnpy.graphs.operators import arithmetic, layers, movement, reductions
-from cinnpy.graphs.operators.common import OPERATORS
+from cinnpy.graphs.operators import (  # noqa: F401 (Importing them registers their operators.)
+    arithmetic,
+    attention,
+    layers,
+    movement,
+    reductions,
+    upsampling,
+)
+from cinnpy.graphs.operators.registry import OPERATORS, register_operator
 
-__all__ = ["OPERATORS", "arithmetic", "layers", "movement", "reductions"]
+__all__ = ["OPERATORS", "register_operator"]

@@ -10,17 +10,17 @@ import numpy as np
 from cinnpy.errors import InputError
 from cinnpy.graphs.onnx_tensors import dtype_named
 from cinnpy.graphs.operators.common import (
-    OPERATORS,
     Literal,
     axis_of,
     cellwise,
     log_of_one_plus,
-    operator,
     shape_of,
+    table,
     with_index,
 )
 from cinnpy.graphs.operators.movement import as_tree
-from cinnpy.ir.dtypes import arithmetic_type, float_limits, integer_range, is_float
+from cinnpy.graphs.operators.registry import OPERATORS, register_operator
+from cinnpy.ir.dtypes import arithmetic_type, float_limits, integer_range, is_float, numpy_dtype
 from cinnpy.workloads.language import (
     Tensor,
     cast,
@@ -97,7 +97,7 @@ TESTS: dict[str, Callable[..., Operand]] = {
 
 
 def _enter(name: str, formula: Callable[..., Operand], dtype: str | None) -> None:
-    @operator(name)
+    @register_operator(name)
     def apply(*xs: Tensor) -> Tensor:
         if len({x.dtype for x in xs}) > 1:
             raise InputError(f"its inputs have different types: {', '.join(x.dtype for x in xs)}")
@@ -110,17 +110,17 @@ for _name, _formula in TESTS.items():
     _enter(_name, _formula, dtype="bool")
 
 
-@operator("Mean")
+@register_operator("Mean")
 def mean(*xs: Tensor) -> Tensor:
-    return cellwise(lambda total: total / len(xs), OPERATORS["Sum"](*xs))
+    return cellwise(lambda total: total / len(xs), OPERATORS["Sum"].function(*xs))
 
 
-@operator("Where")
+@register_operator("Where")
 def choose(condition: Tensor, then: Tensor, otherwise: Tensor) -> Tensor:
     return cellwise(where, condition, then, otherwise, dtype=then.dtype)
 
 
-@operator("Pow")
+@register_operator("Pow")
 def power(base: Tensor, exponent: Tensor) -> Tensor:
     """The two may differ in type. They then meet in float64, which holds more of either."""
     number = exponent.number if isinstance(exponent, Literal) else math.nan
@@ -139,7 +139,7 @@ def power(base: Tensor, exponent: Tensor) -> Tensor:
     return cellwise(element, base, exponent)
 
 
-@operator("Mod")
+@register_operator("Mod")
 def mod(a: Tensor, b: Tensor, fmod: int = 0) -> Tensor:
     """With `fmod` the result has the sign of a, and else that of b."""
     if not fmod:
@@ -150,7 +150,7 @@ def mod(a: Tensor, b: Tensor, fmod: int = 0) -> Tensor:
     return cellwise(lambda x, y: x - _divide(x, y) * y, a, b)
 
 
-@operator("Clip")
+@register_operator("Clip")
 def clip(
     x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None, *, opset: int
 ) -> Tensor:
@@ -167,22 +167,22 @@ def clip(
     return y
 
 
-@operator("LeakyRelu")
+@register_operator("LeakyRelu")
 def leaky_relu(x: Tensor, alpha: float = 0.01) -> Tensor:
     return cellwise(lambda value: maximum(value, 0) + alpha * minimum(value, 0), x)
 
 
-@operator("Elu")
+@register_operator("Elu")
 def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
     return cellwise(lambda value: maximum(value, 0) + alpha * (exp(minimum(value, 0)) - 1), x)
 
 
-@operator("HardSigmoid")
+@register_operator("HardSigmoid")
 def hard_sigmoid(x: Tensor, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
     return cellwise(lambda value: _clamp(alpha * value + beta, 0, 1), x)
 
 
-@operator("Gelu")
+@register_operator("Gelu")
 def gelu(x: Tensor, approximate: str = "none") -> Tensor:
     if approximate not in ("none", "tanh"):
         raise InputError(f"there is no approximation {approximate!r}")
@@ -195,7 +195,7 @@ def gelu(x: Tensor, approximate: str = "none") -> Tensor:
     return cellwise(lambda value: 0.5 * value * (1 + gate(value)), x)
 
 
-@operator("Dropout")
+@register_operator("Dropout")
 def dropout(
     x: Tensor, ratio: Tensor | float = 0.5, training_mode: bool = False, seed: int = 0
 ) -> list[Tensor]:
@@ -205,13 +205,13 @@ def dropout(
     return [cellwise(lambda value: value, x), cellwise(lambda _: True, x, dtype="bool")]
 
 
-@operator("Cast")
+@register_operator("Cast")
 def cast_to(x: Tensor, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
     """`saturate` and `round_mode` are for 8-bit floats alone, which we refuse."""
     return _converted(x, dtype_named(to))
 
 
-@operator("CastLike")
+@register_operator("CastLike")
 def cast_like(x: Tensor, like: Tensor, saturate: int = 1, round_mode: str = "up") -> Tensor:
     return _converted(x, like.dtype)
 
@@ -220,7 +220,7 @@ def _converted(x: Tensor, dtype: str) -> Tensor:
     return cellwise(lambda value: cast(value, arithmetic_type(dtype)), x, dtype=dtype)
 
 
-@operator("QuantizeLinear")
+@register_operator("QuantizeLinear")
 def quantize(
     x: Tensor, scale: Tensor, zero: Tensor | None = None, axis: int = 1,
     block_size: int = 0, output_dtype: int = 0, saturate: int = 1, precision: int = 0,
@@ -235,7 +235,7 @@ def quantize(
     return compute(x.shape, element, dtype=dtype)
 
 
-@operator("DequantizeLinear")
+@register_operator("DequantizeLinear")
 def dequantize(
     x: Tensor, scale: Tensor, zero: Tensor | None = None,
     axis: int = 1, block_size: int = 0, output_dtype: int = 0,
@@ -251,6 +251,10 @@ def _quantization(
     """A scale or a zero point by x's index. It is one for all, for each slice or for each block."""
     if parameter is None:
         return lambda i: 0
+    if isinstance(parameter, Literal):
+        # Written into the kernel, the number would make each layer a workload of its own.
+        stored = table(np.array(parameter.number, numpy_dtype(parameter.dtype)))
+        return lambda i: stored[()]
     if np.prod(shape_of(parameter)) == 1:
         return lambda i: parameter[(0,) * len(parameter.shape)]
     d = axis_of(axis, len(x.shape))

@@ -1,33 +1,19 @@
-"""What operators share: the table of them, broadcasting, and constants of one cell."""
+"""What operators share: broadcasting, axes, and constants."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from cinnpy.errors import InputError
 from cinnpy.ir import nodes as ir
 from cinnpy.ir.dtypes import arithmetic_type
-from cinnpy.workloads.language import Tensor, compute
+from cinnpy.workloads.language import Tensor, compute, placeholder
 from cinnpy.workloads.values import Operand, Value, as_value
 
 Ints = Sequence[int]
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-OPERATORS: dict[str, Callable[..., Any]] = {}
-
-
-def operator(*names: str) -> Callable[[Function], Function]:
-    """Enter a function in the table, under ONNX's names for it."""
-
-    def enter(function: Function) -> Function:
-        OPERATORS.update(dict.fromkeys(names, function))
-        return function
-
-    return enter
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +26,19 @@ class Literal(Tensor):
         return Value(ir.Const(self.number, arithmetic_type(self.dtype)))
 
 
+@dataclass(frozen=True, eq=False)
+class Table(Tensor):
+    """A constant that an operator makes for itself. Kernels take it as an input, like a weight."""
+
+    array: np.ndarray = field(kw_only=True, repr=False)
+
+
+def table(array: np.ndarray) -> Table:
+    """Return the array as a tensor that formulas can read."""
+    tensor = placeholder(array.shape, array.dtype.name, "table")
+    return Table(tensor.name, tensor.shape, tensor.dtype, array=array)
+
+
 def shape_of(x: Tensor) -> tuple[int, ...]:
     """In plain numbers, since a graph's shapes are all fixed."""
     return tuple(map(int, x.shape))
@@ -50,6 +49,14 @@ def axis_of(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise InputError(f"there is no axis {axis} among {rank}")
     return axis % rank
+
+
+def distinct_axes(axes: Ints, rank: int) -> list[int]:
+    """Return the axes counted from the front, and refuse one that is named twice."""
+    counted = [axis_of(axis, rank) for axis in axes]
+    if len(set(counted)) < len(counted):
+        raise InputError(f"its axes {list(axes)} name one axis twice")
+    return counted
 
 
 def broadcast(x: Tensor, index: Sequence[Operand]) -> Value:

@@ -12,14 +12,15 @@ from cinnpy.graphs.operators.common import (
     broadcast,
     cellwise,
     narrowed,
-    operator,
     shape_of,
 )
 from cinnpy.graphs.operators.movement import reshape, squeeze, transpose, unsqueeze
+from cinnpy.graphs.operators.registry import register_operator
 from cinnpy.graphs.operators.winograd import suits_winograd, winograd
+from cinnpy.ir.dtypes import arithmetic_type
 from cinnpy.ir.nodes import identity
-from cinnpy.workloads.language import Tensor, compute, reduce, rsqrt
-from cinnpy.workloads.values import Value, as_value
+from cinnpy.workloads.language import Tensor, cast, compute, reduce, rsqrt
+from cinnpy.workloads.values import Operand, Value, as_value
 from cinnpy.workloads.windows import Slide, padded
 
 FIRST_SPATIAL = 2  # ONNX's images have a batch and channels first.
@@ -36,8 +37,10 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
     if depth != other_depth:
         raise InputError(f"the shapes {shape_of(a)} and {shape_of(b)} cannot be multiplied")
 
-    def element(*index: Value) -> Value:
+    def element(*index: Value) -> Operand:
         *batch, i, j = index
+        if not depth:  # As over an empty cache.
+            return cast(0, arithmetic_type(a.dtype))
         return reduce(
             "sum", [depth], lambda k: broadcast(a, [*batch, i, k]) * broadcast(b, [*batch, k, j])
         )
@@ -45,12 +48,12 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
     return compute((*np.broadcast_shapes(left, right), rows, columns), element)
 
 
-@operator("MatMul")
+@register_operator("MatMul")
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     return narrowed(_product(a, b), a.dtype)
 
 
-@operator("Gemm")
+@register_operator("Gemm")
 def gemm(
     a: Tensor, b: Tensor, c: Tensor | None = None,
     alpha: float = 1.0, beta: float = 1.0, transA: int = 0, transB: int = 0,
@@ -100,7 +103,7 @@ def _places(slides: dict[int, Slide], window: Sequence[Value], steps: Sequence[V
     return [slide.position(window[d], steps[d]) for d, slide in enumerate(slides.values())]
 
 
-@operator("Conv")
+@register_operator("Conv")
 def convolution(
     x: Tensor, weight: Tensor, bias: Tensor | None = None,
     auto_pad: str = "NOTSET", dilations: Ints = (), group: int = 1,
@@ -172,7 +175,7 @@ def _rounded_up(x: Tensor, slides: dict[int, Slide]) -> dict[int, Slide]:
     return longer
 
 
-@operator("MaxPool")
+@register_operator("MaxPool")
 def max_pool(
     x: Tensor, kernel_shape: Ints, auto_pad: str = "NOTSET", ceil_mode: int = 0,
     dilations: Ints = (), pads: Ints = (), storage_order: int = 0, strides: Ints = (),
@@ -181,7 +184,7 @@ def max_pool(
     return narrowed(_pooled("max", x, _rounded_up(x, slides) if ceil_mode else slides), x.dtype)
 
 
-@operator("AveragePool")
+@register_operator("AveragePool")
 def average_pool(
     x: Tensor, kernel_shape: Ints, auto_pad: str = "NOTSET", ceil_mode: int = 0,
     count_include_pad: int = 0, dilations: Ints = (), pads: Ints = (), strides: Ints = (),
@@ -200,7 +203,7 @@ def average_pool(
     return cellwise(lambda total, divisor: total / divisor, totals, divisors, dtype=x.dtype)
 
 
-@operator("BatchNormalization")
+@register_operator("BatchNormalization")
 def batch_norm(
     x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor,
     epsilon: float = 1e-5, momentum: float = 0.9, training_mode: int = 0, spatial: int = 1,

@@ -13,17 +13,18 @@ from cinnpy.graphs.operators.common import (
     Literal,
     axis_of,
     broadcast,
-    operator,
+    distinct_axes,
     shape_of,
     with_index,
 )
+from cinnpy.graphs.operators.registry import register_operator
 from cinnpy.workloads.language import Tensor, compute, maximum, minimum, where
 from cinnpy.workloads.values import Operand, Value, as_value
 
 MOST_OPERANDS = 8  # Of one formula. The compiler's time grows with the square of their number.
 
 
-@operator("Constant")
+@register_operator("Constant")
 def constant(
     value: np.ndarray | None = None,
     value_float: float | None = None, value_floats: list[float] | None = None,
@@ -36,22 +37,22 @@ def constant(
     return np.array(value_ints if value_int is None else value_int, "int64")
 
 
-@operator("ConstantOfShape")
+@register_operator("ConstantOfShape")
 def constant_of_shape(shape: Ints, value: np.ndarray | None = None) -> np.ndarray:
     return np.broadcast_to(np.float32(0) if value is None else value.reshape(()), shape)
 
 
-@operator("Shape")
+@register_operator("Shape")
 def shape(x: Tensor, start: int = 0, end: int | None = None) -> np.ndarray:
     return np.array(shape_of(x)[start:end], "int64")
 
 
-@operator("Size")
+@register_operator("Size")
 def size(x: Tensor) -> np.ndarray:
     return np.array(math.prod(shape_of(x)), "int64")
 
 
-@operator("Range")
+@register_operator("Range")
 def count(start: Tensor, limit: float, delta: float, stash_type: int = 1) -> Tensor:
     if not isinstance(start, Literal):
         raise InputError("its start must be a constant")
@@ -59,7 +60,7 @@ def count(start: Tensor, limit: float, delta: float, stash_type: int = 1) -> Ten
     return compute([length], lambda i: start.number + i * delta, dtype=start.dtype)
 
 
-@operator("Reshape")
+@register_operator("Reshape")
 def reshape(x: Tensor, shape: Ints, allowzero: int = 0) -> Tensor:
     """An extent of 0 is copied from x, and one of -1 takes what is left."""
     old = shape_of(x)
@@ -72,20 +73,26 @@ def reshape(x: Tensor, shape: Ints, allowzero: int = 0) -> Tensor:
     def element(*index: Value) -> Value:
         if 0 in old:
             return as_value(0)
-        flat = sum(i * math.prod(new[d + 1 :]) for d, i in enumerate(index))
-        return x[tuple(flat // math.prod(old[d + 1 :]) % n for d, n in enumerate(old))]
+        steps = [(i, math.prod(new[d + 1 :])) for d, i in enumerate(index)]
+
+        def place(d: int) -> Operand:
+            """An axis whose steps are whole turns of this one does not move it."""
+            flat = sum(i * step for i, step in steps if step % math.prod(old[d:]))
+            return flat // math.prod(old[d + 1 :]) % old[d]
+
+        return x[tuple(map(place, range(len(old))))]
 
     return compute(new, element, dtype=x.dtype)
 
 
-@operator("Flatten")
+@register_operator("Flatten")
 def flatten(x: Tensor, axis: int = 1) -> Tensor:
     if abs(axis) > len(x.shape):
         raise InputError(f"there is no axis {axis} among {len(x.shape)}")
     return reshape(x, [math.prod(shape_of(x)[:axis]), math.prod(shape_of(x)[axis:])], allowzero=1)
 
 
-@operator("Squeeze")
+@register_operator("Squeeze")
 def squeeze_node(x: Tensor, axes: Ints | None = None) -> Tensor:
     """An empty list of axes, like none, means all those of extent 1, as in ONNX Runtime."""
     units = [d for d, extent in enumerate(shape_of(x)) if extent == 1]
@@ -99,23 +106,15 @@ def squeeze(x: Tensor, axes: Ints) -> Tensor:
     return reshape(x, [extent for d, extent in enumerate(old) if d not in gone], allowzero=1)
 
 
-def _distinct_axes(axes: Ints, rank: int) -> list[int]:
-    """Return the axes counted from the front, and refuse one that is named twice."""
-    counted = [axis_of(axis, rank) for axis in axes]
-    if len(set(counted)) < len(counted):
-        raise InputError(f"its axes {list(axes)} name one axis twice")
-    return counted
-
-
-@operator("Unsqueeze")
+@register_operator("Unsqueeze")
 def unsqueeze(x: Tensor, axes: Ints) -> Tensor:
     new, listed = list(shape_of(x)), np.ravel(axes).tolist()
-    for axis in sorted(_distinct_axes(listed, len(new) + len(listed))):
+    for axis in sorted(distinct_axes(listed, len(new) + len(listed))):
         new.insert(axis, 1)
     return reshape(x, new, allowzero=1)
 
 
-@operator("Transpose")
+@register_operator("Transpose")
 def transpose(x: Tensor, perm: Ints | None = None) -> Tensor:
     order = list(perm or reversed(range(len(x.shape))))
     if sorted(order) != list(range(len(x.shape))):
@@ -127,13 +126,13 @@ def transpose(x: Tensor, perm: Ints | None = None) -> Tensor:
     return compute([x.shape[d] for d in order], element, dtype=x.dtype)
 
 
-@operator("Expand")
+@register_operator("Expand")
 def expand(x: Tensor, shape: Ints) -> Tensor:
     new = np.broadcast_shapes(shape_of(x), tuple(shape))
     return compute(new, lambda *i: broadcast(x, i), dtype=x.dtype)
 
 
-@operator("Tile")
+@register_operator("Tile")
 def tile(x: Tensor, repeats: Ints) -> Tensor:
     old = shape_of(x)
     new = [extent * times for extent, times in zip(old, repeats, strict=True)]
@@ -147,7 +146,7 @@ def as_tree(join: Callable[[Sequence[Tensor]], Tensor], xs: Sequence[Tensor]) ->
     return join(xs)
 
 
-@operator("Concat")
+@register_operator("Concat")
 def concat(*xs: Tensor, axis: int) -> Tensor:
     d = axis_of(axis, len(xs[0].shape))
     parts = [x for x in xs if shape_of(x)[d]] or [xs[0]]
@@ -171,13 +170,13 @@ def _side_by_side(parts: Sequence[Tensor], d: int) -> Tensor:
     return compute(with_index(parts[0].shape, d, starts[-1]), element, dtype=parts[0].dtype)
 
 
-@operator("Slice")
+@register_operator("Slice")
 def sliced(
     x: Tensor, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None
 ) -> Tensor:
     """ONNX slices as Python does, except that a backward slice may start before the axis."""
     taken = [range(extent) for extent in shape_of(x)]
-    sliced_axes = _distinct_axes(axes or range(len(starts)), len(taken))
+    sliced_axes = distinct_axes(axes or range(len(starts)), len(taken))
     steps = steps or [1] * len(starts)
     for axis, start, end, step in zip(sliced_axes, starts, ends, steps, strict=True):
         cells = taken[axis]
@@ -191,7 +190,7 @@ def sliced(
     return compute([len(cells) for cells in taken], element, dtype=x.dtype)
 
 
-@operator("Split")
+@register_operator("Split")
 def split(
     x: Tensor, split: Ints | None = None, axis: int = 0, num_outputs: int = 0, *, outputs: int
 ) -> list[Tensor]:
@@ -206,7 +205,7 @@ def split(
     return [sliced(x, [end - n], [end], [axis]) for n, end in zip(lengths, ends, strict=True)]
 
 
-@operator("Pad")
+@register_operator("Pad")
 def pad(
     x: Tensor, pads: Ints, value: Tensor | float | None = None, axes: Ints | None = None,
     mode: str = "constant",
@@ -214,7 +213,7 @@ def pad(
     """A negative pad crops the axis, before the others are added."""
     if mode not in ("constant", "edge", "reflect", "wrap"):
         raise InputError(f"its mode {mode!r} is not supported")
-    padded_axes = _distinct_axes(range(len(x.shape)) if axes is None else axes, len(x.shape))
+    padded_axes = distinct_axes(range(len(x.shape)) if axes is None else axes, len(x.shape))
     starts, ends = pads[: len(padded_axes)], pads[len(padded_axes) :]
     if mode != "constant" and min(pads) < 0:
         stops = [
@@ -251,7 +250,7 @@ def _folded_back(place: Value, extent: int, mode: str) -> Value:
     return minimum(place % period, period - place % period)
 
 
-@operator("Trilu")
+@register_operator("Trilu")
 def triangle(x: Tensor, k: Tensor | None = None, upper: int = 1) -> Tensor:
     def element(*i: Value) -> Value:
         above = i[-1] - i[-2] - (k[(0,) * len(k.shape)] if k else 0)
@@ -269,7 +268,7 @@ class Lookup:
     extents: tuple[int, ...]
 
 
-@operator("Gather")
+@register_operator("Gather")
 def gather(x: Tensor, indices: Tensor, axis: int = 0) -> Lookup:
     d, rank = axis_of(axis, len(x.shape)), len(indices.shape)
 
@@ -280,7 +279,7 @@ def gather(x: Tensor, indices: Tensor, axis: int = 0) -> Lookup:
     return Lookup(y, indices, (shape_of(x)[d],))
 
 
-@operator("GatherElements")
+@register_operator("GatherElements")
 def gather_elements(x: Tensor, indices: Tensor, axis: int = 0) -> Lookup:
     d = axis_of(axis, len(x.shape))
 
@@ -290,7 +289,7 @@ def gather_elements(x: Tensor, indices: Tensor, axis: int = 0) -> Lookup:
     return Lookup(compute(indices.shape, element, dtype=x.dtype), indices, (shape_of(x)[d],))
 
 
-@operator("GatherND")
+@register_operator("GatherND")
 def gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Lookup:
     """The last axis of `indices` holds an index into several of x's."""
     *outer, depth = shape_of(indices)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from cinnpy.errors import InputError
 from cinnpy.graphs.onnx_tensors import dtype_named
 from cinnpy.graphs.operators.common import (
     Ints,
@@ -12,13 +13,14 @@ from cinnpy.graphs.operators.common import (
     cellwise,
     log_of_one_plus,
     narrowed,
-    operator,
     shape_of,
     with_index,
 )
-from cinnpy.graphs.operators.movement import squeeze
+from cinnpy.graphs.operators.movement import reshape, squeeze
+from cinnpy.graphs.operators.registry import register_operator
 from cinnpy.ir.dtypes import arithmetic_type, is_float
-from cinnpy.workloads.language import Tensor, argmax, compute, exp, log, reduce, sqrt, where
+from cinnpy.ir.nodes import identity
+from cinnpy.workloads.language import Tensor, argmax, cast, compute, exp, log, reduce, sqrt, where
 from cinnpy.workloads.rows import Rows, layer_norm_of, rms_norm_of, softmax_of
 from cinnpy.workloads.values import Operand, Value
 
@@ -29,7 +31,11 @@ def _rows(x: Tensor, axes: Ints) -> Rows:
 
 def reduced(op: str, x: Tensor, axes: Ints) -> Tensor:
     """`x` reduced along some axes, which stay with an extent of 1 so that it broadcasts."""
-    return _rows(x, axes).reduced(op, x, "reduced")
+    rows, dtype = _rows(x, axes), arithmetic_type(x.dtype)
+    if 0 in shape_of(x):  # With no terms, a reduction gives the value that it starts from.
+        start = identity(op, x.dtype).value
+        return rows.per_row(lambda _: cast(start, dtype), "reduced")
+    return rows.reduced(op, x, "reduced")
 
 
 def mean(x: Tensor, axes: Ints) -> Tensor:
@@ -64,7 +70,7 @@ REDUCTIONS: dict[str, Callable[[Tensor, Ints], Tensor]] = {
 
 
 def _enter(name: str) -> None:
-    @operator(name)
+    @register_operator(name)
     def apply(
         x: Tensor, axes: Ints | None = None, keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> Tensor:
@@ -77,17 +83,17 @@ for _name in REDUCTIONS:
     _enter(_name)
 
 
-@operator("GlobalAveragePool")
+@register_operator("GlobalAveragePool")
 def global_average_pool(x: Tensor) -> Tensor:
     return narrowed(mean(x, range(2, len(x.shape))), x.dtype)
 
 
-@operator("GlobalMaxPool")
+@register_operator("GlobalMaxPool")
 def global_max_pool(x: Tensor) -> Tensor:
     return narrowed(reduced("max", x, range(2, len(x.shape))), x.dtype)
 
 
-@operator("ArgMax")
+@register_operator("ArgMax")
 def arg_max(x: Tensor, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
     d = axis_of(axis, len(x.shape))
     length = shape_of(x)[d]
@@ -105,7 +111,7 @@ def arg_max(x: Tensor, axis: int = 0, keepdims: int = 1, select_last_index: int 
     return y if keepdims else squeeze(y, [d])
 
 
-@operator("CumSum")
+@register_operator("CumSum")
 def cumulative_sum(x: Tensor, axis: int | Ints, exclusive: int = 0, reverse: int = 0) -> Tensor:
     """Each cell has a sum of its own, so it suits short axes, such as those of a mask."""
     d = axis_of(np.array(axis).item(), len(x.shape))
@@ -131,12 +137,12 @@ def _from_axis(x: Tensor, axis: int) -> Ints:
     return range(axis_of(axis, len(x.shape)), len(x.shape))
 
 
-@operator("Softmax")
+@register_operator("Softmax")
 def softmax(x: Tensor, axis: int | None = None, *, opset: int) -> Tensor:
     return softmax_of(x, _rows(x, _softmax_axes(x, axis, opset)), x.dtype)
 
 
-@operator("LogSoftmax")
+@register_operator("LogSoftmax")
 def log_softmax(x: Tensor, axis: int | None = None, *, opset: int) -> Tensor:
     """The largest cell adds 1 to the sum, which would swallow the small terms if they met."""
     axes = _softmax_axes(x, axis, opset)
@@ -149,7 +155,7 @@ def log_softmax(x: Tensor, axis: int | None = None, *, opset: int) -> Tensor:
     return cellwise(lambda a, b: a - b, shifted, log_total, dtype=x.dtype)
 
 
-@operator("LayerNormalization")
+@register_operator("LayerNormalization")
 def layer_norm(
     x: Tensor, scale: Tensor, bias: Tensor | None = None,
     axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1,
@@ -164,7 +170,7 @@ def layer_norm(
     return [narrowed(y, x.dtype), narrowed(average, stashed), narrowed(factor, stashed)]
 
 
-@operator("RMSNormalization")
+@register_operator("RMSNormalization")
 def rms_norm(
     x: Tensor, scale: Tensor, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
@@ -172,3 +178,33 @@ def rms_norm(
     normalised, _ = rms_norm_of(x.__getitem__, rows, epsilon, in_stages=True)
     y = rows.per_cell(normalised, "normalised")
     return cellwise(lambda a, b: a * b, y, scale, dtype=scale.dtype)
+
+
+@register_operator("InstanceNormalization")
+def instance_norm(x: Tensor, scale: Tensor, bias: Tensor, epsilon: float = 1e-5) -> Tensor:
+    return _norm_of_groups(x, scale, bias, shape_of(x)[1], epsilon)
+
+
+@register_operator("GroupNormalization")
+def group_norm(
+    x: Tensor, scale: Tensor, bias: Tensor, num_groups: int,
+    epsilon: float = 1e-5, stash_type: int = 1,
+) -> Tensor:  # fmt: skip
+    return _norm_of_groups(x, scale, bias, num_groups, epsilon)
+
+
+def _norm_of_groups(x: Tensor, scale: Tensor, bias: Tensor, groups: int, epsilon: float) -> Tensor:
+    """Normalise each image's groups of channels. Each channel then has its own scale and bias."""
+    batch, channels, *extents = shape_of(x)
+    if groups < 1 or channels % groups:
+        raise InputError(f"{channels} channels do not fall into {groups} equal groups")
+    if {shape_of(scale), shape_of(bias)} != {(channels,)}:
+        raise InputError(f"it needs a scale and a bias for each channel of {shape_of(x)}")
+    size = channels // groups
+    grouped = reshape(x, [batch, groups, size, *extents])
+    rows = _rows(grouped, _from_axis(grouped, 2))
+    normalised, _, _ = layer_norm_of(grouped.__getitem__, rows, epsilon, in_stages=True)
+    y = rows.per_cell(
+        lambda i: normalised(i) * scale[i[1] * size + i[2]] + bias[i[1] * size + i[2]], "y", x.dtype
+    )
+    return reshape(y, shape_of(x))

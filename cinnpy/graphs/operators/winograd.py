@@ -13,11 +13,13 @@ are combined, so nearly all the work is 16 matmuls. The weights' side is folded 
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from cinnpy.graphs.operators.common import shape_of
-from cinnpy.workloads.language import Tensor, compute, maximum, minimum, reduce, where
-from cinnpy.workloads.values import Value, as_value
+import numpy as np
+
+from cinnpy.graphs.operators.common import shape_of, table
+from cinnpy.workloads.language import Tensor, compute, maximum, minimum, reduce
+from cinnpy.workloads.values import Value
 from cinnpy.workloads.windows import Slide, padded
 
 SECOND_CELL_SIGNS = [[-1], [1], [-1], [-1]]
@@ -49,8 +51,10 @@ def winograd(x: Tensor, weight: Tensor, slides: dict[int, Slide]) -> Tensor:
         for (d, slide), count in zip(slides.items(), counts, strict=True)
     }
     source = padded(x, whole_tiles, fill=0)
-    signs, sums = _table(SECOND_CELL_SIGNS), _table(LATER_PRODUCT_SIGNS)
-    mixes = _table(WEIGHT_MIXES)
+    signs, sums, mixes = (
+        table(np.array(rows, "float32"))
+        for rows in (SECOND_CELL_SIGNS, LATER_PRODUCT_SIGNS, WEIGHT_MIXES)
+    )
 
     def two_cells(tile: Value, a: Value, cell: Callable[[Value], Value]) -> Value:
         return cell(2 * tile + minimum(a, 1)) + signs[a, 0] * cell(2 * tile + maximum(a, 2))
@@ -79,16 +83,3 @@ def winograd(x: Tensor, weight: Tensor, slides: dict[int, Slide]) -> Tensor:
 
 def _tile_counts(x: Tensor, slides: dict[int, Slide]) -> list[int]:
     return [math.ceil(int(slide.count(x.shape[d])) / 2) for d, slide in slides.items()]
-
-
-def _table(rows: Sequence[Sequence[float]]) -> Tensor:
-    """A small matrix, which is folded into a constant since it reads nothing."""
-
-    def element(i: Value, j: Value) -> Value:
-        chosen = as_value(0.0)
-        for row, numbers in enumerate(rows):
-            for column, number in enumerate(numbers):
-                chosen = where((i == row) & (j == column), float(number), chosen)
-        return chosen
-
-    return compute((len(rows), len(rows[0])), element, dtype="float32")
