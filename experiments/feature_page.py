@@ -16,7 +16,7 @@ OPENING = """\
 | `hardware` | What the program asks of the target, with what the compiler removes masked out |
 | `full` | Both |
 | `knobs` | A table's own columns |
-| `library` | Of [a library's calls](pytorch.md#the-librarys-times), from their sizes and the GPU. They are the last four groups |
+| `library` | Of [a library's calls](pytorch.md#the-librarys-times): the last four groups |
 
 Each comes from the IR and the target's data alone, and a name never changes its meaning. One that a
 kind of target lacks is 0 there. A program with several kernels is described by the one that is

@@ -17,7 +17,12 @@ from cinnpy.features.feature import catalog
 from cinnpy.features.walk import Column
 from cinnpy.features.work import LAUNCH_SECONDS
 from cinnpy.space.routines import CELL_BYTES, Routine
-from cinnpy.targets.library_rates import issue_pressure, library_gflops, power_headroom
+from cinnpy.targets.library_rates import (
+    has_throttled_tensor_cores,
+    issue_pressure,
+    library_gflops,
+    power_headroom,
+)
 
 TILE, SMALL_TILE = 128, 32  # The sides of the largest and the smallest tiles that are in wide use.
 USUAL_SHARE_OF_PEAK = 0.85  # Of the arithmetic and of the bandwidth.
@@ -139,8 +144,10 @@ class Calls:
             grain = GRAIN_OF_MATRIX_UNITS if self.uses_matrix_units else GRAIN_OF_LANES
             batch, *sides, _ = self.shape
             flops = 2 * batch * product(_padded(side, grain) for side in sides)
+        is_throttled = self.uses_matrix_units and has_throttled_tensor_cores(self.routine.target)
+        share = 1 if is_throttled else USUAL_SHARE_OF_PEAK  # At half rate, operands keep up.
         clock = min(self.power_headroom, 1)
-        return flops / (USUAL_SHARE_OF_PEAK * clock * self.peak_gflops * 1e9)
+        return flops / (share * clock * self.peak_gflops * 1e9)
 
     @cached_property
     def memory_seconds(self) -> Column:

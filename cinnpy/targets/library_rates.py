@@ -1,6 +1,6 @@
 """The rates that a GPU offers its vendor's libraries, which use more of it than our kernels do."""
 
-from cinnpy.targets.target import Target
+from cinnpy.targets.target import GEFORCE_TENSOR_FLOPS, Target
 
 # The flops of a core's matrix units in a cycle, where our kernels do not use them.
 MATRIX_FLOPS = {
@@ -25,6 +25,12 @@ def library_gflops(target: Target, dtype: str) -> float:
         return max(halves, target.gflops) if target.has_mma else library_gflops(target, "float32")
     each_cycle = MATRIX_FLOPS[dtype].get(target.arch.partition(":")[0], 0)
     return max(target.peak_gflops(dtype), each_cycle * target.cores * target.ghz)
+
+
+def has_throttled_tensor_cores(target: Target) -> bool:
+    """Return whether the card adds up float32 at half of what its chip could, as a GeForce does."""
+    each_cycle = target.peak_gflops("float16") / (target.cores * target.ghz)
+    return target.has_mma and round(each_cycle) <= GEFORCE_TENSOR_FLOPS
 
 
 def issue_pressure(target: Target) -> float:

@@ -113,7 +113,7 @@ class Draw:
             if isinstance(value, np.ndarray) and value.size and self.rng.random() >= share:
                 feeds[names[-1]] = value
             elif value is not None:
-                array = np.asarray(value, getattr(value, "dtype", "int64"))
+                array = np.asarray(value, getattr(value, "dtype", type_of_list(value)))
                 constants.append(numpy_helper.from_array(array, names[-1]))
         node = helper.make_node(self.operator, names, [f"y{n}" for n in range(self.outputs)])
         for name, attribute in self.schema.attributes.items():
@@ -126,6 +126,10 @@ class Draw:
         graph = helper.make_graph([node], "random", ports, results, constants)
         opsets = [helper.make_opsetid("", self.opset)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=10), feeds
+
+
+def type_of_list(value):
+    return "float32" if np.size(value) and np.asarray(value).dtype == float else "int64"
 
 
 def code(dtype):
@@ -348,6 +352,48 @@ def convolution(d):
     return d.node(x, weight, d.maybe(d.plain([group * filters])), group=group, **attributes)
 
 
+@recipe("ConvTranspose")
+def transposed_convolution(d):
+    (extents, attributes), (batch, group, depth, filters) = window(d), d.integers(4, 1, 3)
+    x = d.plain([batch, group * depth, *extents])
+    weight = d.plain([group * depth, filters, *attributes["kernel_shape"]])
+    extra = d.maybe([d.integer(0, n - 1) for n in attributes["strides"] or [1] * len(extents)])
+    bias = d.maybe(d.plain([group * filters]))
+    return d.node(x, weight, bias, group=group, output_padding=extra, **attributes)
+
+
+@recipe("Resize")
+def resize(d):
+    x = d.plain([*d.integers(2, 1, 2), *d.integers(2, 2, 8)], d.pick(d.dtype, "float32", "float32"))
+    scales = [1.0, 1.0, *(d.pick(0.5, 0.7, 1, 1.5, 2, 3) for _ in range(2))]
+    sizes = d.maybe([*x.shape[:2], *d.integers(2, 1, 12)]) if d.opset >= 13 else None
+    mode = d.pick("nearest", "linear", "cubic")
+    places = d.pick("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
+    return d.node(
+        x, roi=np.float32([]) if d.opset < 13 else None, sizes=sizes, mode=mode,
+        scales=None if sizes else scales, coordinate_transformation_mode=places,
+        nearest_mode=d.maybe(d.pick("floor", "ceil", "round_prefer_ceil")),
+        exclude_outside=d.maybe(1) if mode == "cubic" else None,
+    )  # fmt: skip
+
+
+@recipe("InstanceNormalization GroupNormalization")
+def norm_of_groups(d):
+    batch, groups, size = d.integers(3, 1, 3)
+    x = d.plain([batch, groups * size, *d.integers(d.integer(1, 2), 2, 5)])
+    scale, bias = (d.plain([groups * size]) for _ in range(2))
+    return d.node(x, scale, bias, num_groups=groups, epsilon=d.maybe(0.5))
+
+
+@recipe("Attention")
+def attention(d):
+    (batch, groups, shared), (queries, keys, depth, width) = d.integers(3, 1, 3), d.shape(4, 4)
+    q = d.plain([batch, groups * shared, queries, depth], "float32")
+    k, v = (d.plain([batch, groups, keys, n], "float32") for n in (depth, width))
+    mask = d.maybe(d.plain([queries, keys], d.pick("float32", "bool")))
+    return d.node(q, k, v, mask, is_causal=d.maybe(1), scale=d.maybe(0.25), softcap=d.maybe(2.0))
+
+
 @recipe("AveragePool MaxPool")
 def pool(d):
     extents, attributes = window(d)
@@ -538,8 +584,9 @@ def check(operator, seed, run=interpreted):
 
 
 # ONNX Runtime's formulas for these subtract nearly equal numbers, so their error is not relative.
-CANCELLING = """AveragePool BatchNormalization Cos Elu Erf Gelu HardSigmoid HardSwish
-LayerNormalization LogSoftmax Range Sigmoid Sin Tanh""".split()
+CANCELLING = """Attention AveragePool BatchNormalization Cos Elu Erf Gelu GroupNormalization
+HardSigmoid HardSwish InstanceNormalization LayerNormalization LogSoftmax Range Resize
+Sigmoid Sin Tanh""".split()
 
 
 def is_close(operator, ours, right):
