@@ -181,7 +181,7 @@ class DecoderStep(nn.Module):
         cache = DynamicCache()
         for number, (keys, values) in enumerate(past):
             cache.update(keys, values, number)
-        logits = self.model(input_ids, past_key_values=cache).logits
+        logits = self.model(input_ids, cache=cache).logits
         return {"logits": logits, "present": [(x.keys, x.values) for x in cache.layers]}
 
 

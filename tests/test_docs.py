@@ -77,6 +77,12 @@ def test_a_new_users_script_puts_their_model_beside_ours(monkeypatch):
     assert Path("mine.png").stat().st_size
 
 
+def test_a_new_users_script_adds_an_operator():
+    script = EXAMPLES / "my_operator.py"
+    assert len(script.read_text().splitlines()) <= 20
+    subprocess.run([sys.executable, script], check=True)
+
+
 def quick_replay(replay, data, **options):
     return replay(data, **options | {"trials": 2, "seeds": 1})
 

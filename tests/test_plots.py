@@ -4,6 +4,7 @@ from matplotlib.figure import Figure
 
 import cinnpy
 from cinnpy import plots
+from cinnpy.graphs.estimate import Estimate, LayerEstimate
 
 
 def test_pictures_draw_on_the_axes_they_get(evaluation, small_data):
@@ -41,3 +42,15 @@ def test_every_trial_is_drawn_with_the_baselines_as_lines_in_the_tables_unit():
     assert ax.get_ylabel() == "time (us)" and list(drawn["failed"].get_xdata()) == [2]
     lasts = [drawn[name].get_ydata()[-1] for name in ("random", "best so far", "manual", "vendor")]
     assert lasts == pytest.approx([2, 2, 3, 4])
+
+
+def test_the_bars_of_a_latency_add_up_to_it_with_the_largest_first():
+    def layer(name, count, seconds):
+        return LayerEstimate("", count, seconds, (0, 2 * seconds), (), "float32", False, name)
+
+    layers = (layer("small", 1, 1e-3), layer("$often", 4, 2e-3), layer("large", 1, 5e-3))
+    ax = plots.latency(Estimate("cuda:t4", layers, (0, 1), waiting_seconds=3e-3), most=2)
+    assert [bar.get_width() for bar in ax.patches] == pytest.approx([8, 5, 1, 3])
+    assert [label.get_text() for label in ax.get_yticklabels()] == [
+        *(r"4 x \$often", "1 x large", "all other layers", "waiting for the host")
+    ]

@@ -127,3 +127,15 @@ def test_stored_described_records_and_results_open_whole(name, tmp_path):
     assert cinnpy.extract_features(data)["threads_per_block"].tolist() == threads
     replayed = cinnpy.load_result(folder / "replay.json")
     assert replayed.share_of_optimum == pytest.approx(expected["share_of_optimum"])
+
+
+def test_a_librarys_stored_calls_and_their_model_open_whole():
+    """The records are a few of the dataset library-times, and have its credit."""
+    folder = ROOT / "tests" / "fixtures" / "calls-v1"
+    expected = json.loads((folder / "expected.json").read_text())
+    data = cinnpy.load_dataset(folder / "dataset.parquet")
+    calls = [(x.template.describe(x.values)["Call"], x.template.device) for x in data.candidates]
+    assert list(map(" on ".join, calls)) == expected["calls"]
+    assert data.seconds.tolist() == expected["seconds"]
+    model = cinnpy.load_model(folder / "model.ubj.xz")
+    np.testing.assert_allclose(model.predict_seconds(data), expected["estimates"], 1e-4)

@@ -98,7 +98,9 @@ class _Reader:
         ordered = tuple(in_order(expanded(nodes, functions, names), given))
         if missing := Counter(unsupported(ordered, stored, self._supported, max(opsets))):
             listed = ", ".join(f"{name} ({count})" for name, count in missing.most_common())
-            raise InputError(f"these operators are not supported: {listed}")
+            raise InputError(
+                f"these operators are not supported: {listed}; register_operator adds one"
+            )
         outputs = tuple(each.name for each in graph.output)
         return OnnxModel(max(opsets), inputs, constants, ordered, outputs, self._tensors.budget)
 

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -43,7 +43,7 @@ class Binary:
     """Compiled code, with its source and what the compiler said of it."""
 
     generated: Generated
-    image: bytes  # A shared library or a cubin.
+    image: bytes = field(repr=False)  # A shared library or a cubin.
     compiler: str
     registers: int | None = None
     spilled_bytes: int | None = None

@@ -33,3 +33,11 @@ def test_a_task_fetches_its_cores_next_panel_evenly():
 def test_small_weights_and_those_that_are_read_once_are_not_fetched():
     assert "prefetch" not in panel_product(panels=8, rows=8).source
     assert "prefetch" not in panel_product(panels=64, rows=1).source
+
+
+def test_a_large_softmax_fetches_its_next_row_during_the_exponentials():
+    def fetches(rows):
+        space = cinnpy.search_space(f"softmax:rows={rows},cols=512", "cpu:2")
+        return sum("prefetch(&x[" in each.source() for each in space.sample(10, seed=0))
+
+    assert fetches(rows=1024) and not fetches(rows=8)

@@ -113,6 +113,10 @@ def test_an_estimate_adds_up_its_layers_and_warns_of_what_is_new():
     assert estimate.interval[0] < estimate.seconds < estimate.interval[1]
     assert (lookup.unfamiliar, product.unfamiliar) == (("the type int64",), ())
     assert "not measured" in repr(estimate) and "int64" in estimate.summary()["warnings"][0]
+    libraries = lookup.library_seconds + 2 * product.library_seconds
+    assert estimate.summary()["library_seconds"] == pytest.approx(libraries)
+    assert (product.dtype, product.tensor_cores) == ("float32", False)
+    assert "library" in repr(estimate).splitlines()[1]
     with pytest.raises(cinnpy.InputError, match="a model of seconds"):
         graph.estimate("cuda:a100", model="random")
 

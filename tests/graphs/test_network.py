@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -65,6 +66,14 @@ def test_a_gpus_source_gives_the_same_in_the_emulator(graph, tmp_path):
     assert_right(network.emulate(random_inputs(graph)), graph)
     network.export(tmp_path / "out")
     assert "network_0_launch(" in (tmp_path / "out" / "network.cu").read_text()
+
+
+def test_records_with_an_earlier_description_of_the_gpu_serve_beside_new_picks(graph):
+    earlier, database = replace(cinnpy.get_target("a100"), watts=0), cinnpy.Database()
+    (stored,) = cinnpy.search_space(graph.tasks[0].workload, earlier).sample(1, seed=0)
+    database.add(cinnpy.Record(stored, cinnpy.Measurement("ok", 1.0), "random"))
+    calls = graph.compile("a100", database, model="analytical")._plan.calls
+    assert calls[0].candidate == stored and calls[1].candidate.sketch.target.watts
 
 
 def test_an_export_builds_and_runs_on_its_own(graph, network, tmp_path):

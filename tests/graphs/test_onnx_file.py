@@ -15,7 +15,7 @@ def test_one_message_lists_every_unsupported_operator():
     b = Builder()
     model = b.model(b.Relu(b.Mine(b.Det(b.Det(b.input("x", [2, 2]))))))
     model.graph.node[3].domain = "org.example"
-    with pytest.raises(cinnpy.InputError, match=r"Det \(2\), Mine \(1\), org.example.Relu \(1\)$"):
+    with pytest.raises(cinnpy.InputError, match=r"Det \(2\), Mine \(1\), org.example.Relu \(1\);"):
         cinnpy.load_graph(model)
 
 
