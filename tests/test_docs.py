@@ -1,4 +1,7 @@
-"""What the manual and the notebooks show must work. Blocks marked python or sh are run in order."""
+"""What the manual and the notebooks show must work. Blocks marked python or sh are run in order.
+
+Those marked py need PyTorch, and are run with the peers.
+"""
 
 import doctest
 import os
