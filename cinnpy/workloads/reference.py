@@ -230,10 +230,10 @@ def _with_doubts(cells: Estimate, indices: Iterable[Estimate]) -> Estimate:
 
 
 def _factors(stage: Definition) -> tuple[ir.Expr, ir.Expr] | None:
-    """The two factors, if the stage is a sum of products such as a matmul or a convolution."""
+    """The two factors of a sum of products, such as a matmul. A sum of squares is a plain sum."""
     match stage.body:
         case ir.Reduce("sum", axes, ir.Binary("*", a, b), ir.TRUE):
-            if all(axis in a.variables and axis in b.variables for axis, _ in axes):
+            if a != b and all(axis in a.variables and axis in b.variables for axis, _ in axes):
                 return a, b
     return None
 

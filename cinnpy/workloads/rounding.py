@@ -120,7 +120,20 @@ def reduction(op: str, dtype: str, terms: Estimate, axes: tuple[int, ...]) -> Es
     carried = 0.0 if terms.is_exact else errors.sum(axes)
     if not is_float(dtype):
         return Estimate(value, carried)
-    return _sum(value, np.abs(terms.value).sum(axes), carried, count, dtype, terms.whole)
+    total = _sum(value, np.abs(terms.value).sum(axes), carried, count, dtype, terms.whole)
+    if total.whole:
+        return total
+    # The same term rounds the same way each time, as in a norm or a softmax of inputs that are
+    # all 1 or -1. At worst that makes count / 2 roundings of the total, which needs no margin.
+    drift = _has_two_values(terms.value, axes) * count / (2 * MARGIN) * _own_error(value, dtype)
+    return Estimate(value, total.error + drift)
+
+
+def _has_two_values(values: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
+    """Return whether each row along these axes has at most two values, beside a mask's zeros."""
+    highest = values.max(axes, keepdims=True)
+    others = np.where(values == 0, highest, values)
+    return ((others == others.min(axes, keepdims=True)) | (others == highest)).all(axes)
 
 
 def sum_of_products(dtype: str, a: Estimate, b: Estimate, axes: tuple[int, ...]) -> Estimate:

@@ -51,6 +51,21 @@ def test_a_long_sum_of_one_sign_may_round_as_it_does_in_order():
     assert verdict(work, np.cumsum(make_inputs(work)[0] ** 2, dtype="float32")[-1:]) is None
 
 
+@pytest.mark.parametrize("operator", ["layer_norm", "softmax"])
+def test_a_sum_of_repeated_terms_may_drift_but_not_lose_a_few_of_them(operator):
+    work = cinnpy.workload(operator, rows=4, cols=8192)
+    (x,), expected = make_inputs(work, "ones"), Expected.of(work, "ones")
+
+    def fault(first):
+        cells = np.exp(x - 1) if operator == "softmax" else x - x.mean(1, keepdims=True)
+        terms = cells if operator == "softmax" else cells**2
+        total = np.cumsum(terms[:, first:], 1, "float32")[:, -1:]  # In order, as a loop adds.
+        y = cells / (total if operator == "softmax" else np.sqrt(total / 8192 + 1e-6))
+        return expected.fault([y.view("uint32").ravel()])
+
+    assert fault(first=0) is None and "cells are wrong" in fault(first=8)
+
+
 def test_a_large_input_repeats_itself_but_no_two_rows_are_alike():
     (x,) = make_inputs(cinnpy.workload("relu:shape=1024x2048,dtype=bfloat16"))
     assert (x.ravel()[PERIOD:] == x.ravel()[:-PERIOD]).all()
